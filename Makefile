@@ -1,0 +1,40 @@
+# make demo   trains a CNN on Fashion-MNIST; ARGS go to the example: make demo ARGS="--epochs 1"
+# make test   runs the tests; ARGS go to cargo test: make test ARGS=softmax
+# make lint   checks formatting, the Python, clippy, and each feature on its own
+#
+# Each target first installs what it needs and does not find.
+
+FEATURES := cuda wgpu vulkan autotune
+PYTHON_TOOLS := target/python-tools/bin
+
+.PHONY: demo test lint lint-format lint-python lint-clippy lint-features
+
+demo:
+	@bash .ci/setup linker vulkan $(if $(findstring --data,$(ARGS)),,dataset)
+	cargo run --release --example fashion_mnist -- $(ARGS)
+
+test:
+	@bash .ci/setup linker vulkan
+	cargo test --workspace $(ARGS)
+
+lint: lint-format lint-python lint-clippy lint-features
+
+lint-format:
+	@bash .ci/setup rustfmt
+	cargo fmt --all --check
+
+lint-python:
+	@bash .ci/setup python-tools
+	$(PYTHON_TOOLS)/ruff check --no-cache benches
+	$(PYTHON_TOOLS)/ruff format --no-cache --check benches
+	$(PYTHON_TOOLS)/mypy --config-file benches/pyproject.toml --cache-dir target/mypy benches/*.py
+
+lint-clippy:
+	@bash .ci/setup linker clippy
+	cargo clippy --workspace --all-targets -- -D warnings
+
+# Only the library: tests and examples bring in burn with its features, which would hide a gap.
+lint-features:
+	@bash .ci/setup linker
+	cargo check --no-default-features
+	set -ex; for feature in $(FEATURES); do cargo check --no-default-features --features $$feature; done
