@@ -1,0 +1,49 @@
+//! Measures both heads on the test images.
+
+use std::fmt;
+
+use anyhow::{Context, Result};
+use burn::prelude::*;
+
+use crate::{batch, data::Split, model::Cnn};
+
+/// How many of `images` each head classifies correctly.
+pub struct Accuracy {
+    softmax: usize,
+    binary: usize,
+    images: usize,
+}
+
+pub fn accuracy<B: Backend>(model: &Cnn<B>, data: &Split, device: &B::Device) -> Result<Accuracy> {
+    println!("Testing on {} images", data.len());
+    let mut accuracy = Accuracy {
+        softmax: 0,
+        binary: 0,
+        images: data.len(),
+    };
+    for (indices, count) in batch::in_order(data.len()) {
+        let correct = |logits: Tensor<B, 2>| -> Result<usize> {
+            let classes = logits.argmax(1).try_into_data();
+            let classes = classes.context("the device failed in testing")?;
+            let labels = indices[..count].iter().map(|&index| data.label(index));
+            let pairs = classes.iter::<i32>().zip(labels.map(i32::from));
+            Ok(pairs.filter(|(class, label)| class == label).count())
+        };
+        let logits = model.forward(batch::images(data, &indices, device));
+        accuracy.softmax += correct(logits.softmax)?;
+        accuracy.binary += correct(logits.binary)?;
+    }
+    Ok(accuracy)
+}
+
+impl fmt::Display for Accuracy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let percent = |correct| 100.0 * correct as f64 / self.images as f64;
+        write!(
+            f,
+            "{:.2}% (softmax head), {:.2}% (one-against-the-rest head)",
+            percent(self.softmax),
+            percent(self.binary)
+        )
+    }
+}
