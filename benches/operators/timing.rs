@@ -1,0 +1,47 @@
+//! The timing loop: wall clock around batches of calls whose outputs stay alive until a sync.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+/// Long enough for the closing sync, some tens of microseconds, to vanish in a batch.
+const BATCH_TIME: Duration = Duration::from_millis(15);
+const MAX_CALLS: usize = 256;
+/// Batches are timed until this much time has passed and there are `MIN_BATCHES` of them.
+const CASE_TIME: Duration = Duration::from_millis(100);
+const MIN_BATCHES: usize = 5;
+
+/// The median time of one call, in seconds. `outputs_that_fit` bounds the size of a batch.
+pub fn median_seconds<T>(
+    mut call: impl FnMut() -> T,
+    sync: impl Fn() -> Result<()>,
+    outputs_that_fit: usize,
+) -> Result<f64> {
+    let mut batch = |calls: usize| -> Result<Duration> {
+        let start = Instant::now();
+        let outputs: Vec<T> = (0..calls).map(|_| call()).collect();
+        sync()?;
+        let elapsed = start.elapsed();
+        // burn queues the release of a tensor; the next batch must not pay for it.
+        drop(outputs);
+        sync()?;
+        Ok(elapsed / calls as u32)
+    };
+
+    // Two calls in a row can fuse into a kernel that one alone does not compile, so the first pair
+    // says nothing about the time.
+    batch(2)?;
+    let estimate = batch(2)?;
+    let calls = BATCH_TIME.div_duration_f64(estimate).ceil() as usize;
+    let calls = calls.min(MAX_CALLS).min(outputs_that_fit).max(1);
+    // The warm-up grows the memory pool to a whole batch.
+    batch(calls)?;
+
+    let start = Instant::now();
+    let mut times = Vec::new();
+    while times.len() < MIN_BATCHES || start.elapsed() < CASE_TIME {
+        times.push(batch(calls)?);
+    }
+    times.sort();
+    Ok(times[times.len() / 2].as_secs_f64())
+}

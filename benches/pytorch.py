@@ -1,0 +1,218 @@
+"""Times the cases of cases.tsv on PyTorch, by the method and in the columns of `operators/`."""
+
+import argparse
+import csv
+import math
+import os
+import shutil
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TextIO
+
+import torch
+
+import pytorch_workloads
+from pytorch_workloads import Outputs
+from table import CACHE_DIR, CASES, COLUMNS, DEVICE_LOST, FILTER_HELP, Case, Row, load_cases, select
+
+# These four are the constants of operators/timing.rs.
+BATCH_SECONDS = 0.015
+MAX_CALLS = 256
+CASE_SECONDS = 0.1
+MIN_BATCHES = 5
+
+# A case that moves less than this is served partly from L2, so its bandwidth is not memory's.
+CACHED_BYTES = 96 << 20
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--compile", action="store_true", help="time torch.compile in place of eager PyTorch")
+    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is for trying this script")
+    add("--cases", type=Path, default=CASES, metavar="FILE", help="the table of cases")
+    add("--filter", action="append", default=[], metavar="TERMS", help=FILTER_HELP)
+    add("--skip", type=int, default=0, metavar="N", help="leave out the first N selected cases")
+    add("--time-limit", type=int, metavar="SECONDS", help="end the process after this long")
+    add("--memory", type=int, default=8192, metavar="MIB", help="bound on a batch's outputs")
+    add("--keep-cache", action="store_true", help="let torch.compile reuse earlier runs' kernels")
+    add("--cache-dir", type=Path, default=CACHE_DIR, metavar="DIR", help="where they are kept")
+    add("--out", type=Path, metavar="FILE", help="the CSV to write, in place of standard output")
+    return parser.parse_args()
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.device: str = options.device
+        self.compile: bool = options.compile
+        self.memory: int = options.memory << 20
+        self.copy_bandwidth = self.measure_copy()
+
+    def sync(self) -> None:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+
+    def median_seconds(self, call: Callable[[], object], held_bytes: int) -> float:
+        def batch(calls: int) -> float:
+            start = time.perf_counter()
+            outputs = [call() for _ in range(calls)]
+            self.sync()
+            return (time.perf_counter() - start) / len(outputs)
+
+        batch(2)
+        wanted = math.ceil(BATCH_SECONDS / batch(2))
+        calls = max(1, min(wanted, MAX_CALLS, self.memory // held_bytes))
+        # The warm-up grows the memory pool to a whole batch.
+        batch(calls)
+
+        start = time.perf_counter()
+        times: list[float] = []
+        while len(times) < MIN_BATCHES or time.perf_counter() - start < CASE_SECONDS:
+            times.append(batch(calls))
+        return statistics.median_high(times)
+
+    def measure_copy(self) -> float:
+        size = (256 if self.device == "cuda" else 4) << 20
+        source = torch.rand(size // 4, device=self.device)
+        return 2 * size / self.median_seconds(source.clone, size)
+
+    def machine(self) -> Row:
+        gpu, versions = "CPU", f"torch {torch.__version__}"
+        if self.device == "cuda":
+            gpu = torch.cuda.get_device_name()
+            versions += f"; CUDA {torch.version.cuda}; cuDNN {torch.backends.cudnn.version()}"
+        return {"gpu": gpu, "versions": versions, "copy_gb_s": f"{self.copy_bandwidth / 1e9:.1f}"}
+
+    def compiled(self, function: pytorch_workloads.Function) -> pytorch_workloads.Function:
+        if not self.compile:
+            return function
+        # Cases share functions, and after a few shapes of one dynamo would fall back to eager.
+        torch.compiler.reset()
+        compiled: pytorch_workloads.Function = torch.compile(function, dynamic=False)
+        return compiled
+
+    def measure(self, case: Case, row: Row) -> None:
+        """Fills `row` step by step, so that it keeps what was measured before a failure."""
+        torch.manual_seed(0)
+        workload = pytorch_workloads.build(case, self.device, self.compiled)
+        self.sync()
+
+        start = time.perf_counter()
+        outputs = workload.call()
+        self.sync()
+        row["first_call_ms"] = f"{(time.perf_counter() - start) * 1e3:.1f}"
+
+        # Without cuDNN, the reference shares no kernel with the result and needs no tuning.
+        torch.backends.cudnn.enabled = False
+        try:
+            row["note"] = faults(outputs, workload.reference(), workload.tolerance)
+        finally:
+            torch.backends.cudnn.enabled = True
+        row["status"] = "wrong" if row["note"] else "ok"
+        output_bytes = sum(output.nbytes for output in outputs)
+        # A scalar loss can keep the storage of the unreduced one.
+        held_bytes = sum(output.untyped_storage().nbytes() for output in outputs)
+        del outputs
+
+        seconds = self.median_seconds(workload.call, held_bytes)
+        row["time_us"] = f"{seconds * 1e6:.2f}"
+        if workload.flops:
+            row["tflops"] = f"{workload.flops / seconds / 1e12:.3f}"
+        if workload.input_bytes and (moved := workload.input_bytes + output_bytes) >= CACHED_BYTES:
+            row["copy_share"] = f"{moved / seconds / self.copy_bandwidth:.3f}"
+
+    def device_works(self) -> bool:
+        """A CUDA fault makes every later launch fail."""
+        try:
+            return bool(torch.ones(1, device=self.device).add(1).item() == 2)
+        except RuntimeError:
+            return False
+
+
+def faults(outputs: Outputs, references: Outputs, tolerance: float) -> str:
+    """What is wrong with the last of `outputs`, which `references` stand for; empty if nothing."""
+    found = []
+    for index, reference in enumerate(references, len(outputs) - len(references)):
+        output, want = outputs[index], reference.double()
+        allowed = tolerance * (want.abs() + want.square().mean().sqrt())
+        if not output.is_floating_point():
+            allowed = torch.zeros_like(want)
+        elif output.dtype == torch.float16:
+            # The spacing of f16's subnormals does not shrink with them.
+            allowed += 1.2e-7
+        close = (output.double() - want).abs() <= allowed
+        if misses := close.numel() - int(close.sum()):
+            found.append(f"output {index}: {misses} of {close.numel()} elements differ")
+    return "; ".join(found)
+
+
+def exit_after(seconds: int) -> None:
+    """One call can compile for minutes and cannot be interrupted, so the limit ends the process."""
+
+    def stop() -> None:
+        print(f"\nstopped at the time limit of {seconds} s", file=sys.stderr, flush=True)
+        os._exit(0)
+
+    timer = threading.Timer(seconds, stop)
+    timer.daemon = True
+    timer.start()
+
+
+def run(bench: Bench, cases: list[Case], shared: Row, out: TextIO) -> int:
+    writer = csv.DictWriter(out, COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for index, case in enumerate(cases, 1):
+        print(f"[{index}/{len(cases)}] {case}: ", end="", file=sys.stderr, flush=True)
+        row = case._asdict() | shared
+        try:
+            bench.measure(case, row)
+        except Exception as error:
+            row["status"] = "failed"
+            row["note"] = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        outcome = f"{row['time_us']} us" if "time_us" in row else ""
+        if row["status"] != "ok":
+            outcome += f" {row['status'].upper()}: {row['note']}"
+        print(outcome, file=sys.stderr)
+        writer.writerow(row)
+        out.flush()
+        if row["status"] == "failed" and not bench.device_works():
+            print("the device no longer works: resume with --skip", file=sys.stderr)
+            return DEVICE_LOST
+    return 0
+
+
+def main() -> int:
+    options = parse_options()
+    cases = select(load_cases(options.cases), options.filter)[options.skip :]
+    if options.device == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("PyTorch finds no CUDA device")
+    if options.time_limit is not None:
+        exit_after(options.time_limit)
+
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = True
+    torch.backends.cuda.matmul.allow_tf32 = True
+    if options.compile:
+        cache = options.cache_dir.resolve() / "torch_compile/inductor"
+        if not options.keep_cache and cache.exists():
+            shutil.rmtree(cache)
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
+
+    bench = Bench(options)
+    shared = bench.machine() | {
+        "peer": "torch_compile" if options.compile else "pytorch",
+        "cache": "kept" if options.keep_cache else "cold",
+    }
+    print("{gpu}: {versions}; copy {copy_gb_s} GB/s".format_map(shared), file=sys.stderr)
+    if options.out is None:
+        return run(bench, cases, shared, sys.stdout)
+    with options.out.open("w", newline="") as out:
+        return run(bench, cases, shared, out)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

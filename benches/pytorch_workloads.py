@@ -1,0 +1,250 @@
+"""What each op of the table is in PyTorch, on inputs like those that `operators/` gives burn."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from table import Case
+
+Outputs = Sequence[Tensor]
+Function = Callable[..., Any]
+# torch.compile, or the identity.
+Compiler = Callable[[Function], Function]
+
+DTYPES = {
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "i32": torch.int32,
+    "bool": torch.bool,
+}
+
+# The error allowed, as a share of a value's size plus the typical size in its tensor.
+TOLERANCES = {"f32": 1e-4, "f16": 4e-3, "bf16": 3e-2, "i32": 0.0, "bool": 0.0}
+# cuDNN may choose TF32, Winograd or FFT, and every element is compared.
+CONV_TOLERANCE = 1e-2
+MODEL_TOLERANCE = 3e-2
+
+# Each takes the input, then the case's axis if it has one.
+REDUCTIONS: dict[str, Function] = {
+    # Without a dtype, PyTorch would first widen integers to 64 bits.
+    "sum_all": lambda x: x.sum(dtype=x.dtype),
+    "mean_all": lambda x: x.mean(),
+    "max_all": lambda x: x.max(),
+    "min_all": lambda x: x.min(),
+    "max_abs_all": lambda x: torch.linalg.vector_norm(x, math.inf),
+    "sum_dim": lambda x, axis: x.sum(axis, dtype=x.dtype),
+    "mean_dim": lambda x, axis: x.mean(axis),
+    "prod_dim": lambda x, axis: x.prod(axis),
+    "max_dim": lambda x, axis: x.amax(axis),
+    "min_dim": lambda x, axis: x.amin(axis),
+    "max_abs_dim": lambda x, axis: torch.linalg.vector_norm(x, math.inf, axis),
+    "argmax": lambda x, axis: x.argmax(axis),
+    "argmin": lambda x, axis: x.argmin(axis),
+    "max_dim_with_indices": lambda x, axis: tuple(x.max(axis)),
+    "any_dim": lambda x, axis: x.any(axis),
+    "all_dim": lambda x, axis: x.all(axis),
+    "sum_chan": lambda x: x.sum((0, 2, 3)),
+    "var": lambda x, axis: x.var(axis),
+    "l2_norm": lambda x, axis: torch.linalg.vector_norm(x, 2, axis),
+    "exp_sum_dim": lambda x, axis: x.exp().sum(axis),
+}
+
+
+@dataclass
+class Workload:
+    call: Callable[[], Outputs]
+    # The last outputs of the first call, computed eagerly in 64 bits.
+    reference: Callable[[], Outputs]
+    tolerance: float
+    input_bytes: int | None = None
+    flops: float | None = None
+
+
+class Inputs:
+    """Makes random inputs of one case's shape and dtype."""
+
+    def __init__(self, case: Case, device: str) -> None:
+        self.shape = [int(size) for size in case.shape.split(",")]
+        self.params = [int(param) for param in case.params.split(",") if param]
+        self.dtype = DTYPES[case.dtype]
+        self.device = device
+
+    def uniform(self, bound: float = 1.0, centre: float = 0.0, shape: Sequence[int] = ()) -> Tensor:
+        draws = torch.empty(shape or self.shape, device=self.device)
+        return draws.uniform_(centre - bound, centre + bound).to(self.dtype)
+
+    def mask(self, share: float, shape: Sequence[int]) -> Tensor:
+        return torch.rand(shape, device=self.device) < share
+
+    def targets(self, classes: int, shape: Sequence[int]) -> Tensor:
+        return torch.randint(classes, shape, device=self.device)
+
+    def for_reduction(self, op: str) -> Tensor:
+        if self.dtype == torch.bool:
+            # At this density, half of the results are true.
+            rare = math.log(2) / self.shape[self.params[0]]
+            return self.mask(rare if op == "any_dim" else 1 - rare, self.shape)
+        if "max" in op or "min" in op:
+            spread = 1.0 if self.dtype.is_floating_point else 1e6
+            return (torch.randn(self.shape, device=self.device) * spread).to(self.dtype)
+        if op == "prod_dim":
+            return self.uniform(0.02, centre=1.0)
+        return self.uniform(1.0 if self.dtype.is_floating_point else 100.0)
+
+
+def build(case: Case, device: str, compiler: Compiler) -> Workload:
+    inputs = Inputs(case, device)
+    if case.op in ("resnet18_infer", "resnet18_train"):
+        return resnet(inputs, compiler, train=case.op == "resnet18_train")
+    if case.op in ("conv", "conv_train"):
+        return conv(inputs, compiler, case)
+    function, tensors = memory_bound(case.op, inputs)
+    leaves = 1 if case.op.endswith("_train") else 0
+    workload = of_function(function, tensors, leaves, compiler, TOLERANCES[case.dtype])
+    workload.input_bytes = sum(tensor.nbytes for tensor in tensors)
+    return workload
+
+
+def memory_bound(op: str, inputs: Inputs) -> tuple[Function, list[Tensor]]:
+    """A function and its arguments. For a `_train` op the function is the loss."""
+    shape, params, uniform = inputs.shape, inputs.params, inputs.uniform
+    if (name := op.removesuffix("_permuted")) in REDUCTIONS:
+        reduce, x = REDUCTIONS[name], inputs.for_reduction(name)
+        if name != op:
+            reverse = list(reversed(range(x.dim())))
+            x = x.permute(reverse).contiguous().permute(reverse)
+        return lambda x: reduce(x, *params), [x]
+
+    match op:
+        case "mul_sum_dim":
+            return lambda a, b: (a * b).sum(params[0]), [uniform(), uniform()]
+        case "softmax":
+            return lambda x: x.softmax(params[0]), [uniform(2)]
+        case "log_softmax":
+            return lambda x: x.log_softmax(params[0]), [uniform(2)]
+        case "softmax_masked":
+            mask = inputs.mask(0.25, [shape[0], 1, *shape[2:]])
+            return lambda x, m: (x / 8).masked_fill(m, -1e4).softmax(3), [uniform(8), mask]
+        case "softmax_train":
+            weights = uniform(0.5, centre=0.5)
+            return lambda x, w: (x.softmax(params[0]) * w).sum(), [uniform(2), weights]
+        case "mse":
+            return functional.mse_loss, [uniform(), uniform()]
+        case "ce" | "ce_train":
+            return functional.cross_entropy, [uniform(2), inputs.targets(shape[1], shape[:1])]
+        # PyTorch takes float targets where burn takes integers, of the same size.
+        case "bce" | "bce_train":
+            targets = inputs.targets(2, shape).to(inputs.dtype)
+            return functional.binary_cross_entropy, [uniform(0.48, centre=0.5), targets]
+        case "bce_logits" | "bce_logits_train":
+            targets = inputs.targets(2, shape).to(inputs.dtype)
+            return functional.binary_cross_entropy_with_logits, [uniform(2), targets]
+        case "layer_norm":
+            tensors = [uniform(), uniform(shape=shape[1:]), uniform(shape=shape[1:])]
+            return lambda x, gain, shift: functional.layer_norm(x, shape[1:], gain, shift), tensors
+        case "rms_norm":
+            tensors = [uniform(), uniform(shape=shape[1:])]
+            return lambda x, gain: functional.rms_norm(x, shape[1:], gain, eps=1e-5), tensors
+        case "group_norm":
+            tensors = [uniform(), uniform(shape=shape[1:2]), uniform(shape=shape[1:2])]
+            return lambda x, gain, shift: functional.group_norm(x, params[0], gain, shift), tensors
+    raise ValueError(f"there is no op `{op}`")
+
+
+def of_function(
+    function: Function, tensors: list[Tensor], leaves: int, compiler: Compiler, tolerance: float
+) -> Workload:
+    """Calls `function`, and takes its gradient in the first `leaves` of its arguments."""
+
+    def run(function: Function, tensors: list[Tensor]) -> Outputs:
+        result = function(*tensors)
+        if leaves:
+            return (result.detach(), *torch.autograd.grad(result, tensors[:leaves]))
+        return result if isinstance(result, tuple) else (result,)
+
+    def reference() -> Outputs:
+        return run(function, [widened(tensor) for tensor in tensors])
+
+    for leaf in tensors[:leaves]:
+        leaf.requires_grad_()
+    compiled = compiler(function)
+    return Workload(lambda: run(compiled, tensors), reference, tolerance)
+
+
+def widened(x: Tensor) -> Tensor:
+    if x.dtype == torch.bool:
+        return x
+    return x.double() if x.is_floating_point() else x.long()
+
+
+def conv(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
+    batch, channels, *image = inputs.shape
+    filters, kernel, stride, padding, groups = inputs.params
+    output = [batch, filters, *((size + 2 * padding - kernel) // stride + 1 for size in image)]
+    taps = channels // groups * kernel * kernel
+    tolerance = max(CONV_TOLERANCE, TOLERANCES[case.dtype])
+
+    x = inputs.uniform()
+    if channels > 3:
+        x = channels_last(x)
+    weight_shape = [filters, channels // groups, kernel, kernel]
+    w = channels_last(inputs.uniform(taps**-0.5, shape=weight_shape))
+
+    def forward(x: Tensor, w: Tensor) -> Tensor:
+        return functional.conv2d(x, w, None, stride, padding, 1, groups)
+
+    flops = 2.0 * math.prod(output) * taps
+    if case.op == "conv":
+        workload = of_function(forward, [x, w], 0, compiler, tolerance)
+        workload.flops = flops
+        return workload
+
+    m = channels_last(inputs.uniform(shape=output))
+    workload = of_function(
+        lambda x, w, m: (forward(x, w) * m).sum(), [x, w, m], 2, compiler, tolerance
+    )
+    workload.flops = 3 * flops
+    # The loss can cancel to near 0, where no relative bound holds; the gradients are compared.
+    with_loss = workload.reference
+    workload.reference = lambda: with_loss()[1:]
+    return workload
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def resnet(inputs: Inputs, compiler: Compiler, train: bool) -> Workload:
+    # Importing torchvision takes seconds, which most runs can save.
+    from torchvision.models import resnet18
+
+    model = resnet18().to(inputs.device, memory_format=torch.channels_last).train(train)
+    wide_model = copy.deepcopy(model).double()
+    images, targets = inputs.uniform(), inputs.targets(1000, inputs.shape[:1])
+
+    def stepper(model: Any, forward: Function, images: Tensor) -> Callable[[], Outputs]:
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+        def infer() -> Outputs:
+            with torch.no_grad():
+                return (forward(images),)
+
+        def step() -> Outputs:
+            optimizer.zero_grad()
+            logits = forward(images)
+            loss = functional.cross_entropy(logits, targets)
+            loss.backward()
+            optimizer.step()
+            return logits.detach(), loss.detach(), model.fc.bias.grad
+
+        return step if train else infer
+
+    call = stepper(model, compiler(model), images)
+    return Workload(call, stepper(wide_model, wide_model, images.double()), MODEL_TOLERANCE)

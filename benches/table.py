@@ -1,0 +1,95 @@
+"""The table of cases and the CSV of results, as `operators/` also reads and writes them."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+CASES = ROOT / "benches/cases.tsv"
+CACHE_DIR = ROOT / "target/bench-cache"
+
+FILTER_HELP = (
+    "run the cases that match any filter. A filter is terms joined by ':', which must all hold. "
+    "A term is a set, op, dtype or shape; 'conv*' matches a prefix and '-f16' excludes"
+)
+
+# The exit code of a peer after a case that left the device unusable.
+DEVICE_LOST = 3
+
+
+class Case(NamedTuple):
+    """A line of the table. The fields stay text, since together they are the key of a result."""
+
+    set: str
+    op: str
+    dtype: str
+    shape: str
+    params: str
+
+    def __str__(self) -> str:
+        params = f" ({self.params})" if self.params else ""
+        return f"{self.op} {self.dtype} [{self.shape}]{params}"
+
+    def matches(self, filter_: str) -> bool:
+        return all(
+            self._has(term.removeprefix("-")) != term.startswith("-") for term in filter_.split(":")
+        )
+
+    def _has(self, term: str) -> bool:
+        fields = (self.set, self.op, self.dtype, self.shape)
+        if term.endswith("*"):
+            return any(field.startswith(term[:-1]) for field in fields)
+        return term in fields
+
+
+COLUMNS = (
+    *Case._fields,
+    "peer",  # jet, stock, pytorch or torch_compile
+    "status",  # ok; wrong: the result differs from the reference; failed: a panic or an error
+    "time_us",  # the median time of a call
+    "first_call_ms",  # includes whatever earlier cases of the run had not compiled or tuned
+    "copy_share",  # inputs plus outputs over the time, as a share of copy_gb_s; from 96 MiB up
+    "tflops",  # convolutions only
+    "copy_gb_s",  # a plain copy in the same process, bytes read plus bytes written
+    "cache",  # cold, or kept from an earlier run
+    "gpu",
+    "versions",
+    "routes",  # jet only: the kernels of one call, and the reasons for its fallbacks
+    "note",  # what was wrong, or what failed
+)
+
+Row = dict[str, str]
+
+
+def case_of(row: Row) -> Case:
+    return Case(*(row[field] for field in Case._fields))
+
+
+def load_cases(path: Path) -> list[Case]:
+    lines = [line for line in path.read_text().splitlines() if not line.startswith("#")]
+    return [case_of(row) for row in csv.DictReader(lines, delimiter="\t", restval="")]
+
+
+def select(cases: Sequence[Case], filters: Sequence[str]) -> list[Case]:
+    """The cases that match any filter, in the table's order; all of them if there is no filter."""
+    for filter_ in filters:
+        if not any(case.matches(filter_) for case in cases):
+            raise SystemExit(f"no case matches the filter `{filter_}`")
+    return [case for case in cases if not filters or any(map(case.matches, filters))]
+
+
+def read_rows(path: Path) -> list[Row]:
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file, restval=""))
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> None:
+    """Replaces the file in one step, so that an interrupted run cannot lose earlier results."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.partial")
+    with draft.open("w", newline="") as file:
+        writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+    draft.replace(path)
