@@ -1,0 +1,46 @@
+//! The CubeCL kernels of burn-jet. This crate knows nothing of burn.
+//!
+//! Each family keeps deciding apart from doing: a `Problem` describes a call, `plan` is a pure
+//! function of it and the device's [`Limits`], and `launch` runs the plan that it is given.
+//!
+//! The crate serves burn-jet alone, and its interface changes with it. Depend on `burn-jet`.
+
+mod collective;
+pub mod conv2d;
+mod device;
+mod error;
+mod layout;
+pub mod loss;
+pub mod reduce;
+pub mod softmax;
+pub mod transform;
+
+pub use collective::Direction;
+pub use device::Limits;
+pub use error::Error;
+pub use layout::{Layout, View};
+
+/// The element types that the kernels name.
+pub mod dtype {
+    use cubecl::ir::{ElemType, FloatKind, IntKind, UIntKind};
+
+    pub const F16: ElemType = ElemType::Float(FloatKind::F16);
+    pub const BF16: ElemType = ElemType::Float(FloatKind::BF16);
+    pub const TF32: ElemType = ElemType::Float(FloatKind::TF32);
+    pub const F32: ElemType = ElemType::Float(FloatKind::F32);
+    pub const F64: ElemType = ElemType::Float(FloatKind::F64);
+    pub const I32: ElemType = ElemType::Int(IntKind::I32);
+    pub const I64: ElemType = ElemType::Int(IntKind::I64);
+    pub const U32: ElemType = ElemType::UInt(UIntKind::U32);
+    pub const U64: ElemType = ElemType::UInt(UIntKind::U64);
+
+    /// The type in which values of `dtype` are computed and accumulated: at least 32 bits wide.
+    pub fn widened(dtype: ElemType) -> ElemType {
+        match dtype {
+            F64 | I64 | U64 => dtype,
+            ElemType::Float(_) => F32,
+            ElemType::Int(_) => I32,
+            ElemType::UInt(_) | ElemType::Bool => U32,
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The plans to try for each family. The first is always the chosen one.
+
+use std::{fmt::Debug, rc::Rc};
+
+use burn_jet_kernels::{
+    Layout, Limits, View, conv2d, dtype, loss,
+    reduce::{self, Reduction},
+    softmax,
+    transform::{Binary, Expression, Source},
+};
+
+use crate::{
+    Candidate, Client,
+    case::{Case, random},
+};
+
+pub fn candidates<'a>(client: &'a Client, case: &Case) -> Vec<Candidate<'a>> {
+    let limits = Limits::of(client);
+    match case.operator.as_str() {
+        "conv" => convolutions(client, limits, case),
+        "softmax" => softmaxes(client, limits, case),
+        _ => reductions(client, limits, case),
+    }
+}
+
+fn launchable<'a, P: Debug + 'a>(plans: Vec<P>, launch: impl Fn(&P) + 'a) -> Vec<Candidate<'a>> {
+    let launch = Rc::new(launch);
+    let candidate = |plan: P| {
+        let launch = launch.clone();
+        Candidate {
+            name: format!("{plan:?}"),
+            launch: Box::new(move || launch(&plan)),
+        }
+    };
+    plans.into_iter().map(candidate).collect()
+}
+
+fn reductions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
+    let operator = case.operator.as_str();
+    let layout = |dtype| Layout::row_major(dtype, &case.shape);
+    let mut source = Source::plain(layout(case.dtype));
+    if let "mse" | "bce" | "bce_logits" = operator {
+        source.tensors.push(layout(if operator == "mse" {
+            case.dtype
+        } else {
+            dtype::I32
+        }));
+        let e: &mut Expression = &mut source.expression;
+        let (x, target) = (e.result(), e.input(1));
+        match operator {
+            "bce" => loss::bce(e, x, target),
+            "bce_logits" => loss::bce_with_logits(e, x, target),
+            _ => {
+                let error = e.binary(Binary::Sub, x, target);
+                e.binary(Binary::Mul, error, error)
+            }
+        };
+    }
+    let handles: Vec<_> = source
+        .tensors
+        .iter()
+        .map(|layout| random(client, layout.clone()).handle)
+        .collect();
+    let axes = &case.parameters;
+    let problem = match operator {
+        "sum" | "mse" | "bce" | "bce_logits" => {
+            reduce::Problem::new(source, axes, Reduction::Sum, case.dtype)
+        }
+        "max" => reduce::Problem::new(source, axes, Reduction::Max, case.dtype),
+        "any" => reduce::Problem::new(source, axes, Reduction::Any, case.dtype),
+        "argmax" => reduce::Problem::indexed(source, axes[0], Reduction::Max, dtype::I32),
+        _ => panic!(
+            "{operator} is none of sum, max, any, argmax, mse, bce, bce_logits, softmax and conv"
+        ),
+    };
+    let problem = problem.expect("a valid case");
+
+    let chosen = reduce::plan(&problem, &limits);
+    let mut plans = vec![chosen];
+    for in_flight in [chosen.in_flight / 2, chosen.in_flight, chosen.in_flight * 2] {
+        for lanes in (0..=8)
+            .map(|power| 1 << power)
+            .filter(|&lanes| lanes * 8 >= chosen.lanes && lanes <= 8 * chosen.lanes)
+        {
+            // The splits that give as many cubes as the chosen plan has.
+            let even = chosen.splits * chosen.lanes / lanes;
+            let mut splits = vec![1, even / 4, even / 2, even, even * 2, even * 4];
+            splits.sort();
+            splits.dedup();
+            splits.retain(|&splits| splits * 16 >= even);
+            plans.extend(splits.into_iter().map(|splits| reduce::Plan {
+                in_flight,
+                lanes,
+                splits,
+                ..chosen
+            }));
+        }
+    }
+    plans.retain(|plan| plan.check(&problem, &limits).is_ok());
+    launchable(plans, move |plan| {
+        reduce::launch(client, &limits, &problem, plan, &handles).expect("a checked plan");
+    })
+}
+
+fn softmaxes<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
+    let View { handle, layout } = random(client, Layout::row_major(case.dtype, &case.shape));
+    let problem = softmax::Problem::new(
+        Source::plain(layout),
+        case.parameters[0],
+        softmax::Form::Softmax,
+        false,
+    );
+    let problem = problem.expect("a valid case");
+    let mut plans = vec![softmax::plan(&problem, &limits)];
+    if let softmax::Plan::Registers(chosen) = plans[0] {
+        for held in [chosen.held / 2, chosen.held, chosen.held * 2]
+            .into_iter()
+            .filter(|&held| held > 0)
+        {
+            let lanes = chosen.lanes * chosen.held / held;
+            for units in [128, 256, 512] {
+                let plan = softmax::Registers {
+                    held,
+                    lanes,
+                    units: units.max(lanes),
+                    ..chosen
+                };
+                plans.extend(
+                    plan.check(&problem, &limits)
+                        .map(|()| softmax::Plan::Registers(plan)),
+                );
+            }
+        }
+    }
+    plans.dedup();
+    launchable(plans, move |plan| {
+        softmax::launch(
+            client,
+            &limits,
+            &problem,
+            plan,
+            std::slice::from_ref(&handle),
+        )
+        .expect("a checked plan");
+    })
+}
+
+fn convolutions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
+    let shape: [usize; 4] = case.shape[..].try_into().expect("a shape of four axes");
+    let [filters, kernel, stride, padding, groups] =
+        case.parameters[..].try_into().expect("five parameters");
+    let options = conv2d::Options {
+        stride: [stride; 2],
+        padding: [padding; 2],
+        dilation: [1; 2],
+        groups,
+    };
+    let weights = [filters, shape[1] / groups, kernel, kernel];
+    let problem = conv2d::Problem::new(case.dtype, shape, weights, options).expect("a valid case");
+    let order = if shape[1] <= 3 {
+        [0, 1, 2, 3]
+    } else {
+        [0, 2, 3, 1]
+    };
+    let input = random(client, Layout::ordered(case.dtype, &shape, &order));
+    let weight = random(client, Layout::row_major(case.dtype, &weights));
+
+    let mut plans = vec![conv2d::plan(&problem, &limits, true)];
+    for (filters, pixels) in [(4, 2), (4, 4), (4, 8), (8, 4)] {
+        plans.push(conv2d::Plan::Direct { filters, pixels });
+    }
+    let tiles = [
+        [128, 128, 64, 32],
+        [128, 128, 64, 64],
+        [128, 64, 64, 32],
+        [128, 64, 32, 32],
+        [128, 32, 32, 32],
+        [64, 64, 32, 32],
+    ];
+    for [pixels, filters, plane_pixels, plane_filters] in tiles {
+        plans.extend([4, 8].map(|slab| {
+            conv2d::Plan::Gemm(conv2d::Tile {
+                pixels,
+                filters,
+                plane_pixels,
+                plane_filters,
+                slab,
+            })
+        }));
+    }
+    plans.retain(|plan| plan.check(&problem, &limits).is_ok());
+    launchable(plans, move |plan| {
+        conv2d::launch(client, &limits, &problem, plan, [&input, &weight], None)
+            .expect("a checked plan");
+    })
+}

@@ -1,0 +1,173 @@
+use cubecl::prelude::*;
+
+use super::Partial;
+use crate::Limits;
+
+/// Which way neighbouring units, and the elements of a vector, run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Direction {
+    /// Along a reduced axis: a team's lanes are neighbours, and it gives one result.
+    Rows,
+    /// Along a kept axis: neighbours belong to different teams, each giving a vector of results.
+    Columns,
+}
+
+/// How a cube is divided into teams. The lanes of a team share the work behind one output.
+///
+/// Both counts are powers of two, and launch arguments: a new shape compiles nothing.
+#[derive(CubeType, CubeLaunch)]
+pub(crate) struct Team {
+    lane_bits: u32,
+    team_bits: u32,
+    #[cube(comptime)]
+    direction: Direction,
+    #[cube(comptime)]
+    units: usize,
+    #[cube(comptime)]
+    plane: u32,
+}
+
+#[cube]
+impl Team {
+    /// The number of lanes in a team.
+    pub fn lanes(&self) -> usize {
+        (1u32 << self.lane_bits) as usize
+    }
+
+    /// This unit's place in its team.
+    pub fn lane(&self) -> usize {
+        ((UNIT_POS >> self.spacing_bits()) & ((1u32 << self.lane_bits) - 1)) as usize
+    }
+
+    /// This unit's team, counted over all cubes, given the cube's own number.
+    pub fn number(&self, cube: usize) -> usize {
+        let within = match comptime!(self.direction) {
+            Direction::Rows => UNIT_POS >> self.lane_bits,
+            Direction::Columns => UNIT_POS & ((1u32 << self.team_bits) - 1),
+        };
+        cube * (1u32 << self.team_bits) as usize + within as usize
+    }
+
+    /// The base-2 logarithm of the distance, in units, between a team's lanes.
+    fn spacing_bits(&self) -> u32 {
+        match comptime!(self.direction) {
+            Direction::Rows => 0u32.runtime(),
+            Direction::Columns => self.team_bits,
+        }
+    }
+
+    /// Leaves the team's result in every lane. Every unit of the cube must call it.
+    pub fn combine<A: Float, N: Size>(&self, partial: &mut Partial<A, N>) {
+        let spacing = 1u32 << self.spacing_bits();
+        let span = spacing << self.lane_bits;
+        let plane = comptime!(self.plane);
+        if comptime!(plane > 1) {
+            within_plane::<A, N>(partial, spacing, min(span, plane));
+        }
+        if span > plane {
+            between_planes::<A, N>(partial, max(spacing, plane), span, self.units);
+        }
+    }
+
+    /// As [`combine`](Self::combine), over the elements of the vector too where they lie along the
+    /// reduced axis. The result then fills the vector.
+    pub fn total<A: Float, N: Size>(&self, partial: &mut Partial<A, N>) -> Vector<A, N> {
+        match comptime!(self.direction) {
+            Direction::Rows => {
+                let mut folded = partial.fold();
+                self.combine::<A, Const<1>>(&mut folded);
+                Vector::cast_from(folded.value)
+            }
+            Direction::Columns => {
+                self.combine::<A, N>(partial);
+                partial.value
+            }
+        }
+    }
+}
+
+/// A butterfly over the units at distances from `spacing` up to, but not including, `span`.
+#[cube]
+fn within_plane<A: Float, N: Size>(partial: &mut Partial<A, N>, spacing: u32, span: u32) {
+    let mut distance = spacing;
+    while distance < span {
+        let mut value = partial.value;
+        let mut index = partial.index;
+        #[unroll]
+        for k in 0..N::value() {
+            value[k] = plane_shuffle_xor(partial.value[k], distance);
+            if comptime!(partial.indexed) {
+                index[k] = plane_shuffle_xor(partial.index[k], distance);
+            }
+        }
+        partial.merge(value, index);
+        distance *= 2;
+    }
+}
+
+/// A tree in shared memory over the same distances, whose root every unit then reads.
+#[cube]
+fn between_planes<A: Float, N: Size>(
+    partial: &mut Partial<A, N>,
+    spacing: u32,
+    span: u32,
+    #[comptime] units: usize,
+) {
+    let indexed = comptime!(partial.indexed);
+    let mut values = SharedMemory::<Vector<A, N>>::new(units);
+    let mut indices =
+        SharedMemory::<Vector<usize, N>>::new(comptime!(if indexed { units } else { 1 }));
+    let unit = UNIT_POS as usize;
+    let place = UNIT_POS & (span - 1);
+
+    // In each round the upper half of the units still in play hands its results to the lower half.
+    let mut distance = span / 2;
+    while distance >= spacing {
+        if place >= distance && place < 2 * distance {
+            values[unit] = partial.value;
+            if indexed {
+                indices[unit] = partial.index;
+            }
+        }
+        sync_cube();
+        if place < distance {
+            let other = unit + distance as usize;
+            if indexed {
+                partial.merge(values[other], indices[other]);
+            } else {
+                partial.merge(values[other], partial.index);
+            }
+        }
+        distance /= 2;
+    }
+
+    if place < spacing {
+        values[unit] = partial.value;
+        if indexed {
+            indices[unit] = partial.index;
+        }
+    }
+    sync_cube();
+    let root = (UNIT_POS - place + (place & (spacing - 1))) as usize;
+    partial.value = values[root];
+    if indexed {
+        partial.index = indices[root];
+    }
+}
+
+/// The launch argument for cubes of `units` units, in teams of `lanes`.
+pub(crate) fn team<R: Runtime>(
+    limits: &Limits,
+    direction: Direction,
+    units: usize,
+    lanes: usize,
+) -> TeamLaunch<R> {
+    let teams = units / lanes;
+    TeamLaunch::new(
+        lanes.ilog2(),
+        teams.ilog2(),
+        direction,
+        units,
+        limits.plane as u32,
+    )
+}

@@ -1,0 +1,109 @@
+//! What plans need to know about a device.
+
+use cubecl::{
+    ir::{
+        ElemType,
+        features::{MmaConfig, Plane},
+    },
+    prelude::*,
+};
+
+use crate::{Error, dtype};
+
+/// The limits and abilities of a device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Limits {
+    /// How many neighbouring units can exchange values by a shuffle; 1 without plane operations.
+    pub plane: usize,
+    /// The most units in a cube, as a power of two.
+    pub units: usize,
+    /// How many multiprocessors there are to fill.
+    pub multiprocessors: usize,
+    /// The most elements in a vector.
+    pub vector: usize,
+    /// The shared memory of a cube, in bytes.
+    pub shared_bytes: usize,
+    /// The most buffers that a kernel can bind.
+    pub buffers: usize,
+    /// The most cubes along the first axis of a launch.
+    pub grid_width: usize,
+    /// Whether a kernel can index with 64 bits.
+    pub wide_addresses: bool,
+    /// Whether `ldmatrix` and the 16×8 `mma` instructions exist for f16, bf16 and TF32.
+    pub tensor_cores: bool,
+}
+
+impl Limits {
+    /// Tensors with fewer elements take 32-bit indices. The top bit stays free for cubecl's fast
+    /// division and for our loop counters.
+    pub const NARROW_ELEMENTS: usize = 1 << 31;
+
+    /// An H100's limits, with which plans can be examined where there is no GPU.
+    pub const H100: Self = Self {
+        plane: 32,
+        units: 1024,
+        multiprocessors: 132,
+        vector: 16,
+        shared_bytes: 227 << 10,
+        buffers: 1024,
+        grid_width: i32::MAX as usize,
+        wide_addresses: true,
+        tensor_cores: true,
+    };
+
+    /// The limits of the client's device.
+    pub fn of<R: Runtime>(client: &ComputeClient<R>) -> Self {
+        let properties = client.properties();
+        let (hardware, features) = (&properties.hardware, &properties.features);
+        let multiplies = |operand: ElemType, k| {
+            features.matmul.mma.contains(&MmaConfig {
+                a_type: operand.into(),
+                b_type: operand.into(),
+                cd_type: dtype::F32.into(),
+                m: 16,
+                n: 8,
+                k,
+            })
+        };
+        Self {
+            plane: match features.plane.contains(Plane::Ops) {
+                true => hardware.plane_size_min.max(1) as usize,
+                false => 1,
+            },
+            units: 1 << hardware.max_units_per_cube.min(1024).ilog2(),
+            // wgpu does not tell; this stands for a mid-range GPU.
+            multiprocessors: hardware.num_streaming_multiprocessors.unwrap_or(32) as usize,
+            vector: hardware.max_vector_size.min(16),
+            shared_bytes: hardware.max_shared_memory_size,
+            // cubecl binds one buffer of its own, for the scalars.
+            buffers: (hardware.max_bindings as usize).saturating_sub(1),
+            grid_width: hardware.max_cube_count.0 as usize,
+            wide_addresses: properties.supports_address(AddressType::U64),
+            tensor_cores: hardware.plane_size_max == 32
+                && features.matmul.ldmatrix.contains(&dtype::F16.into())
+                && multiplies(dtype::F16, 16)
+                && multiplies(dtype::BF16, 16)
+                && multiplies(dtype::TF32, 8),
+        }
+    }
+
+    /// The index type for tensors of up to `elements` elements.
+    pub fn address_type(&self, elements: usize) -> Result<AddressType, Error> {
+        match elements {
+            ..Self::NARROW_ELEMENTS => Ok(AddressType::U32),
+            _ if self.wide_addresses => Ok(AddressType::U64),
+            _ => Err(Error::Addressing { elements }),
+        }
+    }
+
+    /// The most elements of `dtype` that one load fetches.
+    pub(crate) fn widest_vector(&self, dtype: ElemType) -> usize {
+        (16 / dtype.size()).min(self.vector)
+    }
+
+    /// A grid of at least `cubes` cubes. Kernels end the surplus ones by their `CUBE_POS`.
+    pub(crate) fn grid(&self, cubes: usize) -> CubeCount {
+        let height = cubes.div_ceil(self.grid_width);
+        CubeCount::Static(cubes.div_ceil(height) as u32, height as u32, 1)
+    }
+}

@@ -1,0 +1,72 @@
+//! A kernel argument that carries its own element type and vector size, so that one kernel serves
+//! any mix of types without a generic parameter for each.
+
+use cubecl::{
+    ir::{ElemType, Type},
+    prelude::*,
+    server::Handle,
+};
+
+define_scalar!(Stored);
+define_size!(StoredSize);
+
+/// Device memory, addressed in elements and converted as it is read or written.
+#[derive(CubeType)]
+pub(crate) struct Buffer {
+    vectors: Array<Vector<Stored, StoredSize>>,
+    #[cube(comptime)]
+    stored: Type,
+}
+
+#[cube]
+impl Buffer {
+    /// The vector at `offset`, which its size must divide. A buffer of scalars fills the vector.
+    pub fn read<T: Scalar, N: Size>(&self, offset: usize) -> Vector<T, N> {
+        set_polyfill::<Stored, StoredSize>(comptime!(self.stored));
+        Vector::cast_from(self.vectors[offset / comptime!(self.stored.vector_size())])
+    }
+
+    /// Stores a vector of the buffer's size at `offset`, which that size must divide.
+    pub fn write<T: Scalar, N: Size>(&mut self, offset: usize, value: Vector<T, N>) {
+        set_polyfill::<Stored, StoredSize>(comptime!(self.stored));
+        self.vectors[offset / comptime!(self.stored.vector_size())] = Vector::cast_from(value);
+    }
+}
+
+/// The launch argument of a [`Buffer`].
+pub(crate) struct BufferArg {
+    handle: Handle,
+    stored: Type,
+}
+
+impl BufferArg {
+    pub fn new(handle: &Handle, dtype: ElemType, vector: usize) -> Self {
+        Self {
+            handle: handle.clone(),
+            stored: Type::scalar(dtype).with_vector_size(vector),
+        }
+    }
+}
+
+impl LaunchArg for Buffer {
+    type RuntimeArg<R: Runtime> = BufferArg;
+    type CompilationArg = Type;
+
+    fn register<R: Runtime>(arg: BufferArg, launcher: &mut KernelLauncher<R>) -> Type {
+        let len = arg.handle.size_in_used() as usize / arg.stored.storage_type().size();
+        // SAFETY: the length is the handle's own.
+        let array = unsafe { ArrayArg::from_raw_parts(arg.handle, len) };
+        launcher.register_array(array, arg.stored);
+        arg.stored
+    }
+
+    fn expand(&stored: &Type, builder: &mut KernelBuilder) -> BufferExpand {
+        let vectors = builder.input_array(stored).into();
+        BufferExpand { vectors, stored }
+    }
+
+    fn expand_output(&stored: &Type, builder: &mut KernelBuilder) -> BufferExpand {
+        let vectors = builder.output_array(stored).into();
+        BufferExpand { vectors, stored }
+    }
+}

@@ -1,0 +1,218 @@
+//! Brings any view to a normal form, so that kernels see few axes and need no copy.
+
+use std::cmp::Reverse;
+
+use super::Layout;
+
+/// The strides of a compact tensor whose axes lie in memory in `order`, the outermost first.
+pub(crate) fn dense_strides(shape: &[usize], order: &[usize]) -> Vec<usize> {
+    let mut strides = vec![0; shape.len()];
+    let mut stride = 1;
+    for &axis in order.iter().rev() {
+        strides[axis] = stride;
+        stride *= shape[axis];
+    }
+    strides
+}
+
+/// One axis that several tensors share.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Axis {
+    pub len: usize,
+    /// The stride of each tensor; 0 where it is broadcast.
+    pub strides: Vec<usize>,
+}
+
+/// The axes of some tensors of one shape, split into those that a kernel keeps and those that it
+/// reduces. Axes of length 1 are dropped, the rest ordered as in memory, and neighbours merged.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Geometry {
+    /// The kept axes, the innermost first. Never empty: one axis of length 1 stands for none.
+    pub kept: Vec<Axis>,
+    /// The reduced axes, in the same form.
+    pub reduced: Vec<Axis>,
+    /// Whether the innermost axis of all is a reduced one.
+    pub reduces_innermost: bool,
+    /// The tensor whose order in memory the axes follow.
+    pub lead: usize,
+}
+
+impl Geometry {
+    /// The tensor with the most elements of its own; the first among equals.
+    fn lead(shape: &[usize], tensors: &[Layout]) -> usize {
+        let own_elements = |tensor: &Layout| -> usize {
+            let axes = (0..shape.len()).filter(|&axis| stride(tensor, axis) != 0);
+            axes.map(|axis| shape[axis]).product()
+        };
+        let indices = 0..tensors.len();
+        let lead = indices.min_by_key(|&i| Reverse(own_elements(&tensors[i])));
+        lead.expect("there is a tensor")
+    }
+
+    /// The order in memory of the lead tensor's axes, the outermost first. Outputs take it too.
+    ///
+    /// An axis along which the lead does not move keeps its place, so that a row-major input gives
+    /// a row-major output.
+    pub fn order(shape: &[usize], tensors: &[Layout]) -> Vec<usize> {
+        let lead = &tensors[Self::lead(shape, tensors)];
+        let moves = |&axis: &usize| stride(lead, axis) != 0;
+        let mut moving: Vec<usize> = (0..shape.len()).filter(moves).collect();
+        moving.sort_by_key(|&axis| Reverse(lead.strides[axis]));
+        let mut moving = moving.into_iter();
+        let place = |axis| match moves(&axis) {
+            true => moving.next().expect("one for each moving axis"),
+            false => axis,
+        };
+        (0..shape.len()).map(place).collect()
+    }
+
+    /// The normal form of `tensors`, which broadcast to `shape`, with `reduced` axes.
+    ///
+    /// Tensors after the first `inputs` have no say in the order.
+    pub fn new(shape: &[usize], tensors: &[Layout], inputs: usize, reduced: &[usize]) -> Self {
+        let mut order = Self::order(shape, &tensors[..inputs]);
+        order.retain(|&axis| shape[axis] != 1);
+        let merged = |is_reduced: bool| {
+            let group = order.iter().rev();
+            let group = group.filter(|axis| reduced.contains(axis) == is_reduced);
+            let axes = group.map(|&axis| Axis {
+                len: shape[axis],
+                strides: tensors.iter().map(|tensor| stride(tensor, axis)).collect(),
+            });
+            merge(axes, tensors.len())
+        };
+        Self {
+            kept: merged(false),
+            reduced: merged(true),
+            reduces_innermost: order.last().is_some_and(|axis| reduced.contains(axis)),
+            lead: Self::lead(shape, &tensors[..inputs]),
+        }
+    }
+
+    /// The number of results.
+    pub fn outputs(&self) -> usize {
+        self.kept.iter().map(|axis| axis.len).product()
+    }
+
+    /// The number of elements behind each result.
+    pub fn len(&self) -> usize {
+        self.reduced.iter().map(|axis| axis.len).product()
+    }
+
+    /// The axis that vectors run along, and then all the others.
+    fn split(&self, along_reduced: bool) -> (&Axis, impl Iterator<Item = &Axis>) {
+        let (near, far) = match along_reduced {
+            true => (&self.reduced, &self.kept),
+            false => (&self.kept, &self.reduced),
+        };
+        (&near[0], near[1..].iter().chain(far))
+    }
+
+    /// Whether a tensor stays on one element along the innermost reduced, or kept, axis.
+    pub fn is_broadcast(&self, tensor: usize, along_reduced: bool) -> bool {
+        self.split(along_reduced).0.strides[tensor] == 0
+    }
+
+    /// Whether whole, aligned vectors cover the innermost reduced, or kept, axis of every tensor.
+    pub fn takes_vectors(&self, vector: usize, along_reduced: bool) -> bool {
+        let (inner, mut others) = self.split(along_reduced);
+        let aligned = |axis: &Axis| {
+            let mut strides = inner.strides.iter().zip(&axis.strides);
+            strides.all(|(&inner, outer)| inner == 0 || outer.is_multiple_of(vector))
+        };
+        vector == 1
+            || inner.len.is_multiple_of(vector)
+                && inner.strides.iter().all(|&stride| stride <= 1)
+                && others.all(aligned)
+    }
+
+    /// Whether aligned vectors cover each row but for a few elements at its ends, and begin at the
+    /// same place in every tensor.
+    pub fn takes_vectors_between_edges(&self, vector: usize) -> bool {
+        let (inner, mut others) = self.split(true);
+        let in_step = |axis: &Axis| {
+            let phase = axis.strides[self.lead] % vector;
+            let mut strides = inner.strides.iter().zip(&axis.strides);
+            strides.all(|(&inner, outer)| inner == 0 || outer % vector == phase)
+        };
+        self.reduced.len() == 1
+            && inner.len >= 2 * vector
+            && inner.strides[self.lead] == 1
+            && inner.strides.iter().all(|&stride| stride <= 1)
+            && others.all(in_step)
+    }
+}
+
+/// A tensor's stride along an axis of the common shape.
+fn stride(tensor: &Layout, axis: usize) -> usize {
+    match tensor.shape[axis] {
+        1 => 0,
+        _ => tensor.strides[axis],
+    }
+}
+
+/// Joins each axis to the one inside it where every tensor steps from one to the other evenly.
+fn merge(axes: impl Iterator<Item = Axis>, tensors: usize) -> Vec<Axis> {
+    let mut merged: Vec<Axis> = Vec::new();
+    for outer in axes {
+        let continues = |inner: &Axis| {
+            let mut strides = inner.strides.iter().zip(&outer.strides);
+            strides.all(|(near, &far)| near * inner.len == far)
+        };
+        match merged.last_mut() {
+            Some(inner) if continues(inner) => inner.len *= outer.len,
+            _ => merged.push(outer),
+        }
+    }
+    if merged.is_empty() {
+        merged.push(Axis {
+            len: 1,
+            strides: vec![0; tensors],
+        });
+    }
+    merged
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dtype::F32;
+
+    fn lens(axes: &[Axis]) -> Vec<usize> {
+        axes.iter().map(|axis| axis.len).collect()
+    }
+
+    #[test]
+    fn a_permuted_view_merges_into_one_axis() {
+        let view = Layout::row_major(F32, &[2, 3, 1, 4]).permuted(&[3, 0, 2, 1]);
+        let geometry = Geometry::new(&[4, 2, 1, 3], &[view], 1, &[0, 1, 2, 3]);
+        assert_eq!(lens(&geometry.reduced), [24]);
+        assert!(geometry.takes_vectors(4, true));
+    }
+
+    #[test]
+    fn channel_sums_follow_the_memory_order() {
+        let shape = [8, 16, 5, 6];
+        let planar = Geometry::new(&shape, &[Layout::row_major(F32, &shape)], 1, &[0, 2, 3]);
+        assert_eq!(lens(&planar.reduced), [30, 8]);
+        assert!(planar.reduces_innermost);
+
+        let channels_last = Layout::ordered(F32, &shape, &[0, 2, 3, 1]);
+        let interleaved = Geometry::new(&shape, &[channels_last], 1, &[0, 2, 3]);
+        assert_eq!(lens(&interleaved.reduced), [240]);
+        assert!(!interleaved.reduces_innermost);
+    }
+
+    #[test]
+    fn odd_rows_take_vectors_only_while_the_tensors_are_in_step() {
+        let compact = Layout::row_major(F32, &[5, 33]);
+        let pitched = Layout {
+            strides: vec![64, 1],
+            ..compact.clone()
+        };
+        let alike = Geometry::new(&[5, 33], &[compact.clone(), compact.clone()], 2, &[1]);
+        assert!(!alike.takes_vectors(4, true) && alike.takes_vectors_between_edges(4));
+        let mixed = Geometry::new(&[5, 33], &[compact, pitched], 2, &[1]);
+        assert!(!mixed.takes_vectors_between_edges(4));
+    }
+}

@@ -1,0 +1,105 @@
+use cubecl::{ir::ElemType, prelude::*, server::Handle};
+
+use super::dense_strides;
+use crate::{Error, error::ensure};
+
+/// The type, shape and strides of a tensor.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Layout {
+    /// The element type.
+    pub dtype: ElemType,
+    /// The length of each axis.
+    pub shape: Vec<usize>,
+    /// The distance between neighbours along each axis, in elements.
+    pub strides: Vec<usize>,
+}
+
+impl Layout {
+    /// A compact row-major layout.
+    pub fn row_major(dtype: ElemType, shape: &[usize]) -> Self {
+        Self::ordered(dtype, shape, &Vec::from_iter(0..shape.len()))
+    }
+
+    /// A compact layout whose axes lie in memory in the given order, the outermost first.
+    pub fn ordered(dtype: ElemType, shape: &[usize], order: &[usize]) -> Self {
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            strides: dense_strides(shape, order),
+        }
+    }
+
+    /// The same elements with the axes rearranged: new axis `i` is old axis `axes[i]`.
+    pub fn permuted(&self, axes: &[usize]) -> Self {
+        Self {
+            dtype: self.dtype,
+            shape: axes.iter().map(|&axis| self.shape[axis]).collect(),
+            strides: axes.iter().map(|&axis| self.strides[axis]).collect(),
+        }
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The number of elements from the first to the last in memory, gaps included.
+    pub fn extent(&self) -> usize {
+        if self.elements() == 0 {
+            return 0;
+        }
+        let axes = self.shape.iter().zip(&self.strides);
+        1 + axes.map(|(len, stride)| (len - 1) * stride).sum::<usize>()
+    }
+
+    /// Whether the elements lie compact and in row-major order.
+    pub fn is_row_major(&self) -> bool {
+        let compact = Self::row_major(self.dtype, &self.shape);
+        let mut axes = 0..self.shape.len();
+        axes.all(|axis| self.shape[axis] == 1 || self.strides[axis] == compact.strides[axis])
+    }
+
+    /// Checks that `handle` holds every element, starting where a vector can be loaded.
+    pub(crate) fn check(&self, handle: &Handle) -> Result<(), Error> {
+        let (needed, held) = (self.extent() * self.dtype.size(), handle.size_in_used());
+        ensure!(
+            needed as u64 <= held,
+            Problem,
+            "shape {:?} with strides {:?} spans {needed} bytes, but its buffer has {held}",
+            self.shape,
+            self.strides
+        );
+        let start = handle.offset_start.unwrap_or(0);
+        ensure!(
+            start.is_multiple_of(16),
+            Problem,
+            "a tensor starts at byte {start} of its buffer, which is no multiple of 16"
+        );
+        Ok(())
+    }
+}
+
+/// A tensor on the device.
+#[derive(Debug, Clone)]
+pub struct View {
+    /// The memory.
+    pub handle: Handle,
+    /// Where the elements lie in it.
+    pub layout: Layout,
+}
+
+impl View {
+    /// Allocates a tensor, without writing to it.
+    pub(crate) fn empty<R: Runtime>(client: &ComputeClient<R>, layout: Layout) -> Self {
+        let handle = client.empty(layout.extent() * layout.dtype.size());
+        Self { handle, layout }
+    }
+
+    /// The same memory with the axes rearranged, as in [`Layout::permuted`].
+    pub(crate) fn permuted(&self, axes: &[usize]) -> Self {
+        Self {
+            handle: self.handle.clone(),
+            layout: self.layout.permuted(axes),
+        }
+    }
+}

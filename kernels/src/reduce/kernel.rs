@@ -1,0 +1,228 @@
+//! Reduces any set of axes of a source, reading it once.
+//!
+//! A team owns one output (along rows) or one vector of outputs (along columns), and one split of
+//! the reduced positions. Its lanes take vectors in turn, several loads in flight each, and then
+//! combine. The splits of an output are finished by a second launch of the same kernel.
+
+use cubecl::{prelude::*, std::FastDivmod};
+
+use crate::{
+    Direction,
+    collective::{Operator, Partial, Team},
+    layout::Buffer,
+    transform::Reader,
+};
+
+/// What happens to a result before it is stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Finish {
+    Keep,
+    Divide,
+    NonZero,
+}
+
+/// What is fixed when the kernel is compiled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Variant {
+    pub operator: Operator,
+    pub finish: Finish,
+    pub direction: Direction,
+    pub in_flight: usize,
+    /// Whether rows may begin and end between vector boundaries.
+    pub edges: bool,
+    /// The tensor whose alignment places those boundaries.
+    pub lead: usize,
+    pub indexed: bool,
+}
+
+/// The sizes of a launch.
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Work {
+    /// The number of teams that have outputs.
+    teams: usize,
+    /// The number of cubes that hold those teams, for each split.
+    cubes: FastDivmod<usize>,
+    splits: usize,
+    /// The number of loads in a split.
+    chunk: usize,
+    /// The number of elements behind each output.
+    len: usize,
+    identity: InputScalar,
+    divisor: InputScalar,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub(super) fn reduce_kernel<A: Float, N: Size>(
+    reader: &Reader,
+    // In a second launch, the index that each split of the first found.
+    found: &ComptimeOption<Buffer>,
+    values: &mut Buffer,
+    indices: &mut ComptimeOption<Buffer>,
+    team: &Team,
+    work: &Work,
+    #[comptime] variant: Variant,
+    #[define(A)] _accumulate: StorageType,
+) {
+    let (split, cube) = work.cubes.div_mod(CUBE_POS);
+    if split >= work.splits {
+        terminate!();
+    }
+    // A team past the end repeats the last one's work, to take part in the cube's barriers.
+    let number = min(team.number(cube), work.teams - 1);
+    let stores = team.number(cube) < work.teams && team.lane() == 0;
+    let size = N::value();
+
+    match comptime!(variant.direction) {
+        Direction::Rows => {
+            let origins = reader.origins(number);
+            let mut head = 0;
+            if comptime!(variant.edges) {
+                head = (size - *origins.index(comptime!(variant.lead)) % size) % size;
+            }
+            let loads = (work.len - head) / size;
+            let body = accumulate::<A, N>(
+                reader, &origins, team, work, split, head, loads, size, variant,
+            );
+            let mut partial = body.fold();
+            if comptime!(variant.edges) {
+                // The head goes with the first split and the tail with the last, so that the
+                // splits stay in the order of their indices.
+                if split == 0 {
+                    add_edge::<A>(&mut partial, reader, &origins, team, 0, head);
+                }
+                if split == work.splits - 1 {
+                    add_edge::<A>(
+                        &mut partial,
+                        reader,
+                        &origins,
+                        team,
+                        head + loads * size,
+                        work.len,
+                    );
+                }
+            }
+            team.combine::<A, Const<1>>(&mut partial);
+            if stores {
+                let at = number * work.splits + split;
+                store_value::<A, Const<1>>(values, at, partial.value, work, variant.finish);
+                store_index::<Const<1>>(indices, at, partial.index, found, reader, number);
+            }
+        }
+        Direction::Columns => {
+            let origins = reader.origins(number * size);
+            let mut partial = accumulate::<A, N>(
+                reader, &origins, team, work, split, 0, work.len, 1usize, variant,
+            );
+            team.combine::<A, N>(&mut partial);
+            if stores {
+                let at = (split * work.teams + number) * size;
+                store_value::<A, N>(values, at, partial.value, work, variant.finish);
+                store_index::<N>(indices, at, partial.index, found, reader, number * size);
+            }
+        }
+    }
+}
+
+/// One lane's share of a split of `loads` loads, which lie `spacing` apart from position `first`.
+#[cube]
+#[allow(clippy::too_many_arguments)]
+fn accumulate<A: Float, N: Size>(
+    reader: &Reader,
+    origins: &Sequence<usize>,
+    team: &Team,
+    work: &Work,
+    split: usize,
+    first: usize,
+    loads: usize,
+    #[comptime] spacing: usize,
+    #[comptime] variant: Variant,
+) -> Partial<A, N> {
+    let identity = Vector::new(work.identity.get::<A>());
+    let mut partial =
+        Partial::<A, N>::new(identity, Vector::new(0), variant.operator, variant.indexed);
+    let lanes = team.lanes();
+    let end = min((split + 1) * work.chunk, loads);
+    let mut next = split * work.chunk + team.lane();
+    while next < end {
+        // A load past the end repeats the last one, so that no branch parts the loads.
+        let mut fetched = Sequence::<Sequence<Vector<A, N>>>::new();
+        #[unroll]
+        for turn in 0..variant.in_flight {
+            let load = min(next + turn * lanes, end - 1);
+            fetched.push(reader.fetch::<A, N>(origins, first + load * spacing));
+        }
+        #[unroll]
+        for turn in 0..variant.in_flight {
+            let load = next + turn * lanes;
+            let value = reader.evaluate::<A, N>(fetched.index(turn));
+            partial.append(select(load < end, value, identity), first + load * spacing);
+        }
+        next += variant.in_flight * lanes;
+    }
+    partial
+}
+
+/// Takes in one lane's share of the single elements from `start` to `end`.
+#[cube]
+fn add_edge<A: Float>(
+    partial: &mut Partial<A, Const<1>>,
+    reader: &Reader,
+    origins: &Sequence<usize>,
+    team: &Team,
+    start: usize,
+    end: usize,
+) {
+    let mut position = start + team.lane();
+    while position < end {
+        let fetched = reader.fetch_edge::<A>(origins, position);
+        partial.merge(
+            reader.evaluate::<A, Const<1>>(&fetched),
+            Vector::new(position),
+        );
+        position += team.lanes();
+    }
+}
+
+#[cube]
+fn store_value<A: Float, N: Size>(
+    values: &mut Buffer,
+    at: usize,
+    value: Vector<A, N>,
+    work: &Work,
+    #[comptime] finish: Finish,
+) {
+    let zero = Vector::new(A::from_int(0));
+    let finished = match finish {
+        Finish::Keep => value,
+        Finish::Divide => value / Vector::new(work.divisor.get::<A>()),
+        Finish::NonZero => select_many(value.equal(zero), zero, Vector::new(A::from_int(1))),
+    };
+    values.write::<A, N>(at, finished);
+}
+
+/// Stores the indices of the outputs from `output` on. In a second launch they count splits, and
+/// stand for what those splits found.
+#[cube]
+fn store_index<N: Size>(
+    indices: &mut ComptimeOption<Buffer>,
+    at: usize,
+    index: Vector<usize, N>,
+    found: &ComptimeOption<Buffer>,
+    reader: &Reader,
+    output: usize,
+) {
+    let mut index = index;
+    #[comptime]
+    if let ComptimeOption::Some(found) = found {
+        #[unroll]
+        for k in 0..N::value() {
+            let offset =
+                reader.kept.offset(output + k, 0usize) + reader.reduced.offset(index[k], 0usize);
+            index[k] = found.read::<usize, Const<1>>(offset)[0];
+        }
+    }
+    #[comptime]
+    if let ComptimeOption::Some(indices) = indices {
+        indices.write::<usize, N>(at, index);
+    }
+}

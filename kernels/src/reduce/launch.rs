@@ -1,0 +1,188 @@
+use cubecl::{prelude::*, server::Handle};
+
+use super::{
+    Plan, Problem,
+    kernel::{Finish, Variant, WorkLaunch, reduce_kernel},
+    plan::finishing_plan,
+};
+use crate::{
+    Direction, Error, Layout, Limits, View,
+    collective::team,
+    dtype,
+    layout::{BufferArg, Geometry},
+    transform::{Source, reader},
+};
+
+/// The results of a reduction.
+#[derive(Debug, Clone)]
+pub struct Output {
+    /// The reduced values.
+    pub values: View,
+    /// Their indices, in the same layout, if the problem asks for them.
+    pub indices: Option<View>,
+}
+
+impl Output {
+    fn empty<R: Runtime>(client: &ComputeClient<R>, problem: &Problem) -> Self {
+        let like_values = |dtype| Layout {
+            dtype,
+            ..problem.values.clone()
+        };
+        Self {
+            values: View::empty(client, problem.values.clone()),
+            indices: problem
+                .indices
+                .map(|dtype| View::empty(client, like_values(dtype))),
+        }
+    }
+}
+
+/// Runs `problem` on the tensors in `handles`, as `plan` says.
+pub fn launch<R: Runtime>(
+    client: &ComputeClient<R>,
+    limits: &Limits,
+    problem: &Problem,
+    plan: &Plan,
+    handles: &[Handle],
+) -> Result<Output, Error> {
+    plan.check(problem, limits)?;
+    problem.source.check_handles(handles)?;
+    let address = limits.address_type(problem.source.extent())?;
+    let whole = Pass {
+        problem,
+        plan: *plan,
+        address,
+        finish: problem.reduction.parts().1,
+        count: problem.geometry.len(),
+    };
+    if plan.splits == 1 {
+        return Ok(whole.run(client, limits, handles, None));
+    }
+
+    // The partial results stay in the accumulating type, with the splits along the direction in
+    // which the first launch's teams lie apart.
+    let accumulate = dtype::widened(problem.source.dtype);
+    let order = match plan.direction {
+        Direction::Rows => [0, 1],
+        Direction::Columns => [1, 0],
+    };
+    let shape = [problem.geometry.outputs(), plan.splits];
+    let partial = Layout::ordered(accumulate, &shape, &order);
+    let index = match address {
+        AddressType::U32 => dtype::U32,
+        AddressType::U64 => dtype::U64,
+    };
+    let first = Problem {
+        values: partial.clone(),
+        indices: problem.indices.and(Some(index)),
+        ..problem.clone()
+    };
+    let source = Source::plain(partial);
+    let second = Problem {
+        geometry: Geometry::new(&shape, &source.tensors, 1, &[1]),
+        source,
+        ..problem.clone()
+    };
+
+    let splits = Pass {
+        problem: &first,
+        finish: Finish::Keep,
+        ..whole
+    };
+    let finishing = Pass {
+        problem: &second,
+        plan: finishing_plan(&second, limits),
+        ..whole
+    };
+    let Output { values, indices } = splits.run(client, limits, handles, None);
+    Ok(finishing.run(client, limits, &[values.handle], indices.as_ref()))
+}
+
+/// One launch of the kernel.
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    problem: &'a Problem,
+    plan: Plan,
+    address: AddressType,
+    finish: Finish,
+    /// What a mean divides by.
+    count: usize,
+}
+
+impl Pass<'_> {
+    fn run<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        handles: &[Handle],
+        found: Option<&View>,
+    ) -> Output {
+        let Self { problem, plan, .. } = *self;
+        let (source, geometry) = (&problem.source, &problem.geometry);
+        let accumulate = dtype::widened(source.dtype);
+        let (teams, loads) = problem.teams_and_loads(plan.direction, plan.vector);
+        let cubes = teams.div_ceil(plan.units / plan.lanes);
+        let variant = Variant {
+            operator: problem.reduction.parts().0,
+            finish: self.finish,
+            direction: plan.direction,
+            in_flight: plan.in_flight,
+            edges: problem.has_edges(plan.direction, plan.vector),
+            lead: geometry.lead,
+            indexed: problem.indices.is_some(),
+        };
+        let largest_divisor = match accumulate {
+            dtype::I32 => i32::MAX as usize,
+            dtype::U32 => u32::MAX as usize,
+            _ => usize::MAX,
+        };
+        let work = WorkLaunch::new(
+            teams,
+            cubes,
+            plan.splits,
+            loads.div_ceil(plan.splits).next_multiple_of(plan.lanes),
+            geometry.len(),
+            variant.operator.identity(accumulate),
+            InputScalar::new(self.count.min(largest_divisor), accumulate),
+        );
+
+        let output = Output::empty(client, problem);
+        let buffer = |view: &View, vector| BufferArg::new(&view.handle, view.layout.dtype, vector);
+        let stored = match plan.direction {
+            Direction::Rows => 1,
+            Direction::Columns => plan.vector,
+        };
+        // SAFETY: teams and loads are clamped to the geometry, which lies within the checked
+        // buffers; the checked plan's vectors are whole and aligned; the output has an element
+        // for each output and split.
+        unsafe {
+            reduce_kernel::launch_unchecked::<R>(
+                client,
+                limits.grid(cubes * plan.splits),
+                CubeDim::new_1d(plan.units as u32),
+                self.address,
+                plan.vector,
+                reader(
+                    source,
+                    handles,
+                    geometry,
+                    plan.direction,
+                    plan.vector,
+                    variant.edges,
+                ),
+                found.map(|view| buffer(view, 1)).into(),
+                buffer(&output.values, stored),
+                output
+                    .indices
+                    .as_ref()
+                    .map(|view| buffer(view, stored))
+                    .into(),
+                team(limits, plan.direction, plan.units, plan.lanes),
+                work,
+                variant,
+                accumulate.into(),
+            );
+        }
+        output
+    }
+}

@@ -1,0 +1,224 @@
+//! Chooses how a reduction is spread over the device.
+
+use std::fmt;
+
+use super::Problem;
+use crate::{Direction, Error, Limits, error::ensure};
+
+/// How a reduction is spread over the device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Plan {
+    /// Whether units run along a reduced axis or a kept one.
+    pub direction: Direction,
+    /// The elements in a load.
+    pub vector: usize,
+    /// The loads that a unit issues before it uses the first.
+    pub in_flight: usize,
+    /// The units in a cube.
+    pub units: usize,
+    /// The units that share an output.
+    pub lanes: usize,
+    /// The cubes that share an output. More than one takes a second launch.
+    pub splits: usize,
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let direction = match self.direction {
+            Direction::Rows => "rows",
+            Direction::Columns => "columns",
+        };
+        let split = if self.splits > 1 { "split " } else { "" };
+        write!(f, "{split}{direction}")
+    }
+}
+
+const UNITS: usize = 256;
+/// The bytes that a unit keeps in flight, over all its tensors.
+const BYTES_IN_FLIGHT: usize = 64;
+/// The cubes of `UNITS` units that a multiprocessor holds at once.
+const RESIDENT_CUBES: usize = 8;
+/// The most rounds of loads that a lane makes before a second launch is worth its cost.
+const ROUNDS_WITHOUT_SPLIT: usize = 8;
+/// The fewest elements in a split, which keeps the partial results under 1% of the input.
+const SPLIT_ELEMENTS: usize = 1024;
+/// The neighbouring bytes that the teams of a cube read together along columns.
+const COLUMN_BYTES: usize = 512;
+
+/// The plan for `problem` on a device with `limits`.
+pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
+    let geometry = &problem.geometry;
+    let direction = match geometry.reduces_innermost {
+        true => Direction::Rows,
+        false => Direction::Columns,
+    };
+    let mut vectors = problem.source.vectors(limits);
+    let vector = vectors.find(|&vector| problem.takes(direction, vector, limits));
+    let vector = vector.expect("single elements suit any layout");
+    let (teams, loads) = problem.teams_and_loads(direction, vector);
+
+    let streamed =
+        |(tensor, _): &(usize, _)| !geometry.is_broadcast(*tensor, geometry.reduces_innermost);
+    let tensors = problem.source.tensors.iter().enumerate().filter(streamed);
+    let load_bytes = vector
+        * tensors
+            .map(|(_, tensor)| tensor.dtype.size())
+            .sum::<usize>()
+            .max(1);
+    let in_flight = match loads {
+        1 => 1,
+        _ => (BYTES_IN_FLIGHT / load_bytes)
+            .next_power_of_two()
+            .clamp(2, 8),
+    };
+
+    let units = UNITS.min(limits.units);
+    let rounds = loads.div_ceil(in_flight);
+    let resident = limits.multiprocessors * RESIDENT_CUBES;
+    let useful_lanes = rounds.next_power_of_two().min(units);
+    let lanes = match direction {
+        Direction::Rows => useful_lanes,
+        Direction::Columns => {
+            let side_by_side = (COLUMN_BYTES / load_bytes).next_power_of_two();
+            let most = units / side_by_side.min(teams.next_power_of_two()).min(units);
+            useful_lanes.min(most)
+        }
+    };
+
+    let cubes = teams.div_ceil(units / lanes);
+    let rounds = rounds.div_ceil(lanes);
+    let splits = match rounds <= ROUNDS_WITHOUT_SPLIT {
+        true => 1,
+        false => (resident / cubes)
+            .min(rounds / 2)
+            .min(geometry.len() / SPLIT_ELEMENTS),
+    };
+    Plan {
+        direction,
+        vector,
+        in_flight,
+        units,
+        lanes,
+        splits: splits.max(1),
+    }
+}
+
+/// The plan of the launch that finishes the splits, whose partial results `problem` reads.
+///
+/// They are few and in the cache, so latency is all that counts: as many lanes as can be used.
+pub(super) fn finishing_plan(problem: &Problem, limits: &Limits) -> Plan {
+    let first = plan(problem, limits);
+    let (_, loads) = problem.teams_and_loads(first.direction, 1);
+    let in_flight = 4;
+    Plan {
+        vector: 1,
+        in_flight,
+        lanes: loads
+            .div_ceil(in_flight)
+            .next_power_of_two()
+            .min(first.units),
+        splits: 1,
+        ..first
+    }
+}
+
+impl Problem {
+    /// The number of teams, and of loads behind each.
+    pub(super) fn teams_and_loads(&self, direction: Direction, vector: usize) -> (usize, usize) {
+        let (outputs, len) = (self.geometry.outputs(), self.geometry.len());
+        match direction {
+            Direction::Rows => (outputs, len / vector),
+            Direction::Columns => (outputs / vector, len),
+        }
+    }
+
+    /// Whether loads of `vector` elements leave some at the ends of a row.
+    pub(super) fn has_edges(&self, direction: Direction, vector: usize) -> bool {
+        !self
+            .geometry
+            .takes_vectors(vector, direction == Direction::Rows)
+    }
+
+    fn takes(&self, direction: Direction, vector: usize, limits: &Limits) -> bool {
+        // Edges bind each tensor twice, beside the values and the indices.
+        !self.has_edges(direction, vector)
+            || direction == Direction::Rows
+                && self.geometry.takes_vectors_between_edges(vector)
+                && 2 * self.source.tensors.len() + 2 <= limits.buffers
+    }
+}
+
+impl Plan {
+    /// Checks that the plan can run `problem` within its buffers and the device's limits.
+    pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
+        ensure!(
+            self.units.is_power_of_two() && self.units <= limits.units,
+            Plan,
+            "a cube cannot have {} units",
+            self.units
+        );
+        ensure!(
+            self.lanes.is_power_of_two() && self.lanes <= self.units,
+            Plan,
+            "a team cannot have {} lanes",
+            self.lanes
+        );
+        ensure!(
+            problem
+                .source
+                .vectors(limits)
+                .any(|vector| vector == self.vector)
+                && problem.takes(self.direction, self.vector, limits),
+            Plan,
+            "the layout takes no vectors of {}",
+            self.vector
+        );
+        ensure!(
+            self.in_flight > 0 && self.splits > 0,
+            Plan,
+            "it needs a load and a split"
+        );
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Layout, dtype::F32, reduce::Reduction, transform::Source};
+
+    fn planned(shape: &[usize], axes: &[usize]) -> Plan {
+        let source = Source::plain(Layout::row_major(F32, shape));
+        plan(
+            &Problem::new(source, axes, Reduction::Sum, F32).unwrap(),
+            &Limits::H100,
+        )
+    }
+
+    #[test]
+    fn only_few_long_outputs_are_split() {
+        assert_eq!(planned(&[1 << 26], &[0]).to_string(), "split rows");
+        assert_eq!(planned(&[1 << 20, 64], &[0]).to_string(), "split columns");
+        assert_eq!(planned(&[16384, 4096], &[1]).to_string(), "rows");
+        assert_eq!(planned(&[16, 1 << 22], &[0]).to_string(), "columns");
+        assert_eq!(planned(&[4096], &[0]).to_string(), "rows");
+    }
+
+    #[test]
+    fn short_rows_share_a_plane() {
+        assert!(planned(&[1 << 21, 32], &[1]).lanes < Limits::H100.plane);
+    }
+
+    #[test]
+    fn odd_rows_are_loaded_as_vectors() {
+        assert_eq!(planned(&[2048, 50257], &[1]).vector, 4);
+    }
+
+    #[test]
+    fn partial_results_stay_under_a_hundredth_of_the_input() {
+        for shape in [[1 << 26, 1], [1 << 20, 64], [16384, 4096], [1024, 65536]] {
+            let splits = planned(&shape, &[0]).splits;
+            assert!(splits * 100 < shape[0], "{splits} splits of {shape:?}");
+        }
+    }
+}

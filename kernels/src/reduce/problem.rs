@@ -1,0 +1,99 @@
+use cubecl::ir::ElemType;
+
+use super::kernel::Finish;
+use crate::{
+    Error, Layout,
+    collective::Operator,
+    error::ensure,
+    layout::Geometry,
+    transform::{Source, Unary},
+};
+
+/// What a reduction computes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    Sum,
+    /// The sum over the count, divided before the result is narrowed. Integers truncate.
+    Mean,
+    Prod,
+    /// NaN if there is one.
+    Max,
+    /// NaN if there is one.
+    Min,
+    /// 1 if any element is not zero, else 0.
+    Any,
+    /// 1 if no element is zero, else 0.
+    All,
+}
+
+impl Reduction {
+    pub(super) fn parts(self) -> (Operator, Finish) {
+        match self {
+            Self::Sum => (Operator::Sum, Finish::Keep),
+            Self::Mean => (Operator::Sum, Finish::Divide),
+            Self::Prod => (Operator::Prod, Finish::Keep),
+            Self::Max => (Operator::Max, Finish::Keep),
+            Self::Min => (Operator::Min, Finish::Keep),
+            Self::Any => (Operator::Max, Finish::NonZero),
+            Self::All => (Operator::Min, Finish::NonZero),
+        }
+    }
+}
+
+/// A checked reduction, in normal form.
+#[derive(Debug, Clone)]
+pub struct Problem {
+    pub(super) source: Source,
+    pub(super) geometry: Geometry,
+    pub(super) reduction: Reduction,
+    pub(super) values: Layout,
+    pub(super) indices: Option<ElemType>,
+}
+
+impl Problem {
+    /// The reduction of `axes` to values of `dtype`.
+    ///
+    /// The result keeps those axes with length 1. It is compact, and its axes lie in memory in the
+    /// order of the input's.
+    pub fn new(
+        mut source: Source,
+        axes: &[usize],
+        reduction: Reduction,
+        dtype: ElemType,
+    ) -> Result<Self, Error> {
+        source.check(axes)?;
+        // An extreme of unsigned values shows by itself whether any, or all, are not zero.
+        if reduction.parts().1 == Finish::NonZero && !source.dtype.is_unsigned_int() {
+            let value = source.expression.result();
+            source.expression.unary(Unary::NonZero, value);
+        }
+        let mut shape = source.shape.clone();
+        for &axis in axes {
+            shape[axis] = 1;
+        }
+        let (full, tensors) = (&source.shape, &source.tensors);
+        Ok(Self {
+            geometry: Geometry::new(full, tensors, tensors.len(), axes),
+            values: Layout::ordered(dtype, &shape, &Geometry::order(full, tensors)),
+            source,
+            reduction,
+            indices: None,
+        })
+    }
+
+    /// The maximum or minimum along `axis`, and the lowest index at which it lies.
+    pub fn indexed(
+        source: Source,
+        axis: usize,
+        reduction: Reduction,
+        index_dtype: ElemType,
+    ) -> Result<Self, Error> {
+        let extreme = matches!(reduction, Reduction::Max | Reduction::Min);
+        ensure!(extreme, Problem, "{reduction:?} has no index");
+        let dtype = source.dtype;
+        Ok(Self {
+            indices: Some(index_dtype),
+            ..Self::new(source, &[axis], reduction, dtype)?
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! The closed list of elementwise operations. A new one is a variant and an arm here.
+
+use cubecl::prelude::*;
+
+/// A function of one value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Unary {
+    Abs,
+    Erf,
+    Exp,
+    Log,
+    Log1p,
+    LogSigmoid,
+    /// 0 for zero, and 1 for anything else, NaN too.
+    NonZero,
+    Recip,
+    Sqrt,
+    Tanh,
+}
+
+/// A function of two values. Comparisons give 1 or 0.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Equal,
+    Greater,
+    GreaterEqual,
+    Lower,
+    LowerEqual,
+}
+
+#[cube]
+pub(super) fn unary<A: Float, N: Size>(#[comptime] op: Unary, x: Vector<A, N>) -> Vector<A, N> {
+    let zero = Vector::new(A::from_int(0));
+    match op {
+        Unary::Abs => x.abs(),
+        Unary::Erf => Vector::erf(x),
+        Unary::Exp => x.exp(),
+        Unary::Log => x.ln(),
+        Unary::Log1p => log1p(x),
+        Unary::LogSigmoid => {
+            select_many(x.greater_than(zero), zero, x) - log1p((zero - x.abs()).exp())
+        }
+        Unary::NonZero => select_many(x.equal(zero), zero, Vector::new(A::from_int(1))),
+        Unary::Recip => Vector::new(A::from_int(1)) / x,
+        Unary::Sqrt => x.sqrt(),
+        Unary::Tanh => x.tanh(),
+    }
+}
+
+#[cube]
+pub(super) fn binary<A: Float, N: Size>(
+    #[comptime] op: Binary,
+    a: Vector<A, N>,
+    b: Vector<A, N>,
+) -> Vector<A, N> {
+    match op {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div => a / b,
+        Binary::Equal => indicator::<A, N>(a.equal(b)),
+        Binary::Greater => indicator::<A, N>(a.greater_than(b)),
+        Binary::GreaterEqual => indicator::<A, N>(a.greater_equal(b)),
+        Binary::Lower => indicator::<A, N>(a.less_than(b)),
+        Binary::LowerEqual => indicator::<A, N>(a.less_equal(b)),
+    }
+}
+
+#[cube]
+fn indicator<A: Float, N: Size>(holds: Vector<bool, N>) -> Vector<A, N> {
+    select_many(
+        holds,
+        Vector::new(A::from_int(1)),
+        Vector::new(A::from_int(0)),
+    )
+}
+
+/// `ln(1 + x)` to the precision of f32 on every device.
+///
+/// WGSL's own is `log(x + 1)`, which loses a small `x`, and Vulkan lets `log` err by 2^-21 near 1.
+/// Within 1/8 of zero we sum the Taylor series instead, whose first omitted term is below 2^-24 of
+/// the result. Outside, rounding `1 + x` costs at most 2^-21 of it.
+#[cube]
+fn log1p<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
+    let mut series = Vector::new(A::new(-1.0 / 8.0));
+    #[unroll]
+    for step in 0..7u32 {
+        let coefficient = comptime!((-1.0f32).powi(step as i32) / (7 - step) as f32);
+        series = series * x + Vector::new(A::new(coefficient));
+    }
+    let small = x.abs().less_than(Vector::new(A::new(0.125)));
+    select_many(small, series * x, (x + Vector::new(A::new(1.0))).ln())
+}
