@@ -1,0 +1,157 @@
+//! The backend: what it overrides, and what it passes on to burn.
+
+#[macro_use]
+mod delegate;
+mod ops;
+
+use std::marker::PhantomData;
+
+use burn_backend::{
+    Backend, BackendTypes, DType, DTypeUsageSet, ExecutionError, TensorData,
+    ops::{TransactionOps, TransactionPrimitive, TransactionPrimitiveData},
+};
+use burn_cubecl::{
+    BoolElement, CubeBackend, CubeRuntime, FloatElement, IntElement, fusion::FusionCubeRuntime,
+};
+use burn_fusion::{Fusion, FusionTensor};
+use burn_ir::{BackendIr, TensorHandle};
+
+use self::delegate::Wrapper;
+use crate::{
+    deferred::{JetTensor, queue},
+    route::stream,
+};
+
+/// A tensor of the inner backend, of any kind.
+pub(crate) type Ready<B> = FusionTensor<FusionCubeRuntime<<B as Inner>::Runtime>>;
+
+/// A backend that [`Jet`] can wrap: one of burn's CubeCL backends, with fusion.
+pub trait Inner:
+    Backend<
+        Device = <<Self as Inner>::Runtime as CubeRuntime>::CubeDevice,
+        FloatTensorPrimitive = Ready<Self>,
+        IntTensorPrimitive = Ready<Self>,
+        BoolTensorPrimitive = Ready<Self>,
+        QuantizedTensorPrimitive = Ready<Self>,
+    >
+{
+    type Runtime: CubeRuntime;
+}
+
+impl<R: CubeRuntime, F: FloatElement, I: IntElement, BT: BoolElement> Inner
+    for Fusion<CubeBackend<R, F, I, BT>>
+{
+    type Runtime = R;
+}
+
+/// One of burn's GPU backends, with our kernels for the operators that we replace.
+///
+/// Name it through an alias such as `burn_jet::Cuda`.
+#[derive(Debug, Clone, Default)]
+pub struct Jet<B>(PhantomData<B>);
+
+impl<B: Inner> BackendTypes for Jet<B> {
+    type Device = B::Device;
+    type FloatTensorPrimitive = JetTensor<B>;
+    type FloatElem = B::FloatElem;
+    type IntTensorPrimitive = JetTensor<B>;
+    type IntElem = B::IntElem;
+    type BoolTensorPrimitive = JetTensor<B>;
+    type BoolElem = B::BoolElem;
+    type QuantizedTensorPrimitive = Ready<B>;
+}
+
+impl<B: Inner> Backend for Jet<B> {
+    fn name(device: &Self::Device) -> String {
+        format!("jet<{}>", B::name(device))
+    }
+
+    fn sync(device: &Self::Device) -> Result<(), ExecutionError> {
+        queue::compute_all();
+        stream::checked(B::sync(device))
+    }
+
+    fn memory_cleanup(device: &Self::Device) {
+        // A deferred tensor keeps its inputs alive.
+        queue::compute_all();
+        B::memory_cleanup(device)
+    }
+
+    fn memory_persistent_allocations<
+        Output: Send,
+        Input: Send,
+        Func: Fn(Input) -> Output + Send,
+    >(
+        device: &Self::Device,
+        input: Input,
+        func: Func,
+    ) -> Output {
+        B::memory_persistent_allocations(device, input, func)
+    }
+
+    fn staging<'a, Iter: Iterator<Item = &'a mut TensorData>>(data: Iter, device: &Self::Device) {
+        B::staging(data, device)
+    }
+
+    fn seed(device: &Self::Device, seed: u64) {
+        B::seed(device, seed)
+    }
+
+    pass_on_quietly! {
+        fn ad_enabled(device: &Self::Device) -> bool;
+        fn supports_dtype(device: &Self::Device, dtype: DType) -> bool;
+        fn dtype_usage(device: &Self::Device, dtype: DType) -> DTypeUsageSet;
+        fn device_count(type_id: u16) -> usize;
+    }
+}
+
+impl<B: Inner> TransactionOps<Self> for Jet<B> {
+    fn tr_execute(
+        transaction: TransactionPrimitive<Self>,
+    ) -> impl Future<Output = Result<TransactionPrimitiveData, ExecutionError>> + Send {
+        queue::flush();
+        let read = B::tr_execute(TransactionPrimitive::new(
+            transaction.read_floats.into_inner(),
+            transaction.read_qfloats,
+            transaction.read_ints.into_inner(),
+            transaction.read_bools.into_inner(),
+        ));
+        async { stream::checked(read.await) }
+    }
+}
+
+impl<B: Inner> BackendIr for Jet<B> {
+    type Handle = JetTensor<B>;
+
+    fn float_tensor(tensor: TensorHandle<JetTensor<B>>) -> JetTensor<B> {
+        tensor.handle
+    }
+
+    fn int_tensor(tensor: TensorHandle<JetTensor<B>>) -> JetTensor<B> {
+        tensor.handle
+    }
+
+    fn bool_tensor(tensor: TensorHandle<JetTensor<B>>) -> JetTensor<B> {
+        tensor.handle
+    }
+
+    fn quantized_tensor(tensor: TensorHandle<JetTensor<B>>) -> Ready<B> {
+        tensor.handle.into_ready()
+    }
+
+    fn float_tensor_handle(tensor: JetTensor<B>) -> JetTensor<B> {
+        tensor
+    }
+
+    fn int_tensor_handle(tensor: JetTensor<B>) -> JetTensor<B> {
+        tensor
+    }
+
+    fn bool_tensor_handle(tensor: JetTensor<B>) -> JetTensor<B> {
+        tensor
+    }
+
+    fn quantized_tensor_handle(tensor: Ready<B>) -> JetTensor<B> {
+        JetTensor::ready(tensor)
+    }
+}

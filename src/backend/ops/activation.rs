@@ -1,0 +1,22 @@
+use burn_backend::ops::ActivationOps;
+use burn_jet_kernels::{softmax::Form, transform::Unary};
+
+use crate::{
+    backend::{Inner, Jet},
+    deferred::{Elementwise, JetTensor},
+    route::softmax,
+};
+
+impl<B: Inner> ActivationOps<Self> for Jet<B> {
+    fn softmax(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
+        softmax::call(tensor, dim, Form::Softmax)
+    }
+
+    fn log_softmax(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
+        softmax::call(tensor, dim, Form::LogSoftmax)
+    }
+
+    fn log_sigmoid(tensor: JetTensor<B>) -> JetTensor<B> {
+        Elementwise::Unary(Unary::LogSigmoid, tensor, B::log_sigmoid).defer()
+    }
+}

@@ -1,0 +1,249 @@
+use burn_backend::{
+    BoolDType, DType, Distribution, FloatDType, IntDType, Scalar, Shape, Slice, TensorData,
+    ops::{FloatTensorOps, GridSampleOptions},
+    tensor::{BoolTensor, Device, FloatTensor, IndexingUpdateOp, IntTensor},
+};
+use burn_jet_kernels::transform::{Binary, Unary};
+
+use crate::{
+    backend::{Inner, Jet, delegate::Wrapper},
+    deferred::{Elementwise, JetTensor},
+    route::{
+        reduce::{self, Operator},
+        softmax,
+    },
+};
+
+/// Defers functions of one tensor.
+macro_rules! functions {
+    ($($name:ident => $op:ident;)*) => {$(
+        fn $name(tensor: JetTensor<B>) -> JetTensor<B> {
+            Elementwise::Unary(Unary::$op, tensor, B::$name).defer()
+        }
+    )*};
+}
+
+/// Defers arithmetic with a scalar.
+macro_rules! with_scalar {
+    ($($name:ident => $op:ident;)*) => {$(
+        fn $name(lhs: JetTensor<B>, rhs: Scalar) -> JetTensor<B> {
+            Elementwise::Scalar(Binary::$op, lhs, rhs).defer()
+        }
+    )*};
+}
+
+/// Defers a comparison with a tensor and its twin with a scalar.
+macro_rules! comparisons {
+    ($($tensor:ident, $scalar:ident => $op:ident;)*) => {$(
+        fn $tensor(lhs: JetTensor<B>, rhs: JetTensor<B>, dtype: BoolDType) -> JetTensor<B> {
+            Elementwise::Binary(Binary::$op, lhs, rhs).defer_as(dtype.into())
+        }
+
+        fn $scalar(lhs: JetTensor<B>, rhs: Scalar, dtype: BoolDType) -> JetTensor<B> {
+            Elementwise::Scalar(Binary::$op, lhs, rhs).defer_as(dtype.into())
+        }
+    )*};
+}
+
+impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
+    reductions! {
+        float_sum, float_sum_dim => Sum;
+        float_mean, float_mean_dim => Mean;
+        float_prod, float_prod_dim => Prod;
+        float_max, float_max_dim => Max;
+        float_min, float_min_dim => Min;
+        float_max_abs, float_max_abs_dim => MaxAbs;
+    }
+
+    tests_of_numbers! {
+        float_any, float_any_dim => Any;
+        float_all, float_all_dim => All;
+    }
+
+    fn float_argmax(tensor: JetTensor<B>, dim: usize, dtype: IntDType) -> JetTensor<B> {
+        let by_burn = |x, dim, dtype: DType| B::float_argmax(x, dim, dtype.into());
+        reduce::index(tensor, Operator::Max, dim, dtype.into(), by_burn)
+    }
+
+    fn float_argmin(tensor: JetTensor<B>, dim: usize, dtype: IntDType) -> JetTensor<B> {
+        let by_burn = |x, dim, dtype: DType| B::float_argmin(x, dim, dtype.into());
+        reduce::index(tensor, Operator::Min, dim, dtype.into(), by_burn)
+    }
+
+    fn float_max_dim_with_indices(
+        tensor: JetTensor<B>,
+        dim: usize,
+        dtype: IntDType,
+    ) -> (JetTensor<B>, JetTensor<B>) {
+        let by_burn = |x| B::float_max_dim_with_indices(x, dim, dtype);
+        reduce::with_index(tensor, Operator::Max, dim, dtype.into(), by_burn)
+    }
+
+    fn float_min_dim_with_indices(
+        tensor: JetTensor<B>,
+        dim: usize,
+        dtype: IntDType,
+    ) -> (JetTensor<B>, JetTensor<B>) {
+        let by_burn = |x| B::float_min_dim_with_indices(x, dim, dtype);
+        reduce::with_index(tensor, Operator::Min, dim, dtype.into(), by_burn)
+    }
+
+    functions! {
+        float_abs => Abs;
+        float_erf => Erf;
+        float_exp => Exp;
+        float_log => Log;
+        float_log1p => Log1p;
+        float_recip => Recip;
+        float_sqrt => Sqrt;
+        float_tanh => Tanh;
+    }
+
+    with_scalar! {
+        float_add_scalar => Add;
+        float_sub_scalar => Sub;
+        float_mul_scalar => Mul;
+        float_div_scalar => Div;
+    }
+
+    comparisons! {
+        float_equal, float_equal_elem => Equal;
+        float_greater, float_greater_elem => Greater;
+        float_greater_equal, float_greater_equal_elem => GreaterEqual;
+        float_lower, float_lower_elem => Lower;
+        float_lower_equal, float_lower_equal_elem => LowerEqual;
+    }
+
+    fn float_add(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
+        Elementwise::Binary(Binary::Add, lhs, rhs).defer()
+    }
+
+    fn float_mul(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
+        Elementwise::Binary(Binary::Mul, lhs, rhs).defer()
+    }
+
+    fn float_sub(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
+        softmax::complete_or_defer(Binary::Sub, lhs, rhs)
+    }
+
+    fn float_div(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
+        softmax::complete_or_defer(Binary::Div, lhs, rhs)
+    }
+
+    fn float_mask_fill(tensor: JetTensor<B>, mask: JetTensor<B>, value: Scalar) -> JetTensor<B> {
+        Elementwise::MaskFill(tensor, mask, value).defer()
+    }
+
+    fn float_mask_where(
+        tensor: JetTensor<B>,
+        mask: JetTensor<B>,
+        value: JetTensor<B>,
+    ) -> JetTensor<B> {
+        Elementwise::MaskWhere(tensor, mask, value).defer()
+    }
+
+    fn float_cast(tensor: JetTensor<B>, dtype: FloatDType) -> JetTensor<B> {
+        Elementwise::Cast(tensor).defer_as(dtype.into())
+    }
+
+    fn float_device(tensor: &JetTensor<B>) -> Device<Self> {
+        tensor.device().clone()
+    }
+
+    pass_on_read! {
+        fn float_into_data(tensor: FloatTensor<Self>);
+    }
+
+    pass_on_quietly! {
+        fn float_from_data(data: TensorData, device: &Device<Self>) -> FloatTensor<Self>;
+        fn float_random(
+            shape: Shape, distribution: Distribution, device: &Device<Self>, dtype: FloatDType,
+        ) -> FloatTensor<Self>;
+        fn float_zeros(shape: Shape, device: &Device<Self>, dtype: FloatDType) -> FloatTensor<Self>;
+        fn float_ones(shape: Shape, device: &Device<Self>, dtype: FloatDType) -> FloatTensor<Self>;
+        fn float_full(
+            shape: Shape, fill_value: Scalar, device: &Device<Self>, dtype: FloatDType,
+        ) -> FloatTensor<Self>;
+        fn float_empty(shape: Shape, device: &Device<Self>, dtype: FloatDType) -> FloatTensor<Self>;
+        fn float_swap_dims(
+            tensor: FloatTensor<Self>, dim1: usize, dim2: usize,
+        ) -> FloatTensor<Self>;
+        fn float_permute(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
+        fn float_reshape(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
+        fn float_gather(
+            dim: usize, tensor: FloatTensor<Self>, indices: IntTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn float_expand(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
+    }
+
+    pass_on! {
+        fn float_to_device(tensor: FloatTensor<Self>, device: &Device<Self>) -> FloatTensor<Self>;
+        fn float_into_int(tensor: FloatTensor<Self>, out_dtype: IntDType) -> IntTensor<Self>;
+        fn float_repeat_dim(
+            tensor: FloatTensor<Self>, dim: usize, times: usize,
+        ) -> FloatTensor<Self>;
+        fn float_clamp(tensor: FloatTensor<Self>, min: Scalar, max: Scalar) -> FloatTensor<Self>;
+        fn float_remainder(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_remainder_scalar(lhs: FloatTensor<Self>, rhs: Scalar) -> FloatTensor<Self>;
+        fn float_matmul(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_cross(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, dim: usize,
+        ) -> FloatTensor<Self>;
+        fn float_flip(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
+        fn float_scatter_add(
+            dim: usize, tensor: FloatTensor<Self>, indices: IntTensor<Self>,
+            value: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn float_scatter_nd(
+            data: FloatTensor<Self>, indices: IntTensor<Self>, values: FloatTensor<Self>,
+            reduction: IndexingUpdateOp,
+        ) -> FloatTensor<Self>;
+        fn float_gather_nd(data: FloatTensor<Self>, indices: IntTensor<Self>) -> FloatTensor<Self>;
+        fn float_select(
+            tensor: FloatTensor<Self>, dim: usize, indices: IntTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn float_select_add(
+            tensor: FloatTensor<Self>, dim: usize, indices: IntTensor<Self>,
+            value: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn float_slice(tensor: FloatTensor<Self>, slices: &[Slice]) -> FloatTensor<Self>;
+        fn float_slice_assign(
+            tensor: FloatTensor<Self>, slices: &[Slice], value: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn float_cumsum(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
+        fn float_cumprod(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
+        fn float_cummin(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
+        fn float_cummax(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
+        fn float_powf(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_powf_scalar_impl(tensor: FloatTensor<Self>, value: Scalar) -> FloatTensor<Self>;
+        fn float_cos(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_sin(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_tan(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_cosh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_sinh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_acos(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_acosh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_asin(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_asinh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_atan(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_atanh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_atan2(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_round(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_floor(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_ceil(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_trunc(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_cat(tensors: Vec<FloatTensor<Self>>, dim: usize) -> FloatTensor<Self>;
+        fn float_argtopk(
+            tensor: FloatTensor<Self>, dim: usize, k: usize, out_dtype: IntDType,
+        ) -> IntTensor<Self>;
+        fn float_topk(tensor: FloatTensor<Self>, dim: usize, k: usize) -> FloatTensor<Self>;
+        fn float_grid_sample_2d(
+            tensor: FloatTensor<Self>, grid: FloatTensor<Self>, options: GridSampleOptions,
+        ) -> FloatTensor<Self>;
+        fn float_unfold(
+            tensor: FloatTensor<Self>, dim: usize, size: usize, step: usize,
+        ) -> FloatTensor<Self>;
+        fn float_is_nan(tensor: FloatTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>;
+        fn float_is_inf(tensor: FloatTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>;
+    }
+}

@@ -1,0 +1,39 @@
+//! burn's operator traits, one to a file: first what we override, then what we pass on.
+//!
+//! A method that burn's fusion backend leaves on the trait's default stays there too, unless we
+//! override it. The default then calls back into this backend, and so reaches our kernels.
+
+/// Overrides a reduction of a whole tensor and its twin along an axis.
+macro_rules! reductions {
+    ($($whole:ident, $along:ident => $operator:ident;)*) => {$(
+        fn $whole(tensor: JetTensor<B>) -> JetTensor<B> {
+            reduce::values(tensor, Operator::$operator, None, None, |x, _, _| B::$whole(x))
+        }
+
+        fn $along(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
+            reduce::values(tensor, Operator::$operator, Some(dim), None, |x, dim, _| B::$along(x, dim))
+        }
+    )*};
+}
+
+/// As `reductions`, for those that turn numbers into truth values.
+macro_rules! tests_of_numbers {
+    ($($whole:ident, $along:ident => $operator:ident;)*) => {$(
+        fn $whole(tensor: JetTensor<B>, dtype: BoolDType) -> JetTensor<B> {
+            let by_burn = |x, _, dtype: DType| B::$whole(x, dtype.into());
+            reduce::values(tensor, Operator::$operator, None, Some(dtype.into()), by_burn)
+        }
+
+        fn $along(tensor: JetTensor<B>, dim: usize, dtype: BoolDType) -> JetTensor<B> {
+            let by_burn = |x, dim, dtype: DType| B::$along(x, dim, dtype.into());
+            reduce::values(tensor, Operator::$operator, Some(dim), Some(dtype.into()), by_burn)
+        }
+    )*};
+}
+
+mod activation;
+mod boolean;
+mod float;
+mod int;
+mod module;
+mod quantized;

@@ -1,0 +1,219 @@
+//! The settings, from code or from the environment.
+
+use std::{
+    env, fmt,
+    sync::{PoisonError, RwLock},
+};
+
+use crate::deferred::queue;
+
+const DISABLE: &str = "BURN_JET_DISABLE";
+const STRICT: &str = "BURN_JET_STRICT";
+const TF32: &str = "BURN_JET_TF32";
+
+/// A group of operators that can be handed back to burn as one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Family {
+    /// Sums, means, products, extremes and their indices, `any` and `all`.
+    Reduce,
+    /// Softmax and log-softmax.
+    Softmax,
+    /// Binary cross-entropy.
+    Loss,
+    /// Two-dimensional convolution.
+    Conv2d,
+    /// Keeping a memory layout between operators. Layouts are burn's in any case today.
+    Layout,
+}
+
+impl Family {
+    const ALL: [Self; 5] = [
+        Self::Reduce,
+        Self::Softmax,
+        Self::Loss,
+        Self::Conv2d,
+        Self::Layout,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Reduce => "reduce",
+            Self::Softmax => "softmax",
+            Self::Loss => "loss",
+            Self::Conv2d => "conv2d",
+            Self::Layout => "layout",
+        }
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// An environment variable with a value that burn-jet does not know.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{variable} cannot be {value:?}: it takes {expected}")]
+pub struct ConfigError {
+    variable: &'static str,
+    value: String,
+    expected: String,
+}
+
+/// The settings of the whole process.
+///
+/// Unless one is [installed](Self::install), the first operator reads them [from the
+/// environment](Self::from_env), and panics on a bad value.
+///
+/// ```
+/// use burn_jet::{Config, Family};
+///
+/// Config::default().disable(Family::Conv2d).tf32(false).install();
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use = "a configuration has no effect until it is installed"]
+pub struct Config {
+    disabled: [bool; Family::ALL.len()],
+    pub(crate) strict: bool,
+    pub(crate) tf32: bool,
+}
+
+static INSTALLED: RwLock<Option<Config>> = RwLock::new(None);
+
+impl Default for Config {
+    /// Every family on, strict mode off, TF32 on. The environment is not read.
+    fn default() -> Self {
+        Self {
+            disabled: Default::default(),
+            strict: false,
+            tf32: true,
+        }
+    }
+}
+
+impl Config {
+    /// The defaults, changed by `BURN_JET_DISABLE`, `BURN_JET_STRICT` and `BURN_JET_TF32`.
+    pub fn from_env() -> Result<Self, ConfigError> {
+        Self::from_variables(|name| Some(env::var_os(name)?.to_string_lossy().into_owned()))
+    }
+
+    /// Hands a family back to burn, in strict mode too.
+    pub fn disable(mut self, family: Family) -> Self {
+        self.disabled[family as usize] = true;
+        self
+    }
+
+    /// Whether to take our kernel wherever one exists, even where burn's is faster, and to panic
+    /// where none does.
+    pub fn strict(self, strict: bool) -> Self {
+        Self { strict, ..self }
+    }
+
+    /// Whether our f32 convolutions may round their operands to TF32, as PyTorch's do.
+    pub fn tf32(self, tf32: bool) -> Self {
+        Self { tf32, ..self }
+    }
+
+    /// Puts these settings in force for the calls that follow.
+    pub fn install(self) {
+        queue::flush();
+        *INSTALLED.write().unwrap_or_else(PoisonError::into_inner) = Some(self);
+    }
+
+    /// The settings in force.
+    pub(crate) fn current() -> Self {
+        if let Some(config) = &*INSTALLED.read().unwrap_or_else(PoisonError::into_inner) {
+            return config.clone();
+        }
+        let config = Self::from_env().unwrap_or_else(|error| panic!("burn-jet: {error}"));
+        let mut installed = INSTALLED.write().unwrap_or_else(PoisonError::into_inner);
+        installed.get_or_insert(config).clone()
+    }
+
+    pub(crate) fn is_disabled(&self, family: Family) -> bool {
+        self.disabled[family as usize]
+    }
+
+    fn from_variables(read: impl Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
+        let switch = |variable, default| {
+            let value = read(variable).unwrap_or_default();
+            match value.trim().to_ascii_lowercase().as_str() {
+                "" => Ok(default),
+                "1" | "true" | "on" | "yes" => Ok(true),
+                "0" | "false" | "off" | "no" => Ok(false),
+                _ => Err(ConfigError {
+                    variable,
+                    value,
+                    expected: "1, true, on or yes; or 0, false, off or no".into(),
+                }),
+            }
+        };
+        let default = Self::default();
+        let (strict, tf32) = (switch(STRICT, default.strict)?, switch(TF32, default.tf32)?);
+        let mut config = default.strict(strict).tf32(tf32);
+
+        let names = read(DISABLE).unwrap_or_default();
+        for name in names
+            .split(',')
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+        {
+            let mut families = Family::ALL.into_iter();
+            let family = families.find(|family| name.eq_ignore_ascii_case(family.name()));
+            config = config.disable(family.ok_or_else(|| ConfigError {
+                variable: DISABLE,
+                value: name.into(),
+                expected: format!(
+                    "any of {}, with commas between",
+                    Family::ALL.map(Family::name).join(", ")
+                ),
+            })?);
+        }
+        Ok(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(variables: &[(&str, &str)]) -> Result<Config, ConfigError> {
+        Config::from_variables(|name| {
+            let found = variables.iter().find(|(variable, _)| *variable == name);
+            found.map(|(_, value)| value.to_string())
+        })
+    }
+
+    #[test]
+    fn unset_and_empty_variables_leave_the_defaults() {
+        assert_eq!(parse(&[]), Ok(Config::default()));
+        assert_eq!(
+            parse(&[(DISABLE, ""), (STRICT, " "), (TF32, "")]),
+            Ok(Config::default())
+        );
+    }
+
+    #[test]
+    fn values_are_read_in_any_letter_case() {
+        let parsed = parse(&[(DISABLE, "Reduce, CONV2D,"), (STRICT, "TRUE"), (TF32, "0")]);
+        let families = Config::default()
+            .disable(Family::Reduce)
+            .disable(Family::Conv2d);
+        assert_eq!(parsed, Ok(families.strict(true).tf32(false)));
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_the_good_ones() {
+        assert_eq!(
+            parse(&[(DISABLE, "loss,conv")]).unwrap_err().to_string(),
+            "BURN_JET_DISABLE cannot be \"conv\": it takes any of reduce, softmax, loss, conv2d, \
+             layout, with commas between"
+        );
+        assert_eq!(
+            parse(&[(TF32, "2")]).unwrap_err().to_string(),
+            "BURN_JET_TF32 cannot be \"2\": it takes 1, true, on or yes; or 0, false, off or no"
+        );
+    }
+}

@@ -1,0 +1,122 @@
+//! The elementwise operations that we defer, and how burn computes each as written.
+
+use burn_backend::{DType, Scalar, Shape, TensorMetadata};
+use burn_jet_kernels::transform::{Binary, Unary};
+
+use super::{JetTensor, Op, queue};
+use crate::{
+    backend::{Inner, Ready},
+    route::check,
+};
+
+/// An elementwise operation that a kernel can apply as it loads.
+#[derive(Clone)]
+pub(crate) enum Elementwise<B: Inner> {
+    /// A function, with burn's own for it.
+    Unary(Unary, JetTensor<B>, fn(Ready<B>) -> Ready<B>),
+    Binary(Binary, JetTensor<B>, JetTensor<B>),
+    Scalar(Binary, JetTensor<B>, Scalar),
+    /// A float, int or bool tensor as floats.
+    Cast(JetTensor<B>),
+    Not(JetTensor<B>),
+    /// The tensor, the mask, and the value where the mask holds.
+    MaskFill(JetTensor<B>, JetTensor<B>, Scalar),
+    MaskWhere(JetTensor<B>, JetTensor<B>, JetTensor<B>),
+}
+
+impl<B: Inner> Elementwise<B> {
+    /// Records the operation, whose result has the type of its first operand.
+    pub fn defer(self) -> JetTensor<B> {
+        let dtype = self.operands()[0].dtype();
+        self.defer_as(dtype)
+    }
+
+    /// Records the operation, whose result has `dtype`. Bad operands panic now, at their call.
+    pub fn defer_as(self, dtype: DType) -> JetTensor<B> {
+        let shape = self.checked_shape();
+        // Transforms are computed in f32, which would change any other float.
+        let suits = |dtype: DType| !dtype.is_float() || check::is_kernel_float(dtype);
+        if suits(dtype) && suits(self.operands()[0].dtype()) {
+            return JetTensor::defer(Op::Elementwise(self), shape, dtype);
+        }
+        queue::flush();
+        JetTensor::ready(self.by_burn(dtype))
+    }
+
+    pub(super) fn operands(&self) -> Vec<&JetTensor<B>> {
+        match self {
+            Self::Unary(_, x, _) | Self::Scalar(_, x, _) | Self::Cast(x) | Self::Not(x) => vec![x],
+            Self::Binary(_, a, b) | Self::MaskFill(a, b, _) => vec![a, b],
+            Self::MaskWhere(x, mask, value) => vec![x, mask, value],
+        }
+    }
+
+    fn checked_shape(&self) -> Shape {
+        const WHAT: &str = "an elementwise operation";
+        if let Self::Binary(_, a, b) | Self::MaskWhere(a, _, b) = self {
+            check::same_dtype(WHAT, a, b);
+        }
+        let operands = self.operands();
+        let broadcast = |shape: Shape, operand: &&JetTensor<B>| {
+            check::same_device(WHAT, operands[0], operand);
+            shape.broadcast(operand.dims()).unwrap_or_else(|_| {
+                let shapes = (&shape[..], &operand.dims()[..]);
+                panic!(
+                    "burn-jet: {WHAT} cannot broadcast shapes {:?} and {:?}",
+                    shapes.0, shapes.1
+                )
+            })
+        };
+        operands[1..].iter().fold(operands[0].shape(), broadcast)
+    }
+
+    /// Hands the operation to burn.
+    pub(super) fn by_burn(self, dtype: DType) -> Ready<B> {
+        match self {
+            Self::Unary(_, x, by_burn) => by_burn(x.into_ready()),
+            Self::Binary(op, a, b) => {
+                let (a, b) = (a.into_ready(), b.into_ready());
+                match op {
+                    Binary::Add => B::float_add(a, b),
+                    Binary::Sub => B::float_sub(a, b),
+                    Binary::Mul => B::float_mul(a, b),
+                    Binary::Div => B::float_div(a, b),
+                    Binary::Equal => B::float_equal(a, b, dtype.into()),
+                    Binary::Greater => B::float_greater(a, b, dtype.into()),
+                    Binary::GreaterEqual => B::float_greater_equal(a, b, dtype.into()),
+                    Binary::Lower => B::float_lower(a, b, dtype.into()),
+                    Binary::LowerEqual => B::float_lower_equal(a, b, dtype.into()),
+                }
+            }
+            Self::Scalar(op, a, b) => {
+                let a = a.into_ready();
+                match op {
+                    Binary::Add => B::float_add_scalar(a, b),
+                    Binary::Sub => B::float_sub_scalar(a, b),
+                    Binary::Mul => B::float_mul_scalar(a, b),
+                    Binary::Div => B::float_div_scalar(a, b),
+                    Binary::Equal => B::float_equal_elem(a, b, dtype.into()),
+                    Binary::Greater => B::float_greater_elem(a, b, dtype.into()),
+                    Binary::GreaterEqual => B::float_greater_equal_elem(a, b, dtype.into()),
+                    Binary::Lower => B::float_lower_elem(a, b, dtype.into()),
+                    Binary::LowerEqual => B::float_lower_equal_elem(a, b, dtype.into()),
+                }
+            }
+            Self::Cast(x) => match x.dtype() {
+                from if from.is_float() => B::float_cast(x.into_ready(), dtype.into()),
+                from if from.is_bool() => B::bool_into_float(x.into_ready(), dtype.into()),
+                _ => B::int_into_float(x.into_ready(), dtype.into()),
+            },
+            Self::Not(x) => B::bool_not(x.into_ready()),
+            Self::MaskFill(x, mask, value) => {
+                // The mask is often a comparison of `x`, which must come before its last use.
+                let mask = mask.into_ready();
+                B::float_mask_fill(x.into_ready(), mask, value)
+            }
+            Self::MaskWhere(x, mask, value) => {
+                let (mask, value) = (mask.into_ready(), value.into_ready());
+                B::float_mask_where(x.into_ready(), mask, value)
+            }
+        }
+    }
+}

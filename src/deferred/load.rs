@@ -1,0 +1,151 @@
+//! Turns the deferred operations behind a kernel's input into a transform on load.
+
+use burn_backend::{DType, Scalar, TensorMetadata, bf16, f16};
+use burn_jet_kernels::{
+    loss,
+    transform::{Binary, Expression, Value},
+};
+
+use super::{Elementwise, JetTensor, Op, chains};
+use crate::{
+    Config, Family,
+    backend::Inner,
+    route::{Fallback, stream::element},
+};
+
+/// The most tensors that one kernel reads. WebGPU guarantees 8 buffers, and a softmax in three
+/// passes adds two of its own to its output and its scalars.
+const MAX_TENSORS: usize = 4;
+/// The most operations that a kernel applies, which bounds its compile time.
+const MAX_OPERATIONS: usize = 32;
+
+/// A loss that a transform computes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Loss {
+    Probabilities,
+    Logits,
+}
+
+impl Loss {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Probabilities => "bce",
+            Self::Logits => "bce_with_logits",
+        }
+    }
+}
+
+/// A kernel's input, as an expression over the tensors that it reads from memory.
+pub(crate) struct Load<B: Inner> {
+    pub tensors: Vec<JetTensor<B>>,
+    pub expression: Expression,
+    /// The loss among the operations, if there is one.
+    pub loss: Option<Loss>,
+    /// The tensors already turned into steps.
+    visited: Vec<(JetTensor<B>, Value)>,
+    /// Losses that stay with burn because their family is disabled.
+    declined: Vec<Loss>,
+    takes_losses: bool,
+}
+
+impl<B: Inner> Load<B> {
+    /// The load of `input` that takes in as many of its deferred operations as pays.
+    pub fn of(input: &JetTensor<B>, config: &Config) -> Self {
+        let shared = input.is_shared();
+        let attempt = |depth| {
+            let mut load = Self {
+                tensors: Vec::new(),
+                expression: Expression::default(),
+                loss: None,
+                visited: Vec::new(),
+                declined: Vec::new(),
+                takes_losses: !config.is_disabled(Family::Loss),
+            };
+            load.visit(input, depth);
+            load
+        };
+        let pays = |load: &Self| {
+            // A result that is held elsewhere will be written in any case, and is then less to
+            // read than the two or more whole tensors behind it.
+            let whole = load
+                .tensors
+                .iter()
+                .filter(|tensor| tensor.dims() == input.dims());
+            load.tensors.len() <= MAX_TENSORS
+                && load.visited.len() - load.tensors.len() <= MAX_OPERATIONS
+                && !(shared && whole.count() > 1)
+        };
+        let mut loads = [usize::MAX, 8, 4, 2, 1, 0].into_iter().map(attempt);
+        let mut load = loads.find(pays).expect("a tensor can be read as it is");
+        load.visited.clear();
+        for loss in &load.declined {
+            Fallback::Disabled.record(Family::Loss, loss.name(), config);
+        }
+        load
+    }
+
+    fn visit(&mut self, tensor: &JetTensor<B>, depth: usize) -> Value {
+        if let Some((_, value)) = self.visited.iter().find(|(seen, _)| seen.is(tensor)) {
+            return *value;
+        }
+        let value = match self.apply(tensor, depth) {
+            Some(value) => self.expression.round(value, element(tensor.dtype())),
+            None => {
+                self.tensors.push(tensor.clone());
+                self.expression.input(self.tensors.len() - 1)
+            }
+        };
+        self.visited.push((tensor.clone(), value));
+        value
+    }
+
+    /// Adds the steps of the operation behind `tensor`, unless it is to be read from memory.
+    fn apply(&mut self, tensor: &JetTensor<B>, depth: usize) -> Option<Value> {
+        let depth = depth.checked_sub(1)?;
+        if let Some((loss, operands)) = chains::loss(tensor) {
+            if !self.takes_losses {
+                self.declined.push(loss);
+                return None;
+            }
+            self.loss = Some(loss);
+            let [input, target] = operands.map(|operand| self.visit(&operand, depth));
+            return Some(match loss {
+                Loss::Probabilities => loss::bce(&mut self.expression, input, target),
+                Loss::Logits => loss::bce_with_logits(&mut self.expression, input, target),
+            });
+        }
+        let Op::Elementwise(op) = tensor.recorded()? else {
+            return None;
+        };
+        let operands = op.operands().into_iter();
+        let values: Vec<Value> = operands.map(|operand| self.visit(operand, depth)).collect();
+        let expression = &mut self.expression;
+        Some(match op {
+            Elementwise::Unary(op, ..) => expression.unary(op, values[0]),
+            Elementwise::Binary(op, ..) => expression.binary(op, values[0], values[1]),
+            Elementwise::Scalar(op, x, scalar) => {
+                let scalar = expression.constant(rounded(scalar, x.dtype()));
+                expression.binary(op, values[0], scalar)
+            }
+            Elementwise::Cast(_) => values[0],
+            Elementwise::Not(_) => {
+                let zero = expression.constant(0.0);
+                expression.binary(Binary::Equal, values[0], zero)
+            }
+            Elementwise::MaskFill(x, _, fill) => {
+                let fill = expression.constant(rounded(fill, x.dtype()));
+                expression.select(values[1], fill, values[0])
+            }
+            Elementwise::MaskWhere(..) => expression.select(values[1], values[2], values[0]),
+        })
+    }
+}
+
+/// A scalar as burn hands it to an operation on `dtype`.
+fn rounded(scalar: Scalar, dtype: DType) -> f32 {
+    match dtype {
+        DType::F16 => scalar.elem::<f16>().to_f32(),
+        DType::BF16 => scalar.elem::<bf16>().to_f32(),
+        _ => scalar.elem(),
+    }
+}

@@ -1,0 +1,151 @@
+//! Counts which calls took which kernel, and which went to burn.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Mutex, PoisonError},
+};
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use crate::{Family, deferred::queue, route::stream};
+
+/// Who computed a call.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Route {
+    /// One of our kernels, described for people to read.
+    Kernel(String),
+    /// burn's own operator, for the given reason.
+    Burn(String),
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kernel(kernel) => write!(f, "jet: {kernel}"),
+            Self::Burn(reason) => write!(f, "burn: {reason}"),
+        }
+    }
+}
+
+/// The calls of one operator that took one route.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Row {
+    /// The operator's family.
+    pub family: Family,
+    /// The operator.
+    pub operator: &'static str,
+    /// Who computed the calls.
+    pub route: Route,
+    /// How many there were. A chain that ran as one kernel is one call.
+    pub calls: u64,
+}
+
+/// What [`report`] returns. It prints as a table.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Report {
+    rows: Vec<Row>,
+}
+
+impl Report {
+    /// The rows, by family, operator and route.
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    /// The number of calls of a family that our kernels computed.
+    pub fn kernel_calls(&self, family: Family) -> u64 {
+        let ours = |row: &&Row| row.family == family && matches!(row.route, Route::Kernel(_));
+        self.rows.iter().filter(ours).map(|row| row.calls).sum()
+    }
+
+    /// The calls made after an `earlier` report.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let newer = |row: &Row| {
+            let same = |old: &&Row| (old.operator, &old.route) == (row.operator, &row.route);
+            let before = earlier.rows.iter().find(same).map_or(0, |old| old.calls);
+            let calls = row.calls.saturating_sub(before);
+            (calls > 0).then(|| Row {
+                calls,
+                ..row.clone()
+            })
+        };
+        Self {
+            rows: self.rows.iter().filter_map(newer).collect(),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.rows.is_empty() {
+            return f.write_str("burn-jet has seen no reduction, softmax, loss or convolution.");
+        }
+        let mut table = Table::new();
+        table.load_preset(presets::ASCII_MARKDOWN);
+        table.set_header(["family", "operator", "calls", "computed by"]);
+        for Row {
+            family,
+            operator,
+            route,
+            calls,
+        } in &self.rows
+        {
+            table.add_row([
+                family.to_string(),
+                operator.to_string(),
+                calls.to_string(),
+                route.to_string(),
+            ]);
+        }
+        if let Some(calls) = table.column_mut(2) {
+            calls.set_cell_alignment(CellAlignment::Right);
+        }
+        table.fmt(f)
+    }
+}
+
+static CALLS: Mutex<BTreeMap<(Family, &'static str, Route), u64>> = Mutex::new(BTreeMap::new());
+
+/// For each operator that burn-jet replaces: its calls so far in this process, the kernel taken,
+/// and each fallback to burn with its reason.
+///
+/// It first waits for the work that this thread has asked for, so that all of it is counted.
+pub fn report() -> Report {
+    queue::compute_all();
+    stream::wait_for_devices();
+    let calls = CALLS.lock().unwrap_or_else(PoisonError::into_inner);
+    let rows = calls.iter().map(|((family, operator, route), &calls)| Row {
+        family: *family,
+        operator,
+        route: route.clone(),
+        calls,
+    });
+    Report {
+        rows: rows.collect(),
+    }
+}
+
+/// Counts a call. The first of each row goes to `tracing`, and so does every fallback.
+pub(crate) fn record(family: Family, operator: &'static str, route: Route) {
+    let first = {
+        let mut calls = CALLS.lock().unwrap_or_else(PoisonError::into_inner);
+        let count = calls.entry((family, operator, route.clone())).or_default();
+        *count += 1;
+        *count == 1
+    };
+    match route {
+        Route::Kernel(kernel) if first => {
+            tracing::info!(target: "burn_jet", %family, operator, kernel, "first call")
+        }
+        Route::Kernel(_) => {}
+        Route::Burn(reason) if first => {
+            tracing::info!(target: "burn_jet", %family, operator, reason, "fallback")
+        }
+        Route::Burn(reason) => {
+            tracing::debug!(target: "burn_jet", %family, operator, reason, "fallback")
+        }
+    }
+}

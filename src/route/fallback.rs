@@ -1,0 +1,61 @@
+use burn_backend::DType;
+use burn_jet_kernels::Limits;
+
+use super::stream;
+use crate::{Config, Family, Route, backend::Inner, report};
+
+/// Why a call goes to burn's own operator.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Fallback {
+    #[error("the family is disabled")]
+    Disabled,
+    #[error("no kernel for {}", .0.name())]
+    Dtype(DType),
+    #[error("no kernel for 2^31 elements or more with this device's 32-bit indices")]
+    Addressing,
+    #[error("no kernel for an empty input with an output that is not")]
+    Empty,
+    /// We have a kernel, which strict mode takes.
+    #[error("ours is not known to be faster for {0}")]
+    Slower(&'static str),
+}
+
+impl Fallback {
+    /// The fallback, if any, that every family shares, for tensors of up to `elements` elements.
+    ///
+    /// Panics where burn could not index them either.
+    pub fn common<B: Inner>(
+        family: Family,
+        operator: &str,
+        device: &B::Device,
+        elements: usize,
+        config: &Config,
+    ) -> Option<Self> {
+        if config.is_disabled(family) {
+            return Some(Self::Disabled);
+        }
+        if elements < Limits::NARROW_ELEMENTS {
+            return None;
+        }
+        let error = stream::limits::<B>(device).address_type(elements).err()?;
+        assert!(
+            u32::try_from(elements).is_ok(),
+            "burn-jet: {operator}: {error}"
+        );
+        Some(Self::Addressing)
+    }
+
+    /// Panics if strict mode forbids the fallback.
+    pub fn allow(self, operator: &str, config: &Config) {
+        assert!(
+            !config.strict || self == Self::Disabled,
+            "burn-jet: {operator} would go to burn, which strict mode forbids: {self}"
+        );
+    }
+
+    /// Notes the fallback in the report, or panics if strict mode forbids it.
+    pub fn record(self, family: Family, operator: &'static str, config: &Config) {
+        self.allow(operator, config);
+        report::record(family, operator, Route::Burn(self.to_string()));
+    }
+}

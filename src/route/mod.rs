@@ -1,0 +1,14 @@
+//! Routes each call that we override: checks it, and sends it to our kernel or to burn's operator.
+//!
+//! All of this happens on the caller's thread, from shapes and types. Plans are made later, in the
+//! fusion stream, where strides are known.
+
+pub(crate) mod check;
+pub(crate) mod conv2d;
+mod fallback;
+pub(crate) mod reduce;
+pub(crate) mod softmax;
+mod source;
+pub(crate) mod stream;
+
+pub(crate) use fallback::Fallback;
