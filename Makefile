@@ -31,7 +31,7 @@ lint-python:
 
 lint-clippy:
 	@bash .ci/setup linker clippy
-	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy --workspace --all-targets --test cuda -- -D warnings
 
 # Only the library: tests and examples bring in burn with its features, which would hide a gap.
 lint-features:

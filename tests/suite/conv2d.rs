@@ -1,0 +1,223 @@
+//! conv2d through burn's API.
+
+use burn::{
+    backend::NdArray,
+    prelude::*,
+    tensor::{DType, module::conv2d, ops::ConvOptions},
+};
+use burn_jet::Config;
+use proptest::{prelude::*, sample::select};
+
+use super::{
+    compare::Tolerance,
+    harness::{FLOATS, Skippable, assert_panics, by_kernels, device, limits, property, traced},
+    tensors::{floats, random, read, upload},
+};
+use crate::{
+    Jet,
+    reference::{Array, Convolution},
+};
+
+trials! {
+    any_shape_is_right_on_either_layout for FLOATS,
+    any_shape_matches_ndarray,
+    a_tiny_convolution_keeps_full_precision,
+    the_examples_shapes_are_ours,
+    tf32_can_be_turned_off,
+    an_image_gives_the_same_alone_and_in_a_batch,
+    a_kind_that_may_be_slower_goes_to_burn_except_in_strict_mode,
+    an_empty_batch_gives_an_empty_result,
+    bad_shapes_panic,
+}
+
+fn operands(sizes: &Convolution, dtype: DType) -> [Array; 3] {
+    [
+        (&sizes.input[..], 1),
+        (&sizes.weight(), 2),
+        (&[sizes.filters], 3),
+    ]
+    .map(|(shape, seed)| random(shape, -1.0, 1.0, dtype, seed))
+}
+
+fn options(sizes: &Convolution) -> ConvOptions<2> {
+    ConvOptions::new(sizes.stride, sizes.padding, sizes.dilation, sizes.groups)
+}
+
+fn convolve<B: Backend>(sizes: &Convolution, dtype: DType, channels_last: bool) -> Array {
+    let [input, weight, bias] = operands(sizes, dtype);
+    let input = match channels_last {
+        true => upload::<B, 4, Float>(&input.permute(&[0, 2, 3, 1]), dtype).permute([0, 3, 1, 2]),
+        false => upload(&input, dtype),
+    };
+    read(conv2d(
+        input,
+        upload(&weight, dtype),
+        Some(upload(&bias, dtype)),
+        options(sizes),
+    ))
+}
+
+fn expected(sizes: &Convolution, dtype: DType) -> Array {
+    let [input, weight, bias] = operands(sizes, dtype);
+    sizes.apply(&input, &weight, Some(&bias))
+}
+
+fn depth(sizes: &Convolution) -> usize {
+    sizes.weight()[1..].iter().product()
+}
+
+/// The tolerance where f32 operands may have been rounded to TF32.
+fn tf32(sizes: &Convolution) -> Tolerance {
+    Tolerance::of_rounded_sum(DType::F32, DType::F16, depth(sizes), 1.0)
+}
+
+fn shapes() -> impl Strategy<Value = Convolution> {
+    let pair = |range: std::ops::Range<usize>| [range.clone(), range];
+    let channels = (
+        select(vec![1, 1, 2, 4]),
+        select(vec![1, 2, 3, 8]),
+        select(vec![1, 2, 5, 8]),
+    );
+    let motion = (pair(1..4), pair(1..5), pair(0..5), pair(1..3));
+    (1..3usize, pair(5..12), channels, motion).prop_map(
+        |(
+            images,
+            [height, width],
+            (groups, channels, filters),
+            (kernel, stride, padding, dilation),
+        )| Convolution {
+            input: [images, groups * channels, height, width],
+            filters: groups * filters,
+            kernel,
+            stride,
+            padding,
+            dilation,
+            groups,
+        },
+    )
+}
+
+fn any_shape_is_right_on_either_layout(dtype: DType) {
+    Config::default().strict(true).install();
+    property(48, (shapes(), any::<bool>()), |(sizes, channels_last)| {
+        let actual = by_kernels(&["conv2d"], || {
+            convolve::<Jet>(&sizes, dtype, channels_last)
+        });
+        Tolerance::of_sum(dtype, depth(&sizes), 1.0).check(&actual, &expected(&sizes, dtype));
+    });
+}
+
+fn any_shape_matches_ndarray() {
+    property(24, shapes(), |sizes| {
+        let expected = convolve::<NdArray>(&sizes, DType::F32, false);
+        Tolerance::of_sum(DType::F32, depth(&sizes), 1.0)
+            .check(&convolve::<Jet>(&sizes, DType::F32, false), &expected);
+    });
+}
+
+fn a_tiny_convolution_keeps_full_precision() {
+    let unused_rows = Convolution {
+        stride: [4, 3],
+        ..Convolution::plain([2, 3, 9, 12], 4, 2)
+    };
+    for sizes in [Convolution::plain([2, 2, 10, 10], 5, 3), unused_rows] {
+        let actual = by_kernels(&["conv2d"], || convolve::<Jet>(&sizes, DType::F32, false));
+        Tolerance::EXACT
+            .or_within(1e-5)
+            .check(&actual, &expected(&sizes, DType::F32));
+    }
+}
+
+fn padded(input: [usize; 4], filters: usize) -> Convolution {
+    Convolution {
+        padding: [1, 1],
+        ..Convolution::plain(input, filters, 3)
+    }
+}
+
+fn the_examples_shapes_are_ours() {
+    for sizes in [padded([2, 1, 28, 28], 32), padded([2, 32, 14, 14], 64)] {
+        let actual = by_kernels(&["conv2d"], || convolve::<Jet>(&sizes, DType::F32, false));
+        tf32(&sizes).check(&actual, &expected(&sizes, DType::F32));
+    }
+}
+
+fn tf32_can_be_turned_off() -> Skippable {
+    if !limits().tensor_cores {
+        return Err("the device has no tensor cores");
+    }
+    let sizes = padded([2, 48, 14, 14], 64);
+    let run = || traced(|| convolve::<Jet>(&sizes, DType::F32, true));
+    let (fast, calls) = run();
+    assert_eq!(calls, ["conv2d: jet: implicit GEMM"]);
+    Config::default().tf32(false).install();
+    let (precise, calls) = run();
+    assert_eq!(calls, ["conv2d: jet: direct"]);
+    let expected = expected(&sizes, DType::F32);
+    tf32(&sizes).check(&fast, &expected);
+    Tolerance::of_sum(DType::F32, depth(&sizes), 1.0).check(&precise, &expected);
+    Ok(())
+}
+
+fn an_image_gives_the_same_alone_and_in_a_batch() {
+    let sizes = padded([8, 16, 14, 14], 32);
+    let [input, weight, _] = operands(&sizes, DType::F32);
+    let (input, weight) = (
+        floats::<4>(&input, DType::F32),
+        floats::<4>(&weight, DType::F32),
+    );
+    let batch = conv2d(input.clone(), weight.clone(), None, options(&sizes));
+    let alone = conv2d(input.narrow(0, 5, 1), weight, None, options(&sizes));
+    tf32(&sizes).check(&read(batch.narrow(0, 5, 1)), &read(alone));
+}
+
+fn a_kind_that_may_be_slower_goes_to_burn_except_in_strict_mode() {
+    let sizes = Convolution {
+        groups: 2,
+        ..padded([1, 160, 4, 4], 8)
+    };
+    for (strict, route) in [
+        (false, "conv2d: burn: ours is not known to be faster"),
+        (true, "conv2d: jet: direct"),
+    ] {
+        Config::default().strict(strict).install();
+        let (actual, calls) = traced(|| convolve::<Jet>(&sizes, DType::F32, false));
+        assert!(calls.len() == 1 && calls[0].starts_with(route), "{calls:?}");
+        tf32(&sizes).check(&actual, &expected(&sizes, DType::F32));
+    }
+}
+
+fn zeros(shape: [usize; 4]) -> Tensor<Jet, 4> {
+    Tensor::zeros(shape, &device())
+}
+
+fn in_groups(groups: usize) -> ConvOptions<2> {
+    ConvOptions::new([1, 1], [0, 0], [1, 1], groups)
+}
+
+fn an_empty_batch_gives_an_empty_result() {
+    assert_eq!(
+        conv2d(zeros([0, 2, 5, 5]), zeros([3, 2, 2, 2]), None, in_groups(1)).dims(),
+        [0, 3, 4, 4]
+    );
+}
+
+fn bad_shapes_panic() {
+    let input = || zeros([1, 4, 3, 3]);
+    let large = ["[2, 4, 5, 5]", "larger than", "[1, 4, 3, 3]"];
+    assert_panics(&large, || {
+        conv2d(input(), zeros([2, 4, 5, 5]), None, in_groups(1))
+    });
+    let groups = ["2 groups do not divide", "[3, 2, 1, 1]"];
+    assert_panics(&groups, || {
+        conv2d(input(), zeros([3, 2, 1, 1]), None, in_groups(2))
+    });
+    let bias = Some(Tensor::zeros([5], &device()));
+    assert_panics(&["[2, 4, 1, 1]", "[5]"], || {
+        conv2d(input(), zeros([2, 4, 1, 1]), bias, in_groups(1))
+    });
+    let half = zeros([2, 4, 1, 1]).cast(DType::F16);
+    assert_panics(&["f32 and f16"], || {
+        conv2d(input(), half, None, in_groups(1))
+    });
+}

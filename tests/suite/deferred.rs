@@ -1,0 +1,134 @@
+//! Deferring an operation does not change what it means.
+
+use std::thread;
+
+use burn::{prelude::*, tensor::DType};
+use proptest::prelude::*;
+
+use super::{
+    compare::Tolerance,
+    harness::{assert_panics, by_kernels, client, device, property},
+    tensors::{floats, random, read, row, upload, values},
+};
+use crate::{Jet, reference::Array};
+
+trials! {
+    a_dropped_result_runs_nothing_and_a_held_one_runs_once,
+    sync_computes_what_is_still_held,
+    chains_of_any_length_are_right,
+    tensors_move_between_threads,
+    mismatched_operands_panic_at_the_call,
+    random_programs_match_ndarray,
+}
+
+fn a_dropped_result_runs_nothing_and_a_held_one_runs_once() {
+    let x = row(&[1.0, 2.0, 3.0], DType::F32);
+    by_kernels(&[], || drop(x.clone().sum()));
+    let uses = by_kernels(&["sum"], || {
+        let sum = x.sum();
+        [
+            values(sum.clone()),
+            values(sum.clone() + 1),
+            values(sum.sin().asin().abs().ceil()),
+        ]
+    });
+    assert_eq!(uses, [[6.0], [7.0], [1.0]]);
+}
+
+fn bytes_in_use() -> u64 {
+    Jet::sync(&device()).unwrap();
+    client().memory_usage().unwrap().bytes_in_use
+}
+
+const MEBIBYTE: u64 = 1 << 20;
+
+fn mebibyte(value: f64) -> Tensor<Jet, 1> {
+    row(&vec![value; MEBIBYTE as usize / 4], DType::F32)
+}
+
+fn sync_computes_what_is_still_held() {
+    let x = mebibyte(1.0);
+    let before = bytes_in_use();
+    // The sum absorbs `doubled`, so only the `sync` can be what computes it.
+    let doubled = x.clone() * 2;
+    assert_eq!(values(doubled.clone().sum()), [MEBIBYTE as f64 / 2.0]);
+    assert!(bytes_in_use() >= before + MEBIBYTE);
+    assert_eq!(values(doubled.min()), [2.0]);
+}
+
+fn chains_of_any_length_are_right() {
+    let mut total = row(&[0.0; 8], DType::F32);
+    let mut sums = Vec::new();
+    for _ in 0..3000 {
+        total = total + 1;
+        // Absorbed by a sum that is never used, `total` is never flushed.
+        drop(total.clone().sum());
+    }
+    for _ in 0..100 {
+        total = total + row(&[1.0; 8], DType::F32);
+        sums.push(total.clone().max());
+    }
+    assert_eq!(
+        values(Tensor::cat(sums, 0)),
+        Vec::from_iter((3001..=3100).map(f64::from))
+    );
+}
+
+fn tensors_move_between_threads() {
+    let x = floats::<2>(&Array::new(&[2, 2], [1.0, 4.0, 3.0, 2.0]), DType::F32);
+    let made_here = (x.clone() * 2).sum_dim(1);
+    let made_there = thread::spawn(move || (made_here + 1).max()).join().unwrap();
+    assert_eq!(values(made_there), [11.0]);
+
+    let (largest, place) = x.max_dim_with_indices(1);
+    let there = thread::spawn(move || values(place));
+    assert_eq!(values(largest), [4.0, 3.0]);
+    assert_eq!(there.join().unwrap(), [1.0, 0.0]);
+}
+
+fn mismatched_operands_panic_at_the_call() {
+    let (wide, narrow) = (row(&[1.0, 2.0], DType::F32), row(&[1.0, 2.0], DType::F16));
+    assert_panics(&["f32 and f16"], || wide.clone() * narrow);
+    let mask = row(&[1.0, 0.0, 1.0], DType::F32).equal_elem(1);
+    assert_panics(&["[2]", "[3]"], || wide.clone().mask_fill(mask, 0));
+    assert_eq!(values(wide.sum()), [3.0]);
+}
+
+/// Each step makes a tensor from two earlier ones, and may let go of one.
+fn program<B: Backend>(steps: &[(u8, usize, usize, bool)]) -> Vec<Array> {
+    let start =
+        |seed| upload::<B, 2, Float>(&random(&[5, 6], -1.0, 1.0, DType::F32, seed), DType::F32);
+    let mut held = vec![start(1), start(2)];
+    for &(op, a, b, release) in steps {
+        let (place, b) = (a % held.len(), held[b % held.len()].clone());
+        let a = match release && held.len() > 1 {
+            true => held.remove(place),
+            false => held[place].clone(),
+        };
+        held.push(match op {
+            0 => (a + b) / 2,
+            1 => a - b,
+            2 => a * b.tanh(),
+            3 => a / (b.abs() + 1),
+            4 => a.tanh().exp(),
+            5 => a.sin(),
+            6 => a.clamp_min(0.25),
+            7 => a.mean_dim(0),
+            8 => a.sum_dim(1) / 4,
+            9 => a.max_dim(1),
+            10 => a.min_dim_with_indices(0).0,
+            _ => burn::tensor::activation::softmax(a, 1),
+        });
+    }
+    held.into_iter().map(read).collect()
+}
+
+fn random_programs_match_ndarray() {
+    let steps = prop::collection::vec((0..12u8, 0..64usize, 0..64usize, any::<bool>()), 4..16);
+    property(12, steps, |steps| {
+        let expected = program::<burn::backend::NdArray>(&steps);
+        for (actual, expected) in program::<Jet>(&steps).iter().zip(&expected) {
+            Tolerance::of_sum(DType::F32, steps.len(), 8.0).check(actual, expected);
+        }
+    });
+}

@@ -1,0 +1,112 @@
+//! Reads burn's sources and ours, to show that no method is left on a default by mistake: a
+//! forgotten one compiles, and is silently slow or wrong.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use syn::{ImplItem, Item, Type};
+
+use super::harness::Skippable;
+
+trials! {
+    every_method_of_the_inner_backend_is_implemented,
+}
+
+/// For each trait, the methods that are implemented.
+type Methods = BTreeMap<String, BTreeSet<String>>;
+
+fn every_method_of_the_inner_backend_is_implemented() -> Skippable {
+    let inner = implemented(&sources_of("burn-fusion")?, "Fusion");
+    let ours = implemented(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), "Jet");
+    assert!(inner["FloatTensorOps"].contains("float_mean") && inner["Backend"].contains("sync"));
+
+    let mut missing = Vec::new();
+    // `DistributedBackend` belongs to a feature of burn that we do not offer.
+    for (name, methods) in inner
+        .iter()
+        .filter(|(name, _)| *name != "DistributedBackend")
+    {
+        let own = ours
+            .get(name)
+            .unwrap_or_else(|| panic!("Jet does not implement {name}"));
+        missing.extend(methods.difference(own));
+    }
+    assert!(missing.is_empty(), "left on the default: {missing:?}");
+    Ok(())
+}
+
+fn sources_of(package: &str) -> Result<PathBuf, &'static str> {
+    let output = Command::new(env!("CARGO"))
+        .args([
+            "metadata",
+            "--format-version=1",
+            "--filter-platform=host-tuple",
+        ])
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .output()
+        .map_err(|_| "cargo and the sources are not on this machine")?;
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let metadata: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let mut packages = metadata["packages"].as_array().unwrap().iter();
+    let found = packages
+        .find(|candidate| candidate["name"] == package)
+        .unwrap();
+    Ok(Path::new(found["manifest_path"].as_str().unwrap()).with_file_name("src"))
+}
+
+fn rust_files(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files = entries.flat_map(|path| {
+        if path.is_dir() {
+            rust_files(&path)
+        } else {
+            vec![path]
+        }
+    });
+    files
+        .filter(|path| path.extension().is_some_and(|extension| extension == "rs"))
+        .collect()
+}
+
+/// The methods in the trait implementations for `backend` under `folder`. For a macro, every name
+/// that it is given counts.
+fn implemented(folder: &Path, backend: &str) -> Methods {
+    let mut methods = Methods::new();
+    for path in rust_files(folder) {
+        for item in syn::parse_file(&fs::read_to_string(path).unwrap())
+            .unwrap()
+            .items
+        {
+            let Item::Impl(block) = item else { continue };
+            let (Some((_, name, _)), Type::Path(target)) = (&block.trait_, &*block.self_ty) else {
+                continue;
+            };
+            if target.path.segments[0].ident != backend {
+                continue;
+            }
+            let names = methods
+                .entry(name.segments.last().unwrap().ident.to_string())
+                .or_default();
+            for member in block.items {
+                match member {
+                    ImplItem::Fn(method) => names.extend([method.sig.ident.to_string()]),
+                    ImplItem::Macro(call) => {
+                        names.extend(call.mac.tokens.into_iter().map(|token| token.to_string()))
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+    methods
+}

@@ -1,0 +1,50 @@
+//! The tests, one module to a subject. A test that the device cannot run is reported as ignored.
+
+#[macro_use]
+mod harness;
+
+mod compare;
+mod conv2d;
+mod deferred;
+mod delegation;
+mod loss;
+mod passed_on;
+mod plans;
+mod reduce;
+mod reduce_edges;
+mod settings;
+mod softmax;
+mod tensors;
+mod training;
+mod transforms;
+
+use std::process::ExitCode;
+
+use libtest_mimic::Arguments;
+
+pub fn run() -> ExitCode {
+    if settings::serve_as_child() {
+        return ExitCode::SUCCESS;
+    }
+    let mut arguments = Arguments::from_args();
+    // The settings and the report belong to the whole process.
+    arguments.test_threads = Some(1);
+    let subjects = [
+        plans::reduce::trials(),
+        plans::softmax::trials(),
+        plans::conv2d::trials(),
+        delegation::trials(),
+        passed_on::trials(),
+        deferred::trials(),
+        settings::trials(),
+        reduce::trials(),
+        reduce_edges::trials(),
+        transforms::trials(),
+        softmax::trials(),
+        loss::trials(),
+        conv2d::trials(),
+        training::trials(),
+    ];
+    let trials = subjects.into_iter().flatten().collect();
+    libtest_mimic::run(&arguments, trials).exit_code()
+}

@@ -1,0 +1,136 @@
+//! What we pass on, or defer and then hand to burn, gives what stock burn gives.
+
+use burn::{
+    prelude::*,
+    tensor::{
+        DType, Distribution, Transaction, activation,
+        module::{adaptive_avg_pool2d, attention, conv1d, interpolate, max_pool2d_with_indices},
+        ops::{ConvOptions, InterpolateMode, InterpolateOptions},
+    },
+};
+
+use super::{
+    compare::Tolerance,
+    harness::device,
+    tensors::{floats, random, read, upload, values},
+};
+use crate::{Jet, Stock, reference::Array};
+
+trials! {
+    elementwise_operations_match_stock_burn for [DType::F32, DType::F16, DType::F64],
+    other_operations_match_stock_burn,
+    a_seed_gives_stock_burns_numbers,
+    a_transaction_reads_deferred_tensors,
+}
+
+fn compare(ours: Vec<Array>, stock: Vec<Array>, dtype: DType) {
+    assert_eq!(ours.len(), stock.len());
+    for (case, (ours, stock)) in ours.iter().zip(&stock).enumerate() {
+        Tolerance::of_sum(dtype, 1, 1.0).check_case(ours, stock, case);
+    }
+}
+
+fn elementwise<B: Backend>(dtype: DType) -> Vec<Array> {
+    let [a, b] = [(&[3, 4], 1), (&[1, 4], 2)].map(|(shape, seed)| {
+        upload::<B, 2, Float>(&random(shape, 1.0, 4.0, dtype, seed).map(f64::floor), dtype)
+    });
+    let (a, b) = (|| a.clone(), || b.clone());
+    let numbers = [
+        (a() + b()) * 3 - (a() - 0.5) / b(),
+        (a() * b() + 2) / 4,
+        a().neg().abs().sqrt().recip(),
+        a().mask_fill(a().greater(b()), 7.5)
+            .mask_where(a().equal_elem(1), b().expand([3, 4])),
+        a().lower(b()).bool_not().float().cast(dtype) + a().int().float().cast(dtype),
+    ];
+    let truths = [
+        a().equal(b()),
+        a().greater(b()),
+        a().greater_equal(b()),
+        a().lower(b()),
+        a().lower_equal(b()),
+        a().equal_elem(2),
+        a().greater_elem(2),
+        a().greater_equal_elem(2),
+        a().lower_elem(2),
+        a().lower_equal_elem(2),
+    ];
+    numbers
+        .map(read)
+        .into_iter()
+        .chain(truths.map(read))
+        .collect()
+}
+
+fn elementwise_operations_match_stock_burn(dtype: DType) {
+    compare(
+        elementwise::<Jet>(dtype),
+        elementwise::<Stock>(dtype),
+        dtype,
+    );
+}
+
+fn tour<B: Backend>() -> Vec<Array> {
+    let x = upload::<B, 4, Float>(&random(&[2, 3, 4, 4], 0.1, 1.0, DType::F32, 3), DType::F32);
+    let x = || x.clone() * 2;
+    let (pooled, places) = max_pool2d_with_indices(x(), [2, 2], [2, 2], [0, 0], [1, 1], false);
+    let (sorted, order) = x().sort_with_indices(3);
+    let line = || x().reshape([2, 3, 16]);
+    vec![
+        read(pooled),
+        read(places),
+        read(sorted),
+        read(x().gather(3, order.clone())),
+        read(order.bitwise_xor_scalar(1.elem()).cumsum(2)),
+        read(x().exp().log1p().log().tanh().erf().sin()),
+        read(activation::gelu(x()) + activation::log_sigmoid(x()) + activation::sigmoid(x())),
+        read(x().matmul(x().transpose())),
+        read(Tensor::cat(vec![x(), x().flip([1])], 1).slice(s![.., 1..5, ..;2])),
+        read(
+            x().greater_elem(1)
+                .bool_and(x().lower_elem(1.5))
+                .permute([3, 1, 2, 0]),
+        ),
+        read(adaptive_avg_pool2d(x(), [3, 3])),
+        read(interpolate(
+            x(),
+            [6, 6],
+            InterpolateOptions::new(InterpolateMode::Bilinear),
+        )),
+        read(conv1d(
+            line(),
+            line(),
+            None,
+            ConvOptions::new([1], [2], [1], 1),
+        )),
+        read(attention(x(), x(), x(), None, None, Default::default())),
+    ]
+}
+
+fn other_operations_match_stock_burn() {
+    compare(tour::<Jet>(), tour::<Stock>(), DType::F32);
+}
+
+fn a_seed_gives_stock_burns_numbers() {
+    fn draw<B: Backend>() -> Vec<f64> {
+        let device = Default::default();
+        B::seed(&device, 11);
+        values(Tensor::<B, 1>::random([9], Distribution::Default, &device))
+    }
+    assert_eq!(draw::<Jet>(), draw::<Stock>());
+    assert_eq!(
+        Jet::name(&device()),
+        format!("jet<{}>", Stock::name(&device()))
+    );
+}
+
+fn a_transaction_reads_deferred_tensors() {
+    let x = floats::<2>(&Array::new(&[2, 2], [1.0, 4.0, 3.0, 2.0]), DType::F32);
+    let read = Transaction::default()
+        .register(x.clone().argmax(1))
+        .register(x.clone().sum())
+        .register(x.greater_elem(2))
+        .execute();
+    let read: Vec<Vec<f64>> = read.iter().map(|data| data.iter().collect()).collect();
+    assert_eq!(read, [vec![1.0, 0.0], vec![10.0], vec![0.0, 1.0, 1.0, 0.0]]);
+}

@@ -1,0 +1,232 @@
+use burn::tensor::DType;
+use burn_jet_kernels::{
+    Direction, Error, Layout, Limits, View,
+    reduce::{Output, Plan, Problem, Reduction, launch, plan},
+    transform::Source,
+};
+use proptest::{
+    prelude::*,
+    sample::{select, subsequence},
+};
+
+use super::{layout, limit_variants, read, upload};
+use crate::{
+    reference::{Array, fold},
+    suite::{
+        compare::Tolerance,
+        harness::{FLOATS, assert_panics, client, limits, property},
+        tensors::random,
+    },
+};
+
+trials! {
+    every_plan_sums for FLOATS,
+    every_plan_finds_the_first_extreme for [DType::F32, DType::F16, DType::I32],
+    any_plan_reduces_any_view for [DType::F32, DType::BF16, DType::I32],
+    chosen_plans_are_right_around_each_threshold,
+    a_bad_plan_or_buffer_is_refused,
+}
+
+fn run(problem: &Problem, plan: &Plan, limits: &Limits, view: &View) -> Output {
+    launch(
+        &client(),
+        limits,
+        problem,
+        plan,
+        std::slice::from_ref(&view.handle),
+    )
+    .unwrap()
+}
+
+/// Plans of every kind that suit `problem`.
+fn plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
+    let chosen = plan(problem, limits);
+    let mut plans = Vec::new();
+    for direction in [Direction::Rows, Direction::Columns] {
+        for vector in [1, chosen.vector] {
+            for lanes in [1, 4, 32, 256] {
+                for splits in [1, 3, 70] {
+                    plans.push(Plan {
+                        direction,
+                        vector,
+                        lanes,
+                        splits,
+                        in_flight: 4,
+                        ..chosen
+                    });
+                }
+            }
+        }
+    }
+    plans.retain(|plan| plan.check(problem, limits).is_ok());
+    assert!(plans.len() >= 24);
+    plans
+}
+
+/// Aligned rows, unaligned ones, pitched ones, and columns: shape, gap and axis.
+const MATRICES: [([usize; 2], usize, usize); 4] = [
+    ([5, 1104], 0, 1),
+    ([9, 1101], 0, 1),
+    ([3, 1099], 5, 1),
+    ([301, 24], 8, 0),
+];
+
+fn every_plan_sums(dtype: DType) {
+    for (shape, gap, axis) in MATRICES {
+        let input = random(&shape, -1.0, 1.0, dtype, 1);
+        let view = upload(&input, dtype, layout(dtype, &shape, &[0, 1], gap));
+        let source = Source::plain(view.layout.clone());
+        let problem = Problem::new(source, &[axis], Reduction::Sum, dtype.into()).unwrap();
+        let expected = input.reduce(&[axis], fold::sum);
+        for limits in limit_variants() {
+            for plan in plans(&problem, &limits) {
+                let actual = read(run(&problem, &plan, &limits, &view).values, dtype);
+                Tolerance::of_sum(dtype, shape[axis], 1.0).check_case(
+                    &actual,
+                    &expected,
+                    (plan, limits.plane),
+                );
+            }
+        }
+    }
+}
+
+fn every_plan_finds_the_first_extreme(dtype: DType) {
+    for (shape, gap, axis) in MATRICES {
+        // Few values, so that there are many ties; one output of the lowest value alone, one with
+        // the maximum again at its very end, and one with two NaN.
+        let lowest = if dtype.is_float() {
+            f64::NEG_INFINITY
+        } else {
+            f64::from(i32::MIN)
+        };
+        let noise = Array::random(&shape, 0.0, 60.0, 2);
+        let input = Array::from_fn(&shape, |at| match (at[1 - axis], at[axis]) {
+            (0, _) => lowest,
+            (1, position) if position == 200 || position == shape[axis] - 1 => 70.0,
+            (2, 150 | 290) if dtype.is_float() => f64::NAN,
+            _ => noise.at(at).floor(),
+        });
+        let view = upload(&input, dtype, layout(dtype, &shape, &[0, 1], gap));
+        let source = Source::plain(view.layout.clone());
+        let problem = Problem::indexed(source, axis, Reduction::Max, DType::I32.into()).unwrap();
+        let expected = [fold::max, fold::argmax].map(|fold| input.reduce(&[axis], fold));
+        for limits in limit_variants() {
+            for plan in plans(&problem, &limits) {
+                let Output { values, indices } = run(&problem, &plan, &limits, &view);
+                let case = (plan, limits.plane);
+                Tolerance::EXACT.check_case(&read(values, dtype), &expected[0], case);
+                Tolerance::EXACT.check_case(
+                    &read(indices.unwrap(), DType::I32),
+                    &expected[1],
+                    case,
+                );
+            }
+        }
+    }
+}
+
+fn any_plan_reduces_any_view(dtype: DType) {
+    type Fold = fn(&[f64]) -> f64;
+    let reductions: Vec<(Reduction, Fold)> = vec![
+        (Reduction::Sum, fold::sum),
+        (Reduction::Mean, fold::mean),
+        (Reduction::Max, fold::max),
+        (Reduction::Min, fold::min),
+        (Reduction::Any, fold::any),
+        (Reduction::All, fold::all),
+    ];
+    let lens = select(vec![1, 2, 3, 4, 8, 13, 16, 33]);
+    let views = prop::collection::vec(lens, 1..=4).prop_flat_map(|shape| {
+        let axes = Vec::from_iter(0..shape.len());
+        (
+            Just(shape),
+            Just(axes.clone()).prop_shuffle(),
+            subsequence(axes.clone(), 1..=axes.len()),
+        )
+    });
+    let choices = (
+        select(vec![0, 0, 1, 8]),
+        select(reductions),
+        any::<prop::sample::Index>(),
+        0..2usize,
+    );
+    property(
+        32,
+        (views, choices),
+        |((shape, order, axes), (gap, (reduction, fold), choice, variant))| {
+            let input = Array::random(&shape, -20.0, 20.0, 3).map(f64::trunc);
+            let view = upload(&input, dtype, layout(dtype, &shape, &order, gap));
+            let problem = Problem::new(
+                Source::plain(view.layout.clone()),
+                &axes,
+                reduction,
+                dtype.into(),
+            )
+            .unwrap();
+            let limits = limit_variants()[variant];
+            let plan = *choice.get(&plans(&problem, &limits));
+            let expected = input.reduce(&axes, fold);
+            let expected = if dtype.is_float() {
+                expected
+            } else {
+                expected.map(f64::trunc)
+            };
+            let actual = read(run(&problem, &plan, &limits, &view).values, dtype);
+            Tolerance::of(dtype).check_case(&actual, &expected, plan);
+        },
+    );
+}
+
+fn chosen_plans_are_right_around_each_threshold() {
+    let lens = (0..=17).flat_map(|power| [(1 << power) + 1, 1 << power, (2 << power) - 1]);
+    for len in lens {
+        for (shape, axis) in [([3, len], 1), ([len, 4], 0)] {
+            // Whole numbers, so that an element counted twice or never shows at any length.
+            let input = Array::random(&shape, 1.0, 9.0, 4).map(f64::trunc);
+            let view = upload(
+                &input,
+                DType::F32,
+                Layout::row_major(DType::F32.into(), &shape),
+            );
+            let source = Source::plain(view.layout.clone());
+            let problem = Problem::new(source, &[axis], Reduction::Sum, DType::F32.into()).unwrap();
+            let plan = plan(&problem, &limits());
+            let actual = read(run(&problem, &plan, &limits(), &view).values, DType::F32);
+            Tolerance::EXACT.check_case(&actual, &input.reduce(&[axis], fold::sum), plan);
+        }
+    }
+}
+
+fn a_bad_plan_or_buffer_is_refused() {
+    let f32 = DType::F32.into();
+    let sum = |shape: &[usize], axis| {
+        Problem::new(
+            Source::plain(Layout::row_major(f32, shape)),
+            &[axis],
+            Reduction::Sum,
+            f32,
+        )
+    };
+    let problem = sum(&[4, 6], 0).unwrap();
+    let good = plan(&problem, &limits());
+    let attempt = |plan: Plan, bytes| {
+        launch(
+            &client(),
+            &limits(),
+            &problem,
+            &plan,
+            &[client().empty(bytes)],
+        )
+    };
+    assert!(matches!(
+        attempt(Plan { vector: 4, ..good }, 96),
+        Err(Error::Plan(_))
+    ));
+    assert!(matches!(
+        attempt(Plan { lanes: 3, ..good }, 96),
+        Err(Error::Plan(_))
+    ));
+    assert_panics(&["spans 96 bytes", "has 92"], || attempt(good, 92).unwrap());
+    assert_panics(&["[4, 6] has no axis 2"], || sum(&[4, 6], 2).unwrap());
+}

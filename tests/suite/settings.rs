@@ -1,0 +1,169 @@
+//! `Config`, strict mode, the report and `tracing`.
+
+use std::{
+    env,
+    process::{Command, Output},
+};
+
+use burn::{
+    nn::loss::BinaryCrossEntropyLossConfig,
+    tensor::{DType, activation::softmax, module::conv2d, ops::ConvOptions},
+};
+use burn_jet::{Config, Family};
+
+use super::{
+    compare::Tolerance,
+    harness::{assert_panics, by_kernels, device, traced, without},
+    tensors::{floats, ints, random, read, row, values},
+};
+use crate::{Jet, reference::Array};
+
+trials! {
+    a_disabled_family_goes_to_burn_with_the_same_result,
+    every_disabled_reduction_goes_to_burn_with_the_same_result,
+    strict_mode_panics_where_there_is_no_kernel for [DType::F64],
+    the_environment_reaches_the_report_and_tracing,
+    a_bad_variable_is_named,
+}
+
+const FAMILIES: [(Family, &str); 4] = [
+    (Family::Reduce, "sum"),
+    (Family::Softmax, "softmax"),
+    (Family::Loss, "bce"),
+    (Family::Conv2d, "conv2d"),
+];
+
+/// One call of each family.
+fn one_of_each() -> [Array; 4] {
+    let x = floats::<4>(&random(&[1, 2, 4, 4], 0.1, 0.9, DType::F32, 1), DType::F32);
+    let targets = ints::<4>(&random(&[1, 2, 4, 4], 0.0, 2.0, DType::I32, 2), DType::I32);
+    [
+        read(x.clone().sum_dim(3)),
+        read(softmax(x.clone(), 3)),
+        read(
+            BinaryCrossEntropyLossConfig::new()
+                .init::<Jet>(&device())
+                .forward(x.clone(), targets),
+        ),
+        read(conv2d(
+            x.clone(),
+            x,
+            None,
+            ConvOptions::new([1, 1], [1, 1], [1, 1], 1),
+        )),
+    ]
+}
+
+fn a_disabled_family_goes_to_burn_with_the_same_result() {
+    let expected = by_kernels(&FAMILIES.map(|(_, operator)| operator), one_of_each);
+    for (family, operator) in FAMILIES {
+        Config::default().strict(true).disable(family).install();
+        let (actual, calls) = without(family, || traced(one_of_each));
+        let fallbacks: Vec<_> = calls.iter().filter(|call| call.contains("burn")).collect();
+        assert_eq!(
+            fallbacks,
+            [&format!("{operator}: burn: the family is disabled")]
+        );
+        for (actual, expected) in actual.iter().zip(&expected) {
+            Tolerance::of(DType::F32).check_case(actual, expected, family);
+        }
+    }
+}
+
+fn every_disabled_reduction_goes_to_burn_with_the_same_result() {
+    let input = Array::new(&[2, 3], [1.0, 5.0, 2.0, 4.0, 0.0, 3.0]);
+    let reductions = || {
+        let (x, n) = (
+            floats::<2>(&input, DType::F32),
+            ints::<2>(&input, DType::I32),
+        );
+        let (smallest, place) = x.clone().min_dim_with_indices(1);
+        [
+            values((x.clone() * 2).sum_dims(&[0, 1])),
+            values(x.clone().mean()),
+            values(x.clone().argmax(0)),
+            values(smallest),
+            values(place),
+            values(x.clone().all_dim(1)),
+            values(x.greater_elem(4).any_dim(1)),
+            values(n.clone().prod_dim(0)),
+            values(n.argmin(1)),
+        ]
+    };
+    let expected = reductions();
+    Config::default().disable(Family::Reduce).install();
+    assert_eq!(without(Family::Reduce, reductions), expected);
+}
+
+fn strict_mode_panics_where_there_is_no_kernel(dtype: DType) {
+    let x = || row(&[1.0, 1.0], dtype);
+    let (_, calls) = traced(|| softmax(x(), 0));
+    assert_eq!(calls, ["softmax: burn: no kernel for f64"]);
+    Config::default().strict(true).install();
+    assert_panics(&["softmax", "strict mode", "no kernel for f64"], || {
+        softmax(x(), 0)
+    });
+}
+
+const CHILD: &str = "BURN_JET_TEST_CHILD";
+
+/// The environment is read once in a process, so tests of it start this program again.
+pub fn serve_as_child() -> bool {
+    let is_child = env::var_os(CHILD).is_some();
+    if is_child {
+        tracing_subscriber::fmt()
+            .with_ansi(false)
+            .with_writer(std::io::stderr)
+            .init();
+        for _ in 0..2 {
+            let x = row(&[1.0, 2.0], DType::F32);
+            assert_eq!(values(softmax(x, 0).sum().round()), [1.0]);
+        }
+        println!("{}", burn_jet::report());
+    }
+    is_child
+}
+
+fn child(variable: &str, value: &str) -> (bool, String, String) {
+    let mut command = Command::new(env::current_exe().unwrap());
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = command
+        .env(CHILD, "1")
+        .env(variable, value)
+        .output()
+        .unwrap();
+    (
+        status.success(),
+        String::from_utf8(stdout).unwrap(),
+        String::from_utf8(stderr).unwrap(),
+    )
+}
+
+fn the_environment_reaches_the_report_and_tracing() {
+    let (success, report, log) = child("BURN_JET_DISABLE", "SoftMax,layout");
+    assert!(success, "{log}");
+    let table = "\
+| family  | operator | calls | computed by                  |
+|---------|----------|-------|------------------------------|
+| reduce  | sum      |     2 | jet: rows                    |
+| softmax | softmax  |     2 | burn: the family is disabled |
+";
+    assert_eq!(report, table);
+    for event in [
+        "first call family=reduce operator=\"sum\"",
+        "fallback family=softmax",
+    ] {
+        assert_eq!(log.matches(event).count(), 1, "{log}");
+    }
+}
+
+fn a_bad_variable_is_named() {
+    let (success, _, log) = child("BURN_JET_STRICT", "maybe");
+    assert!(
+        !success && log.contains("BURN_JET_STRICT cannot be \"maybe\": it takes 1"),
+        "{log}"
+    );
+}

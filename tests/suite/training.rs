@@ -1,0 +1,220 @@
+//! Whole models: burn's `Autodiff`, optimisers, records and `Learner`.
+
+use burn::{
+    backend::{Autodiff, NdArray},
+    data::{
+        dataloader::{DataLoaderBuilder, batcher::Batcher},
+        dataset::InMemDataset,
+    },
+    module::AutodiffModule,
+    nn::{
+        BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d,
+        conv::{Conv2d, Conv2dConfig},
+        loss::{BinaryCrossEntropyLossConfig, CrossEntropyLossConfig},
+    },
+    optim::{AdamConfig, GradientsParams, Optimizer, SgdConfig, momentum::MomentumConfig},
+    prelude::*,
+    record::{BinBytesRecorder, CompactRecorder, FullPrecisionSettings, Recorder},
+    tensor::{DType, activation::relu, backend::AutodiffBackend},
+    train::{
+        ClassificationOutput, InferenceStep, Learner, SupervisedTraining, TrainOutput, TrainStep,
+        metric::{AccuracyMetric, LossMetric},
+    },
+};
+use burn_jet::Family;
+
+use super::{
+    compare::Tolerance,
+    harness::{by_kernels, device},
+    tensors::{floats, random, read, upload, values},
+};
+use crate::{
+    Jet, Stock,
+    reference::{Array, fold},
+};
+
+trials! {
+    a_broadcast_gradient_is_one_reduction,
+    training_follows_ndarray,
+    records_move_both_ways_between_backends,
+    the_learner_trains_and_saves_checkpoints,
+}
+
+const CLASSES: usize = 3;
+
+#[derive(Module, Debug)]
+struct Model<B: Backend> {
+    convolution: Conv2d<B>,
+    norm: BatchNorm<B>,
+    head: Linear<B>,
+}
+
+impl<B: Backend> Model<B> {
+    fn new() -> Self {
+        let device = Default::default();
+        B::seed(&device, 1);
+        let convolution = Conv2dConfig::new([1, 4], [3, 3]).with_padding(PaddingConfig2d::Same);
+        let lazy = Self {
+            convolution: convolution.init(&device),
+            norm: BatchNormConfig::new(4).init(&device),
+            head: LinearConfig::new(4, CLASSES).init(&device),
+        };
+        // burn draws weights at their first use, and for each clone anew until then.
+        lazy.clone().load_record(lazy.into_record())
+    }
+
+    fn classify(&self, (images, labels): Batch<B>) -> ClassificationOutput<B> {
+        let device = images.device();
+        let features = relu(self.norm.forward(self.convolution.forward(images)));
+        let logits = self.head.forward(features.mean_dims(&[2, 3]).flatten(1, 3));
+        let one_hot = labels.clone().one_hot::<2>(CLASSES);
+        let binary = BinaryCrossEntropyLossConfig::new()
+            .with_logits(true)
+            .init(&device);
+        let loss = CrossEntropyLossConfig::new()
+            .init(&device)
+            .forward(logits.clone(), labels.clone())
+            + binary.forward(logits.clone(), one_hot);
+        ClassificationOutput::new(loss, logits, labels)
+    }
+
+    /// The same weights on another backend, by way of a record.
+    fn moved<C: Backend>(&self) -> Model<C> {
+        let recorder = BinBytesRecorder::<FullPrecisionSettings>::new();
+        let bytes = recorder.record(self.clone().into_record(), ()).unwrap();
+        Model::new().load_record(recorder.load(bytes, &Default::default()).unwrap())
+    }
+}
+
+type Batch<B> = (Tensor<B, 4>, Tensor<B, 1, Int>);
+
+/// Noisy images whose brightness tells their class.
+fn batch<B: Backend>(items: &[usize]) -> Batch<B> {
+    let labels = Array::new(
+        &[items.len()],
+        items.iter().map(|item| (item % CLASSES) as f64),
+    );
+    let noise = Array::random(&[items.len(), 1, 6, 6], -0.3, 0.3, items[0] as u64);
+    let images = Array::from_fn(&noise.shape, |at| noise.at(at) + labels.values[at[0]] - 1.0);
+    (upload(&images, DType::F32), upload(&labels, DType::I32))
+}
+
+const ITEMS: [usize; 6] = [0, 1, 2, 3, 4, 5];
+
+fn a_broadcast_gradient_is_one_reduction() {
+    let input = random(&[4, 3, 5, 6], -1.0, 1.0, DType::F32, 1);
+    let scale = Tensor::<Autodiff<Jet>, 4>::ones([1, 3, 1, 1], &device()).require_grad();
+    let scaled = Tensor::from_inner(floats::<4>(&input, DType::F32)) * scale.clone();
+    let gradient = by_kernels(&["sum"], || read(scale.grad(&scaled.backward()).unwrap()));
+    Tolerance::of_sum(DType::F32, 120, 1.0).check(&gradient, &input.reduce(&[0, 2, 3], fold::sum));
+}
+
+fn losses<B: AutodiffBackend>(mut model: Model<B>) -> Array {
+    let mut optimiser = SgdConfig::new()
+        .with_momentum(Some(MomentumConfig::new()))
+        .init();
+    let mut losses = Vec::new();
+    for _ in 0..8 {
+        let loss = model.classify(batch(&ITEMS)).loss;
+        let gradients = GradientsParams::from_grads(loss.backward(), &model);
+        model = optimiser.step(0.1, model, gradients);
+        losses.extend(values(loss));
+    }
+    losses.extend(values(model.valid().classify(batch(&ITEMS)).loss));
+    Array::new(&[losses.len()], losses)
+}
+
+fn training_follows_ndarray() {
+    let model = Model::<Autodiff<NdArray>>::new();
+    let before = burn_jet::report();
+    let actual = losses::<Autodiff<Jet>>(model.moved());
+    let report = burn_jet::report().since(&before);
+    for family in [Family::Softmax, Family::Loss, Family::Conv2d] {
+        assert_eq!(report.kernel_calls(family), 9, "{report}");
+    }
+    assert!(actual.values[7] < 0.8 * actual.values[0], "{actual:?}");
+    // burn's matmul and convolution gradients may round to TF32, at each step.
+    Tolerance::of_rounded_sum(DType::F32, DType::F16, 9, 1.0).check(&actual, &losses(model));
+}
+
+fn records_move_both_ways_between_backends() {
+    let ours = Model::<Jet>::new();
+    let stock = ours.moved::<Stock>();
+    let back = stock.moved::<Jet>();
+    assert_eq!(
+        read(stock.convolution.weight.val()),
+        read(ours.convolution.weight.val())
+    );
+    let output = |model: &Model<Jet>| read(model.classify(batch(&ITEMS)).output);
+    assert_eq!(output(&back), output(&ours));
+    Tolerance::of_rounded_sum(DType::F32, DType::F16, 4, 1.0)
+        .check(&read(stock.classify(batch(&ITEMS)).output), &output(&ours));
+}
+
+struct Images;
+
+impl<B: Backend> Batcher<B, usize, Batch<B>> for Images {
+    fn batch(&self, items: Vec<usize>, _: &B::Device) -> Batch<B> {
+        batch(&items)
+    }
+}
+
+impl<B: AutodiffBackend> TrainStep for Model<B> {
+    type Input = Batch<B>;
+    type Output = ClassificationOutput<B>;
+
+    fn step(&self, batch: Batch<B>) -> TrainOutput<Self::Output> {
+        let output = self.classify(batch);
+        TrainOutput::new(self, output.loss.backward(), output)
+    }
+}
+
+impl<B: Backend> InferenceStep for Model<B> {
+    type Input = Batch<B>;
+    type Output = ClassificationOutput<B>;
+
+    fn step(&self, batch: Batch<B>) -> Self::Output {
+        self.classify(batch)
+    }
+}
+
+fn the_learner_trains_and_saves_checkpoints() {
+    let folder = tempfile::tempdir().unwrap();
+    let items = |count| InMemDataset::new(Vec::from_iter(0..count));
+    let train = DataLoaderBuilder::new(Images)
+        .batch_size(6)
+        .num_workers(2)
+        .build(items(120));
+    let valid = DataLoaderBuilder::new(Images).batch_size(6).build(items(6));
+    let learner = Learner::new(
+        Model::<Autodiff<Jet>>::new(),
+        AdamConfig::new().init(),
+        0.05,
+    );
+    let trained = SupervisedTraining::new(folder.path(), train, valid)
+        .metrics((AccuracyMetric::new(), LossMetric::new()))
+        .with_file_checkpointer(CompactRecorder::new())
+        .with_application_logger(None)
+        .num_epochs(2)
+        .launch(learner);
+
+    let (images, labels) = batch::<Jet>(&ITEMS);
+    assert_eq!(
+        values(
+            trained
+                .model
+                .classify((images, labels.clone()))
+                .output
+                .argmax(1)
+        ),
+        values(labels)
+    );
+    let saved = folder.path().join("checkpoint/model-2");
+    let stock = Model::<Stock>::new()
+        .load_file(saved, &CompactRecorder::new(), &device())
+        .unwrap();
+    Tolerance::of(DType::F16).check(
+        &read(stock.head.weight.val()),
+        &read(trained.model.head.weight.val()),
+    );
+}
