@@ -44,8 +44,14 @@ macro_rules! pass_on_read {
             $tensor: $type,
         ) -> impl Future<Output = Result<TensorData, burn_backend::ExecutionError>> + Send {
             $crate::deferred::queue::flush();
-            let read = B::$name(Wrapper::into_inner($tensor));
-            async { $crate::route::stream::checked(read.await) }
+            let tensor = Wrapper::into_inner($tensor);
+            async move {
+                // burn lets go of a tensor before its read is queued, and another thread's last
+                // use can then overtake the read and free it. `Learner`'s checkpoints meet this.
+                let data = B::$name(tensor.clone()).await;
+                drop(tensor);
+                $crate::route::stream::checked(data)
+            }
         }
     };
 }

@@ -197,7 +197,13 @@ fn in_groups(groups: usize) -> ConvOptions<2> {
 
 fn an_empty_batch_gives_an_empty_result() {
     assert_eq!(
-        conv2d(zeros([0, 2, 5, 5]), zeros([3, 2, 2, 2]), None, in_groups(1)).dims(),
+        conv2d(
+            Tensor::empty([0, 2, 5, 5], &device()),
+            zeros([3, 2, 2, 2]),
+            None,
+            in_groups(1)
+        )
+        .dims(),
         [0, 3, 4, 4]
     );
 }

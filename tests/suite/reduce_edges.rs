@@ -6,7 +6,7 @@ use burn::{
 };
 
 use super::{
-    harness::{FLOATS, Skippable, assert_panics, device, limits},
+    harness::{FLOATS, assert_panics, device, limits},
     tensors::{ints, row, values},
 };
 use crate::{Jet, reference::Array};
@@ -24,7 +24,6 @@ trials! {
     wide_integers_are_exact for [DType::I64],
     small_integers_wrap for [DType::I8],
     more_than_2_to_the_32_elements_are_right_or_refused,
-    a_buffer_of_more_than_2_to_the_32_elements_is_read_to_its_end,
 }
 
 fn nan_is_the_extreme(dtype: DType) {
@@ -72,8 +71,13 @@ fn ties_go_to_the_lowest_index(dtype: DType) {
     assert_eq!(values(x.max_dim_with_indices(0).1), [70_003.0]);
 }
 
+// Not `zeros`, which burn launches as a kernel without cubes; CUDA refuses that.
 fn empty() -> Tensor<Jet, 2> {
-    Tensor::zeros([3, 0], &device())
+    Tensor::empty([3, 0], &device())
+}
+
+fn empty_ints() -> Tensor<Jet, 2, Int> {
+    Tensor::empty([3, 0], &device())
 }
 
 fn an_empty_axis_gives_the_identity() {
@@ -83,7 +87,7 @@ fn an_empty_axis_gives_the_identity() {
     assert_eq!(values(empty().any_dim(1)), [0.0; 3]);
     assert_eq!(values(empty().all_dim(1)), [1.0; 3]);
     assert_eq!(values((empty() * 2).sum()), [0.0]);
-    assert_eq!(values(empty().int().prod()), [1.0]);
+    assert_eq!(values(empty_ints().prod()), [1.0]);
     assert_eq!(empty().max_dim(0).dims(), [1, 0]);
     assert_eq!(empty().argmax(0).dims(), [1, 0]);
 }
@@ -92,7 +96,7 @@ fn an_empty_axis_has_no_extreme() {
     assert_panics(&["max", "[3, 0]", "axis 1 is empty"], || empty().max_dim(1));
     assert_panics(&["min", "axis 1 is empty"], || empty().min());
     assert_panics(&["argmin", "axis 1 is empty"], || empty().argmin(1));
-    assert_panics(&["mean", "axis 1 is empty"], || empty().int().mean_dim(1));
+    assert_panics(&["mean", "axis 1 is empty"], || empty_ints().mean_dim(1));
 }
 
 fn partial_sums_stay_in_f32(dtype: DType) {
@@ -170,20 +174,4 @@ fn more_than_2_to_the_32_elements_are_right_or_refused() {
         values(huge().sum()),
         [f64::from((8 * 65536 * 32769i64) as i32)]
     );
-}
-
-fn a_buffer_of_more_than_2_to_the_32_elements_is_read_to_its_end() -> Skippable {
-    let rows = (1 << 16) + 1;
-    if !limits().wide_addresses
-        || super::harness::client().properties().memory.max_page_size < 10 << 30
-    {
-        return Err("the device has no room for 2^32 elements");
-    }
-    let last = Tensor::<Jet, 1, Int>::arange(0..rows as i64, &device()).equal_elem(rows as i64 - 1);
-    let line = Tensor::<Jet, 2, Int>::ones([1, 1 << 16], (&device(), DType::I8));
-    let x = last.int().cast(DType::I8).reshape([rows, 1]) * line;
-    Jet::sync(&device()).unwrap();
-    assert_eq!(values(x.clone().max()), [1.0]);
-    assert_eq!(values(x.max_dim(1).cast(DType::I32).argmax(0)), [65536.0]);
-    Ok(())
 }

@@ -43,6 +43,8 @@ fn main() {
         if arguments.best == 0 {
             candidates.truncate(1);
         }
+        // The device idles while a case is prepared, and is slow for a moment afterwards.
+        (0..5).for_each(|_| _ = microseconds(&client, &candidates[0]));
         let timed = candidates
             .iter()
             .map(|candidate| (microseconds(&client, candidate), &candidate.name));

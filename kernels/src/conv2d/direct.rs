@@ -5,10 +5,10 @@
 //! channels-last output move coalesced. The input is read in place, in any layout, once for each
 //! tap and vector of filters; the caches serve the repeats.
 
-use cubecl::{prelude::*, std::FastDivmod};
+use cubecl::prelude::*;
 
 use super::window::{Corner, Window};
-use crate::layout::Buffer;
+use crate::layout::{Buffer, Divisor};
 
 pub(super) const UNITS: usize = 128;
 
@@ -16,8 +16,8 @@ pub(super) const UNITS: usize = 128;
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Filters {
     count: usize,
-    vectors: FastDivmod<usize>,
-    per_group: FastDivmod<usize>,
+    vectors: Divisor,
+    per_group: Divisor,
     /// The channels of one group.
     channels: usize,
     height: usize,
@@ -46,7 +46,8 @@ pub(super) fn direct_kernel<N: Size>(
         terminate!();
     }
     let filter = vector * N::value();
-    let first_channel = filters.per_group.div(filter) * filters.channels;
+    let (group, _) = filters.per_group.div_mod(filter);
+    let first_channel = group * filters.channels;
 
     let mut start = Vector::<f32, N>::new(0.0);
     #[comptime]

@@ -12,7 +12,6 @@
 use cubecl::{
     ir::MatrixIdent,
     prelude::{cmma::MmaDefinition, *},
-    std::FastDivmod,
 };
 use half::f16;
 
@@ -20,7 +19,7 @@ use super::{
     Tile,
     window::{Corner, Window},
 };
-use crate::layout::Buffer;
+use crate::layout::{Buffer, Divisor};
 
 /// Sixteen bytes of any operand type. cubecl offers `ldmatrix` for 16-bit elements only, and the
 /// instruction's layout suits TF32 as it is.
@@ -31,17 +30,18 @@ type Sums = Array<Vector<f32, Const<2>>>;
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Product {
     filters: usize,
-    filter_tiles: FastDivmod<usize>,
+    filter_tiles: Divisor,
     /// The chunks along the whole depth.
     depth: usize,
     /// The chunks of one tap.
-    tap_chunks: FastDivmod<usize>,
-    taps_across: FastDivmod<usize>,
+    tap_chunks: Divisor,
+    taps_across: Divisor,
 }
 
-/// `M` is the type that the tensor cores take, and `N` the number of its elements in a chunk.
+/// `E` is the type of the tensors, `M` the type that the tensor cores take, and `N` the number of
+/// elements in a chunk.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub(super) fn gemm_kernel<M: Float, N: Size>(
+pub(super) fn gemm_kernel<E: Float, M: Float, N: Size>(
     input: &Buffer,
     weight: &Buffer,
     bias: &ComptimeOption<Buffer>,
@@ -51,6 +51,7 @@ pub(super) fn gemm_kernel<M: Float, N: Size>(
     bias_stride: usize,
     #[comptime] tile: Tile,
     #[comptime] store_pairs: bool,
+    #[define(E)] _stored: StorageType,
     #[define(M)] _multiply: StorageType,
 ) {
     let (pixel_tile, filter_tile) = product.filter_tiles.div_mod(CUBE_POS);
@@ -73,7 +74,7 @@ pub(super) fn gemm_kernel<M: Float, N: Size>(
         corners.push(window.corner(first_pixel + row + turn * sweep));
     }
     let moved = comptime!((tile.pixels + tile.filters) / sweep);
-    let mut incoming = Array::<Chunk>::new(moved);
+    let mut incoming = Array::<Vector<E, N>>::new(moved);
     let mut stages =
         SharedMemory::<Chunk>::new_aligned(comptime!(2 * tile.stage_chunks()), 16usize);
 
@@ -87,7 +88,7 @@ pub(super) fn gemm_kernel<M: Float, N: Size>(
     }
 
     let filter = first_filter + row;
-    fetch::<M, N>(
+    fetch::<E, N>(
         &mut incoming,
         input,
         weight,
@@ -104,12 +105,14 @@ pub(super) fn gemm_kernel<M: Float, N: Size>(
         let stage = slab % 2 * comptime!(tile.stage_chunks());
         #[unroll]
         for turn in 0..moved {
-            stages[stage + place(row + turn * sweep, column, tile)] = incoming[turn];
+            // Rounding to TF32 here, not at the load, keeps the multiplication from waiting for it.
+            let chunk = Chunk::reinterpret(Vector::<M, N>::cast_from(incoming[turn]));
+            stages[stage + place(row + turn * sweep, column, tile)] = chunk;
         }
         sync_cube();
         if slab + 1 < slabs {
             let chunk = (slab + 1) * tile.slab + column;
-            fetch::<M, N>(
+            fetch::<E, N>(
                 &mut incoming,
                 input,
                 weight,
@@ -178,8 +181,8 @@ fn place(row: usize, column: usize, #[comptime] tile: Tile) -> usize {
 /// Loads a unit's chunks at depth `chunk`: zeros on the padding and past the depth.
 #[cube]
 #[allow(clippy::too_many_arguments)]
-fn fetch<M: Float, N: Size>(
-    incoming: &mut Array<Chunk>,
+fn fetch<E: Float, N: Size>(
+    incoming: &mut Array<Vector<E, N>>,
     input: &Buffer,
     weight: &Buffer,
     window: &Window,
@@ -194,7 +197,7 @@ fn fetch<M: Float, N: Size>(
     let (tap, channel_chunk) = product.tap_chunks.div_mod(chunk);
     let (tap_y, tap_x) = product.taps_across.div_mod(tap);
     let within = chunk < product.depth;
-    let zeros = Chunk::reinterpret(Vector::<u32, Const<4>>::new(0));
+    let zeros = Vector::<E, N>::reinterpret(Vector::<u32, Const<4>>::new(0));
     let pixel_turns = corners.len();
     #[unroll]
     for turn in 0..pixel_turns {
@@ -202,7 +205,7 @@ fn fetch<M: Float, N: Size>(
         incoming[turn] = zeros;
         if within && window.covers(corner, tap_y, tap_x) {
             let offset = window.offset(corner, tap_y, tap_x) + channel_chunk * size;
-            incoming[turn] = Chunk::reinterpret(input.read::<M, N>(offset));
+            incoming[turn] = input.read::<E, N>(offset);
         }
     }
     #[unroll]
@@ -211,7 +214,7 @@ fn fetch<M: Float, N: Size>(
         incoming[pixel_turns + turn] = zeros;
         if within {
             let offset = (filter * product.depth + chunk) * size;
-            incoming[pixel_turns + turn] = Chunk::reinterpret(weight.read::<M, N>(offset));
+            incoming[pixel_turns + turn] = weight.read::<E, N>(offset);
         }
     }
 }

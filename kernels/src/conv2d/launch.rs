@@ -173,6 +173,7 @@ impl<R: Runtime> Call<'_, R> {
                 self.bias_stride(),
                 tile,
                 store_pairs,
+                problem.dtype.into(),
                 multiply.into(),
             );
         }

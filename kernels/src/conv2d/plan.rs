@@ -36,7 +36,7 @@ pub struct Tile {
 
 impl Tile {
     /// The tiles that plans choose from.
-    pub const CHOICES: [Self; 3] = [WIDE, NARROW, SMALL];
+    pub const CHOICES: [Self; 4] = [USUAL, LARGE, SMALL, NARROW];
 
     const fn new(cube: [usize; 2], plane: [usize; 2], slab: usize) -> Self {
         Self {
@@ -85,9 +85,15 @@ const TENSOR_CORE_PRODUCTS: usize = 1 << 22;
 /// Below this depth, padding the channels to whole chunks costs more than tensor cores gain.
 const TENSOR_CORE_DEPTH: usize = 16;
 
-const WIDE: Tile = Tile::new([128, 64], [64, 32], 4);
-const NARROW: Tile = Tile::new([128, 32], [32, 32], 4);
+// Times on an H100 in f16, beside `USUAL`'s.
+/// Within 12% of the fastest of twelve tiles on the layers of ResNet-18.
+const USUAL: Tile = Tile::new([128, 64], [32, 32], 8);
+/// 399 µs against 448 for 256 filters of 3×3 on [16, 256, 64, 64].
+const LARGE: Tile = Tile::new([128, 128], [64, 32], 4);
+/// For few positions, where more cubes fill more of the device.
 const SMALL: Tile = Tile::new([64, 64], [32, 32], 8);
+/// For few filters.
+const NARROW: Tile = Tile::new([128, 32], [32, 32], 8);
 
 /// The plan for `problem` on a device with `limits`. Without `tf32`, f32 stays in full f32.
 pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
@@ -97,11 +103,14 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
         && problem.products() >= TENSOR_CORE_PRODUCTS
         && problem.depth() >= TENSOR_CORE_DEPTH
     {
-        let cubes = problem.pixels().div_ceil(WIDE.pixels) * filters.div_ceil(WIDE.filters);
+        let cubes =
+            |tile: Tile| problem.pixels().div_ceil(tile.pixels) * filters.div_ceil(tile.filters);
+        let fills = |tile: Tile, times: usize| cubes(tile) >= times * limits.multiprocessors;
         return Plan::Gemm(match filters {
             ..=32 => NARROW,
-            _ if cubes < 2 * limits.multiprocessors => SMALL,
-            _ => WIDE,
+            _ if filters.is_multiple_of(LARGE.filters) && fills(LARGE, 4) => LARGE,
+            _ if fills(USUAL, 1) => USUAL,
+            _ => SMALL,
         });
     }
     let mut sizes = [8, 4, 2, 1].into_iter();

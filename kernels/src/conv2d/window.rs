@@ -1,6 +1,7 @@
-use cubecl::{prelude::*, std::FastDivmod};
+use cubecl::prelude::*;
 
 use super::Problem;
+use crate::layout::Divisor;
 
 /// The image, and how a filter moves over it.
 ///
@@ -9,8 +10,8 @@ use super::Problem;
 pub(super) struct Window {
     /// The number of output positions, over all images.
     pub pixels: usize,
-    output_height: FastDivmod<usize>,
-    output_width: FastDivmod<usize>,
+    output_height: Divisor,
+    output_width: Divisor,
     height: usize,
     width: usize,
     image_stride: usize,

@@ -1,12 +1,12 @@
-use cubecl::{prelude::*, std::FastDivmod};
+use cubecl::prelude::*;
 
-use super::Axis;
+use super::{Axis, Divisor};
 
 /// Turns a flat position along some axes into an offset in each tensor that shares them.
 #[derive(CubeType, CubeLaunch)]
 pub(crate) struct Indexer {
     /// The lengths of the axes, from the innermost. The outermost needs no division.
-    lens: Sequence<FastDivmod<usize>>,
+    lens: Sequence<Divisor>,
     /// For each tensor, the stride of each axis.
     strides: Sequence<Sequence<usize>>,
 }

@@ -1,12 +1,14 @@
 //! Where a tensor's elements lie, on the host and inside a kernel.
 
 mod buffer;
+mod divisor;
 mod geometry;
 mod index;
 mod pack;
 mod view;
 
 pub(crate) use buffer::{Buffer, BufferArg};
+pub(crate) use divisor::Divisor;
 pub(crate) use geometry::{Axis, Geometry, dense_strides};
 pub(crate) use index::{Indexer, indexer};
 pub(crate) use pack::pack;

@@ -4,12 +4,12 @@
 //! the reduced positions. Its lanes take vectors in turn, several loads in flight each, and then
 //! combine. The splits of an output are finished by a second launch of the same kernel.
 
-use cubecl::{prelude::*, std::FastDivmod};
+use cubecl::prelude::*;
 
 use crate::{
     Direction,
     collective::{Operator, Partial, Team},
-    layout::Buffer,
+    layout::{Buffer, Divisor},
     transform::Reader,
 };
 
@@ -41,7 +41,7 @@ pub(super) struct Work {
     /// The number of teams that have outputs.
     teams: usize,
     /// The number of cubes that hold those teams, for each split.
-    cubes: FastDivmod<usize>,
+    cubes: Divisor,
     splits: usize,
     /// The number of loads in a split.
     chunk: usize,

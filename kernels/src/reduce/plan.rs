@@ -33,17 +33,18 @@ impl fmt::Display for Plan {
     }
 }
 
+// The times are an H100's, for 256 MiB of f32 unless they say otherwise.
 const UNITS: usize = 256;
-/// The bytes that a unit keeps in flight, over all its tensors.
+/// The bytes that a unit keeps in flight, over all its tensors. From 32 to 128, a plain sum stays
+/// within 1%.
 const BYTES_IN_FLIGHT: usize = 64;
-/// The cubes of `UNITS` units that a multiprocessor holds at once.
-const RESIDENT_CUBES: usize = 8;
 /// The most rounds of loads that a lane makes before a second launch is worth its cost.
 const ROUNDS_WITHOUT_SPLIT: usize = 8;
 /// The fewest elements in a split, which keeps the partial results under 1% of the input.
 const SPLIT_ELEMENTS: usize = 1024;
-/// The neighbouring bytes that the teams of a cube read together along columns.
-const COLUMN_BYTES: usize = 512;
+/// The neighbouring bytes that the teams of a cube read together along columns. Fewer mean fewer
+/// splits: 93 µs for [16384, 4096].
+const COLUMN_BYTES: usize = 256;
 
 /// The plan for `problem` on a device with `limits`.
 pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
@@ -57,39 +58,30 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     let vector = vector.expect("single elements suit any layout");
     let (teams, loads) = problem.teams_and_loads(direction, vector);
 
-    let streamed =
-        |(tensor, _): &(usize, _)| !geometry.is_broadcast(*tensor, geometry.reduces_innermost);
-    let tensors = problem.source.tensors.iter().enumerate().filter(streamed);
-    let load_bytes = vector
-        * tensors
-            .map(|(_, tensor)| tensor.dtype.size())
-            .sum::<usize>()
-            .max(1);
-    let in_flight = match loads {
-        1 => 1,
-        _ => (BYTES_IN_FLIGHT / load_bytes)
-            .next_power_of_two()
-            .clamp(2, 8),
-    };
+    let load_bytes = vector * problem.streamed_bytes();
+    let in_flight = in_flight(problem, direction, load_bytes, loads);
 
     let units = UNITS.min(limits.units);
     let rounds = loads.div_ceil(in_flight);
-    let resident = limits.multiprocessors * RESIDENT_CUBES;
-    let useful_lanes = rounds.next_power_of_two().min(units);
+    let useful = rounds.next_power_of_two().min(units);
     let lanes = match direction {
-        Direction::Rows => useful_lanes,
+        // With rows to spare, two rounds to a lane halve the cost of combining planes.
+        Direction::Rows if useful > limits.plane && teams >= 16 * limits.multiprocessors => {
+            rounds.div_ceil(2).next_power_of_two().min(units)
+        }
+        Direction::Rows => useful,
         Direction::Columns => {
             let side_by_side = (COLUMN_BYTES / load_bytes).next_power_of_two();
-            let most = units / side_by_side.min(teams.next_power_of_two()).min(units);
-            useful_lanes.min(most)
+            useful.min(units / side_by_side.min(teams.next_power_of_two()).min(units))
         }
     };
 
     let cubes = teams.div_ceil(units / lanes);
+    let wanted = limits.multiprocessors * cubes_per_multiprocessor(problem, direction, load_bytes);
     let rounds = rounds.div_ceil(lanes);
     let splits = match rounds <= ROUNDS_WITHOUT_SPLIT {
         true => 1,
-        false => (resident / cubes)
+        false => (wanted / cubes)
             .min(rounds / 2)
             .min(geometry.len() / SPLIT_ELEMENTS),
     };
@@ -100,6 +92,36 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
         units,
         lanes,
         splits: splits.max(1),
+    }
+}
+
+/// How many of the `loads` behind an output, of `load_bytes` each, a unit issues at once.
+fn in_flight(problem: &Problem, direction: Direction, load_bytes: usize, loads: usize) -> usize {
+    let bytes = match problem.source.expression.is_costly() {
+        true => BYTES_IN_FLIGHT / 2,
+        false => BYTES_IN_FLIGHT,
+    };
+    let most = match (direction, loads) {
+        (_, 1) => 1,
+        // Neighbouring lanes then read whole sectors: 96 µs against 110 for rows of 32.
+        (Direction::Rows, ..=8) if load_bytes >= 16 => 2,
+        (_, ..=4) => 4,
+        (Direction::Columns, 256..) => 16,
+        _ => 8,
+    };
+    (bytes / load_bytes).next_power_of_two().min(most)
+}
+
+/// How many cubes for each multiprocessor the splits should come to.
+fn cubes_per_multiprocessor(problem: &Problem, direction: Direction, load_bytes: usize) -> usize {
+    match direction {
+        // Arithmetic is the limit, so it must be spread evenly: binary cross-entropy takes 107 µs
+        // with 32, and 112 with 16.
+        Direction::Rows if problem.source.expression.is_costly() => 32,
+        Direction::Rows => 16,
+        // Each split stores a whole row of partial results, so one wave of cubes is best.
+        Direction::Columns if load_bytes >= 16 => 4,
+        Direction::Columns => 8,
     }
 }
 
@@ -130,6 +152,18 @@ impl Problem {
             Direction::Rows => (outputs, len / vector),
             Direction::Columns => (outputs / vector, len),
         }
+    }
+
+    /// The bytes that one element takes in the tensors that are not broadcast along the vectors.
+    fn streamed_bytes(&self) -> usize {
+        let geometry = &self.geometry;
+        let tensors = self.source.tensors.iter().enumerate();
+        let streamed = tensors
+            .filter(|(tensor, _)| !geometry.is_broadcast(*tensor, geometry.reduces_innermost));
+        streamed
+            .map(|(_, tensor)| tensor.dtype.size())
+            .sum::<usize>()
+            .max(1)
     }
 
     /// Whether loads of `vector` elements leave some at the ends of a row.

@@ -40,10 +40,15 @@ impl fmt::Display for Plan {
     }
 }
 
-const UNITS: usize = 256;
-/// The elements that a unit holds when the row leaves a choice.
-const USUAL_ELEMENTS: usize = 16;
-/// The most that it holds: a cube of 1024 units leaves 64 registers to each.
+// The times are an H100's, for 256 MiB.
+const UNITS: usize = 128;
+/// The bytes of input that a unit holds when the row leaves a choice. For bf16 rows of 4096 that
+/// takes 194 µs, and half as many 213.
+const USUAL_BYTES: usize = 64;
+/// Up to this many vectors in a row, a unit holds two, so that its team reads whole lines: 190 µs
+/// against 200 for f32 rows of 128.
+const SHORT_ROW: usize = 32;
+/// The most elements that a unit holds: a cube of 1024 units leaves 64 registers to each.
 const MOST_ELEMENTS: usize = 32;
 /// The fewest neighbouring bytes that a cube reads along columns: a memory sector.
 const COLUMN_BYTES: usize = 32;
@@ -75,8 +80,11 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
             lanes,
         }
     };
-    let usual = holding(USUAL_ELEMENTS);
-    let registers = if usual.units <= UNITS {
+    let usual = holding(match direction {
+        Direction::Rows if loads <= SHORT_ROW => 2 * vector,
+        _ => USUAL_BYTES / problem.output.dtype.size(),
+    });
+    let registers = if usual.units <= 2 * UNITS {
         usual
     } else {
         holding(MOST_ELEMENTS)

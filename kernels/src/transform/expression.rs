@@ -74,6 +74,17 @@ impl Expression {
         }
     }
 
+    /// Whether the steps hold a logarithm, which takes about as long as the load of its operand.
+    pub(crate) fn is_costly(&self) -> bool {
+        let is_log = |step: &Step| {
+            matches!(
+                step,
+                Step::Unary(Unary::Log | Unary::Log1p | Unary::LogSigmoid, _)
+            )
+        };
+        self.steps.iter().any(is_log)
+    }
+
     /// The tensors that the steps read.
     pub(super) fn inputs(&self) -> impl Iterator<Item = usize> {
         self.steps.iter().filter_map(|step| match step {

@@ -14,7 +14,7 @@ use crate::{
     reference::{Array, fold},
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, assert_panics, client, limits, property},
+        harness::{FLOATS, Skippable, assert_panics, client, limits, property},
         tensors::random,
     },
 };
@@ -24,6 +24,7 @@ trials! {
     every_plan_finds_the_first_extreme for [DType::F32, DType::F16, DType::I32],
     any_plan_reduces_any_view for [DType::F32, DType::BF16, DType::I32],
     chosen_plans_are_right_around_each_threshold,
+    a_buffer_of_more_than_2_to_the_32_elements_is_read_to_its_end,
     a_bad_plan_or_buffer_is_refused,
 }
 
@@ -196,6 +197,34 @@ fn chosen_plans_are_right_around_each_threshold() {
             Tolerance::EXACT.check_case(&actual, &input.reduce(&[axis], fold::sum), plan);
         }
     }
+}
+
+fn a_buffer_of_more_than_2_to_the_32_elements_is_read_to_its_end() -> Skippable {
+    let len = (1 << 32) + 1001;
+    if !limits().wide_addresses || client().properties().memory.max_page_size < 2 * len as u64 {
+        return Err("the device has no room for 2^32 elements");
+    }
+    let mut bytes = vec![0u8; len];
+    bytes[len - 500] = 7;
+    let layout = Layout::row_major(DType::U8.into(), &[len]);
+    let view = View {
+        handle: client().create_from_slice(&bytes),
+        layout,
+    };
+    let problem = Problem::indexed(
+        Source::plain(view.layout.clone()),
+        0,
+        Reduction::Max,
+        DType::I64.into(),
+    )
+    .unwrap();
+    let Output { values, indices } = run(&problem, &plan(&problem, &limits()), &limits(), &view);
+    assert_eq!(read(values, DType::U8).values, [7.0]);
+    assert_eq!(
+        read(indices.unwrap(), DType::I64).values,
+        [(len - 500) as f64]
+    );
+    Ok(())
 }
 
 fn a_bad_plan_or_buffer_is_refused() {
