@@ -20,10 +20,10 @@ from pytorch_workloads import Outputs
 from table import CACHE_DIR, CASES, COLUMNS, DEVICE_LOST, FILTER_HELP, Case, Row, load_cases, select
 
 # These four are the constants of operators/timing.rs.
-BATCH_SECONDS = 0.015
-MAX_CALLS = 256
+BATCH_SECONDS = 0.06
+MAX_CALLS = 512
 CASE_SECONDS = 0.1
-MIN_BATCHES = 5
+MIN_BATCHES = 3
 
 # A case that moves less than this is served partly from L2, so its bandwidth is not memory's.
 CACHED_BYTES = 96 << 20
@@ -38,7 +38,7 @@ def parse_options() -> argparse.Namespace:
     add("--filter", action="append", default=[], metavar="TERMS", help=FILTER_HELP)
     add("--skip", type=int, default=0, metavar="N", help="leave out the first N selected cases")
     add("--time-limit", type=int, metavar="SECONDS", help="end the process after this long")
-    add("--memory", type=int, default=8192, metavar="MIB", help="bound on a batch's outputs")
+    add("--memory", type=int, default=32768, metavar="MIB", help="bound on a batch's outputs")
     add("--keep-cache", action="store_true", help="let torch.compile reuse earlier runs' kernels")
     add("--cache-dir", type=Path, default=CACHE_DIR, metavar="DIR", help="where they are kept")
     add("--out", type=Path, metavar="FILE", help="the CSV to write, in place of standard output")

@@ -3,6 +3,9 @@
 //! Each family keeps deciding apart from doing: a `Problem` describes a call, `plan` is a pure
 //! function of it and the device's [`Limits`], and `launch` runs the plan that it is given.
 //!
+//! cubecl gives arithmetic the type of its left operand, and a literal `usize` 32 bits even where
+//! indices have 64. So index arithmetic in the kernels keeps a run-time value on the left.
+//!
 //! The crate serves burn-jet alone, and its interface changes with it. Depend on `burn-jet`.
 
 mod collective;

@@ -14,7 +14,7 @@ use burn_backend::{
 use burn_fusion::{FusionRuntime, FusionTensor};
 
 use super::{Inner, Jet, Ready};
-use crate::deferred::JetTensor;
+use crate::deferred::{JetTensor, queue};
 
 /// Passes calls on after the deferred operations that came before them, so that burn fuses the
 /// same stream of operations as it would without us.
@@ -27,8 +27,9 @@ macro_rules! pass_on {
     )*};
 }
 
-/// Passes calls on and leaves other tensors deferred. This is for views, lookups and new tensors,
-/// which models make in the middle of a chain, such as a loss's class weights.
+/// Passes calls on, and leaves deferred operations waiting unless an argument is one. This is for
+/// views, lookups and new tensors, which models make in the middle of a chain, such as a loss's
+/// class weights.
 macro_rules! pass_on_quietly {
     ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {$(
         fn $name($($argument: $type),*) -> $result {
@@ -68,6 +69,9 @@ impl<B: Inner> Wrapper for JetTensor<B> {
     type Inner = Ready<B>;
 
     fn into_inner(self) -> Ready<B> {
+        if self.is_recorded() {
+            queue::flush();
+        }
         self.into_ready()
     }
 

@@ -16,6 +16,7 @@ pub(crate) enum Elementwise<B: Inner> {
     Unary(Unary, JetTensor<B>, fn(Ready<B>) -> Ready<B>),
     Binary(Binary, JetTensor<B>, JetTensor<B>),
     Scalar(Binary, JetTensor<B>, Scalar),
+    Clamp(JetTensor<B>, Scalar, Scalar),
     /// A float, int or bool tensor as floats.
     Cast(JetTensor<B>),
     Not(JetTensor<B>),
@@ -45,7 +46,11 @@ impl<B: Inner> Elementwise<B> {
 
     pub(super) fn operands(&self) -> Vec<&JetTensor<B>> {
         match self {
-            Self::Unary(_, x, _) | Self::Scalar(_, x, _) | Self::Cast(x) | Self::Not(x) => vec![x],
+            Self::Unary(_, x, _)
+            | Self::Scalar(_, x, _)
+            | Self::Clamp(x, ..)
+            | Self::Cast(x)
+            | Self::Not(x) => vec![x],
             Self::Binary(_, a, b) | Self::MaskFill(a, b, _) => vec![a, b],
             Self::MaskWhere(x, mask, value) => vec![x, mask, value],
         }
@@ -81,6 +86,7 @@ impl<B: Inner> Elementwise<B> {
                     Binary::Sub => B::float_sub(a, b),
                     Binary::Mul => B::float_mul(a, b),
                     Binary::Div => B::float_div(a, b),
+                    Binary::Pow => B::float_powf(a, b),
                     Binary::Equal => B::float_equal(a, b, dtype.into()),
                     Binary::Greater => B::float_greater(a, b, dtype.into()),
                     Binary::GreaterEqual => B::float_greater_equal(a, b, dtype.into()),
@@ -95,6 +101,7 @@ impl<B: Inner> Elementwise<B> {
                     Binary::Sub => B::float_sub_scalar(a, b),
                     Binary::Mul => B::float_mul_scalar(a, b),
                     Binary::Div => B::float_div_scalar(a, b),
+                    Binary::Pow => B::float_powf_scalar_impl(a, b),
                     Binary::Equal => B::float_equal_elem(a, b, dtype.into()),
                     Binary::Greater => B::float_greater_elem(a, b, dtype.into()),
                     Binary::GreaterEqual => B::float_greater_equal_elem(a, b, dtype.into()),
@@ -102,6 +109,7 @@ impl<B: Inner> Elementwise<B> {
                     Binary::LowerEqual => B::float_lower_equal_elem(a, b, dtype.into()),
                 }
             }
+            Self::Clamp(x, low, high) => B::float_clamp(x.into_ready(), low, high),
             Self::Cast(x) => match x.dtype() {
                 from if from.is_float() => B::float_cast(x.into_ready(), dtype.into()),
                 from if from.is_bool() => B::bool_into_float(x.into_ready(), dtype.into()),

@@ -6,7 +6,7 @@ use burn_jet_kernels::{
     transform::{Binary, Expression, Value},
 };
 
-use super::{Elementwise, JetTensor, Op, chains};
+use super::{Elementwise, JetTensor, Op, WeakTensor, chains};
 use crate::{
     Config, Family,
     backend::Inner,
@@ -41,6 +41,9 @@ pub(crate) struct Load<B: Inner> {
     pub expression: Expression,
     /// The loss among the operations, if there is one.
     pub loss: Option<Loss>,
+    /// The casts from ints and bools among the operations. burn cannot fuse them, so one that a
+    /// backward pass still holds is best computed at once, not in the middle of that pass.
+    pub unfused: Vec<WeakTensor<B>>,
     /// The tensors already turned into steps.
     visited: Vec<(JetTensor<B>, Value)>,
     /// Losses that stay with burn because their family is disabled.
@@ -57,6 +60,7 @@ impl<B: Inner> Load<B> {
                 tensors: Vec::new(),
                 expression: Expression::default(),
                 loss: None,
+                unfused: Vec::new(),
                 visited: Vec::new(),
                 declined: Vec::new(),
                 takes_losses: !config.is_disabled(Family::Loss),
@@ -127,7 +131,17 @@ impl<B: Inner> Load<B> {
                 let scalar = expression.constant(rounded(scalar, x.dtype()));
                 expression.binary(op, values[0], scalar)
             }
-            Elementwise::Cast(_) => values[0],
+            Elementwise::Clamp(x, low, high) => {
+                let [low, high] =
+                    [low, high].map(|bound| expression.constant(rounded(bound, x.dtype())));
+                expression.clamp(values[0], low, high)
+            }
+            Elementwise::Cast(x) => {
+                if !x.dtype().is_float() {
+                    self.unfused.push(tensor.downgrade());
+                }
+                values[0]
+            }
             Elementwise::Not(_) => {
                 let zero = expression.constant(0.0);
                 expression.binary(Binary::Equal, values[0], zero)

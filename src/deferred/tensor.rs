@@ -170,6 +170,11 @@ impl<B: Inner> JetTensor<B> {
         }
     }
 
+    /// Whether the operation behind the tensor has yet to run.
+    pub(crate) fn is_recorded(&self) -> bool {
+        matches!(&self.0, Held::Deferred(node) if node.is_recorded())
+    }
+
     /// The operation behind the tensor, while it has not run.
     pub(crate) fn recorded(&self) -> Option<Op<B>> {
         match &self.0 {
@@ -265,6 +270,12 @@ pub(crate) struct WeakTensor<B: Inner>(Weak<Node<B>>);
 impl<B: Inner> WeakTensor<B> {
     pub fn is_held(&self) -> bool {
         self.0.strong_count() > 0
+    }
+
+    pub fn compute_if_held(&self) {
+        if let Some(node) = self.0.upgrade() {
+            node.compute();
+        }
     }
 
     /// Gives the tensor its value. If another thread is at it, that one computes its own.

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use burn_backend::{DType, Shape, TensorData, TensorMetadata};
 use burn_jet_kernels::{
-    reduce::{self as kernel, Problem, Reduction},
+    reduce::{self as kernel, Padding, Problem, Reduction},
     transform::Unary,
 };
 
@@ -104,6 +104,7 @@ pub(crate) fn values<B: Inner>(
         }
         None => {}
     }
+    prepare(&input);
     defer(input, operator, axis, Wanted::Values(by_burn), shape, dtype)
 }
 
@@ -164,6 +165,7 @@ fn pair<B: Inner>(
         let empty = |dtype| of_nothing(&input, operator, shape.clone(), dtype);
         return (empty(input.dtype()), empty(index_dtype));
     }
+    prepare(&input);
     let pair = Arc::new(OnceLock::new());
     let [values, indices] = [(0, input.dtype()), (1, index_dtype)].map(|(place, dtype)| {
         let wanted = Wanted::OfPair {
@@ -184,6 +186,13 @@ fn pair<B: Inner>(
     (values, indices)
 }
 
+/// Claims the operations behind `input` for the kernel, and starts the others, which no chain
+/// needs any more.
+fn prepare<B: Inner>(input: &JetTensor<B>) {
+    input.absorb();
+    queue::flush();
+}
+
 fn defer<B: Inner>(
     input: JetTensor<B>,
     operator: Operator,
@@ -192,7 +201,6 @@ fn defer<B: Inner>(
     shape: Shape,
     dtype: DType,
 ) -> JetTensor<B> {
-    input.absorb();
     JetTensor::defer(
         Op::Reduce(Reduce {
             input,
@@ -366,7 +374,8 @@ fn launch<B: Inner>(
         tensors,
         outputs,
         move |client, limits, views| {
-            let (complete, handles) = source.complete(views);
+            let (mut complete, handles) = source.complete(views);
+            let padding = Padding::apply(&mut complete, &axes, &handles);
             let problem = match index_dtype {
                 Some(index_dtype) => {
                     Problem::indexed(complete, axes[0], reduction, element(index_dtype))?
@@ -374,7 +383,10 @@ fn launch<B: Inner>(
                 None => Problem::new(complete, &axes, reduction, element(dtype))?,
             };
             let plan = kernel::plan(&problem, limits);
-            let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
+            let mut output = kernel::launch(client, limits, &problem, &plan, &handles)?;
+            if let Some(padding) = padding {
+                output = padding.remove(output);
+            }
             let views = [output.values].into_iter().chain(output.indices);
             Ok((views.collect(), source.describe(plan)))
         },

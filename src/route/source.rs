@@ -8,7 +8,7 @@ use cubecl::{ir::ElemType, server::Handle};
 use super::stream::element;
 use crate::{
     backend::{Inner, Ready},
-    deferred::{JetTensor, Load},
+    deferred::{JetTensor, Load, WeakTensor},
 };
 
 /// A kernel's [`Source`], but for the strides, which are known only in the fusion stream.
@@ -35,6 +35,7 @@ impl PartialSource {
             transformed,
         };
         drop(input);
+        load.unfused.iter().for_each(WeakTensor::compute_if_held);
         (
             source,
             load.tensors

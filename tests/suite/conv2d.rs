@@ -171,7 +171,10 @@ fn an_image_gives_the_same_alone_and_in_a_batch() {
     tf32(&sizes).check(&read(batch.narrow(0, 5, 1)), &read(alone));
 }
 
-fn a_kind_that_may_be_slower_goes_to_burn_except_in_strict_mode() {
+fn a_kind_that_may_be_slower_goes_to_burn_except_in_strict_mode() -> Skippable {
+    if limits().tensor_cores {
+        return Err("with tensor cores, every kind is ours");
+    }
     let sizes = Convolution {
         groups: 2,
         ..padded([1, 160, 4, 4], 8)
@@ -185,6 +188,7 @@ fn a_kind_that_may_be_slower_goes_to_burn_except_in_strict_mode() {
         assert!(calls.len() == 1 && calls[0].starts_with(route), "{calls:?}");
         tf32(&sizes).check(&actual, &expected(&sizes, DType::F32));
     }
+    Ok(())
 }
 
 fn zeros(shape: [usize; 4]) -> Tensor<Jet, 4> {

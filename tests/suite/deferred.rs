@@ -29,7 +29,7 @@ fn a_dropped_result_runs_nothing_and_a_held_one_runs_once() {
         [
             values(sum.clone()),
             values(sum.clone() + 1),
-            values(sum.sin().asin().abs().ceil()),
+            values((sum / 8).ceil()),
         ]
     });
     assert_eq!(uses, [[6.0], [7.0], [1.0]]);
@@ -111,7 +111,7 @@ fn program<B: Backend>(steps: &[(u8, usize, usize, bool)]) -> Vec<Array> {
             2 => a * b.tanh(),
             3 => a / (b.abs() + 1),
             4 => a.tanh().exp(),
-            5 => a.sin(),
+            5 => a.atan(),
             6 => a.clamp_min(0.25),
             7 => a.mean_dim(0),
             8 => a.sum_dim(1) / 4,

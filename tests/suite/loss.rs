@@ -21,6 +21,7 @@ use crate::{
 trials! {
     every_configuration_is_one_call,
     autodiff_reaches_the_kernel_and_gives_the_gradient,
+    the_loss_is_one_call_when_the_gradient_is_read_first,
     half_precision_is_computed_in_f32 for FLOATS,
     each_log_is_clamped,
     confident_predictions_keep_their_small_loss,
@@ -108,6 +109,21 @@ fn autodiff_reaches_the_kernel_and_gives_the_gradient() {
         let gradient = read(leaf.grad(&loss().backward()).unwrap()).map(|share| share * 1e5);
         Tolerance::of_sum(DType::F32, 1, 1.0).check(&gradient, &expected);
     }
+}
+
+fn the_loss_is_one_call_when_the_gradient_is_read_first() {
+    let (x, t) = inputs(&[6, 4], false, DType::F32);
+    let leaf = upload::<Autodiff<Jet>, 2, Float>(&x, DType::F32).require_grad();
+    let module = BinaryCrossEntropyLossConfig::new().init(&device());
+    let actual = by_kernels(&["bce"], || {
+        let loss = module.forward(
+            leaf.clone().reshape([24]),
+            upload::<_, 2, Int>(&t, DType::I32).reshape([24]),
+        );
+        read(leaf.grad(&loss.backward()).unwrap());
+        read(loss)
+    });
+    Tolerance::of(DType::F32).check(&actual, &x.zip(&t, reference::bce).reduce_all(fold::mean));
 }
 
 /// burn's module makes its targets in the process's one default dtype, so this is its formula.

@@ -35,6 +35,7 @@ trials! {
     every_bool_reduction_is_ours,
     any_view_gives_what_its_copy_gives for FLOATS,
     any_view_matches_ndarray,
+    odd_columns_can_be_used_further for FLOATS,
     a_chain_of_axes_reads_its_input_once,
     a_chain_whose_middle_is_held_or_differs_runs_as_written,
     an_axis_of_length_one_needs_no_kernel,
@@ -227,6 +228,21 @@ fn any_view_matches_ndarray() {
         let actual = along(view.of::<Jet, Float>(&input, DType::F32), number, axis);
         Tolerance::of(DType::F32).check(&actual, &expected);
     });
+}
+
+/// On CUDA these rows are pitched, and the result is cut from a wider one.
+fn odd_columns_can_be_used_further(dtype: DType) {
+    for width in [3, 37] {
+        let input = random(&[50, width], -1.0, 1.0, dtype, 5);
+        let largest = || floats::<2>(&input, dtype).max_dim(0);
+        let expected = input.reduce(&[0], fold::max);
+        assert_eq!(read(largest()), expected);
+        assert_eq!(
+            read((largest() * 2).reshape([width, 1])).values,
+            expected.map(|x| 2.0 * x).values
+        );
+        assert_eq!(read(largest().min()), expected.reduce_all(fold::min));
+    }
 }
 
 fn a_chain_of_axes_reads_its_input_once() {

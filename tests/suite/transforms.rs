@@ -41,7 +41,11 @@ fn on_load(action: impl FnOnce() -> Array) -> Array {
 
 fn each_operation_is_applied_on_load() {
     type Case = (fn(Tensor<Jet, 2>) -> Tensor<Jet, 2>, fn(f64) -> f64);
-    let cases: [Case; 14] = [
+    let cases: [Case; 18] = [
+        (|x| x.clamp(-0.25, 0.5), |x| x.clamp(-0.25, 0.5)),
+        (|x| x.clone().sin() + x.cos(), |x| x.sin() + x.cos()),
+        (|x| x.abs().powf_scalar(1.5), |x| x.abs().powf(1.5)),
+        (|x| x.powi_scalar(3), |x| x.powi(3)),
         (|x| x.abs(), f64::abs),
         (|x| x.square(), |x| x * x),
         (|x| (x * 3 + 1) / 2 - 4, |x| (x * 3.0 + 1.0) / 2.0 - 4.0),

@@ -52,10 +52,11 @@ impl<A: Float, N: Size> Partial<A, N> {
         #[comptime] operator: Operator,
         #[comptime] indexed: bool,
     ) -> Self {
-        // Fresh variables, which `append` and `merge` can assign to.
+        // Fresh variables, which `append` and `merge` can assign to. The cast gives the index the
+        // launch's width: cubecl makes every literal `usize` a `u32`.
         let mut partial = Partial::<A, N> {
             value: Vector::empty(),
-            index: Vector::empty(),
+            index: Vector::cast_from(0u32),
             operator,
             indexed,
         };

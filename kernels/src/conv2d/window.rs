@@ -53,8 +53,8 @@ impl Window {
 
     /// The offset of the first channel under a tap that falls on the image.
     pub fn offset(&self, corner: &Corner, tap_y: usize, tap_x: usize) -> usize {
-        let down = tap_y * self.dilation_y * self.row_stride;
-        let across = tap_x * self.dilation_x * self.column_stride;
+        let down = self.row_stride * self.dilation_y * tap_y;
+        let across = self.column_stride * self.dilation_x * tap_x;
         corner.offset + (down + across)
     }
 }

@@ -99,6 +99,24 @@ impl Geometry {
         self.reduced.iter().map(|axis| axis.len).product()
     }
 
+    /// Keeps all but the innermost reduced axis, so that each of its runs has a result of its
+    /// own. Those of one former result lie side by side.
+    pub fn segmented(&self) -> Self {
+        let (inner, outer) = self.reduced.split_at(1);
+        Self {
+            kept: merge(
+                outer
+                    .iter()
+                    .chain(&self.kept)
+                    .filter(|axis| axis.len > 1)
+                    .cloned(),
+                inner[0].strides.len(),
+            ),
+            reduced: inner.to_vec(),
+            ..*self
+        }
+    }
+
     /// The axis that vectors run along, and then all the others.
     fn split(&self, along_reduced: bool) -> (&Axis, impl Iterator<Item = &Axis>) {
         let (near, far) = match along_reduced {

@@ -43,7 +43,7 @@ fn pack_kernel<E: Numeric, N: Size>(
         for k in 0..size {
             let step = v * size + k;
             if first + step < columns {
-                vector[k] = source.read::<E, Const<1>>(from + step * column_stride)[0];
+                vector[k] = source.read::<E, Const<1>>(from + column_stride * step)[0];
             }
         }
         target.write::<E, N>(to + v * size, vector);

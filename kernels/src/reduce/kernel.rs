@@ -149,13 +149,13 @@ fn accumulate<A: Float, N: Size>(
         #[unroll]
         for turn in 0..variant.in_flight {
             let load = min(next + turn * lanes, end - 1);
-            fetched.push(reader.fetch::<A, N>(origins, first + load * spacing));
+            fetched.push(reader.fetch::<A, N>(origins, load * spacing + first));
         }
         #[unroll]
         for turn in 0..variant.in_flight {
             let load = next + turn * lanes;
             let value = reader.evaluate::<A, N>(fetched.index(turn));
-            partial.append(select(load < end, value, identity), first + load * spacing);
+            partial.append(select(load < end, value, identity), load * spacing + first);
         }
         next += variant.in_flight * lanes;
     }
@@ -172,7 +172,7 @@ fn add_edge<A: Float>(
     start: usize,
     end: usize,
 ) {
-    let mut position = start + team.lane();
+    let mut position = team.lane() + start;
     while position < end {
         let fetched = reader.fetch_edge::<A>(origins, position);
         partial.merge(

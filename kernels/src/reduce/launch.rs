@@ -53,9 +53,9 @@ pub fn launch<R: Runtime>(
         plan: *plan,
         address,
         finish: problem.reduction.parts().1,
-        count: problem.geometry.len(),
+        count: problem.geometry.len() * problem.segments,
     };
-    if plan.splits == 1 {
+    if plan.splits * problem.segments == 1 {
         return Ok(whole.run(client, limits, handles, None));
     }
 
@@ -66,7 +66,7 @@ pub fn launch<R: Runtime>(
         Direction::Rows => [0, 1],
         Direction::Columns => [1, 0],
     };
-    let shape = [problem.geometry.outputs(), plan.splits];
+    let shape = [problem.values.elements(), problem.segments * plan.splits];
     let partial = Layout::ordered(accumulate, &shape, &order);
     let index = match address {
         AddressType::U32 => dtype::U32,
@@ -80,6 +80,7 @@ pub fn launch<R: Runtime>(
     let source = Source::plain(partial);
     let second = Problem {
         geometry: Geometry::new(&shape, &source.tensors, 1, &[1]),
+        segments: 1,
         source,
         ..problem.clone()
     };

@@ -2,9 +2,11 @@
 
 mod kernel;
 mod launch;
+mod padding;
 mod plan;
 mod problem;
 
 pub use launch::{Output, launch};
+pub use padding::Padding;
 pub use plan::{Plan, plan};
 pub use problem::{Problem, Reduction};

@@ -208,6 +208,11 @@ impl Plan {
             self.vector
         );
         ensure!(
+            problem.segments == 1 || self.direction == Direction::Rows,
+            Plan,
+            "segments are rows"
+        );
+        ensure!(
             self.in_flight > 0 && self.splits > 0,
             Plan,
             "it needs a load and a split"
@@ -246,6 +251,7 @@ mod tests {
     #[test]
     fn odd_rows_are_loaded_as_vectors() {
         assert_eq!(planned(&[2048, 50257], &[1]).vector, 4);
+        assert_eq!(planned(&[8, 16, 35, 35], &[0, 2, 3]).vector, 4);
     }
 
     #[test]

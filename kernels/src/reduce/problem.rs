@@ -40,11 +40,17 @@ impl Reduction {
     }
 }
 
+/// The shortest run that gets a partial result of its own, which keeps those under 1% of the input.
+const SEGMENT_BYTES: usize = 1024;
+
 /// A checked reduction, in normal form.
 #[derive(Debug, Clone)]
 pub struct Problem {
     pub(super) source: Source,
+    /// The axes as the first launch sees them.
     pub(super) geometry: Geometry,
+    /// The results of that geometry behind each output. More than one takes a second launch.
+    pub(super) segments: usize,
     pub(super) reduction: Reduction,
     pub(super) values: Layout,
     pub(super) indices: Option<ElemType>,
@@ -72,8 +78,11 @@ impl Problem {
             shape[axis] = 1;
         }
         let (full, tensors) = (&source.shape, &source.tensors);
+        let whole = Geometry::new(full, tensors, tensors.len(), axes);
+        let geometry = segmented(&source, &whole).unwrap_or(whole.clone());
         Ok(Self {
-            geometry: Geometry::new(full, tensors, tensors.len(), axes),
+            segments: whole.len() / geometry.len(),
+            geometry,
             values: Layout::ordered(dtype, &shape, &Geometry::order(full, tensors)),
             source,
             reduction,
@@ -96,4 +105,21 @@ impl Problem {
             ..Self::new(source, &[axis], reduction, dtype)?
         })
     }
+}
+
+/// The geometry that reduces each long row by itself, where only that lets rows of an odd width,
+/// such as those of a pitched matrix, be loaded as vectors.
+fn segmented(source: &Source, whole: &Geometry) -> Option<Geometry> {
+    let size = source
+        .tensors
+        .iter()
+        .map(|tensor| tensor.dtype.size())
+        .max()?;
+    let vector = 16 / size;
+    let pays = whole.reduces_innermost
+        && whole.reduced.len() > 1
+        && whole.reduced[0].len * size >= SEGMENT_BYTES
+        && !whole.takes_vectors(vector, true);
+    pays.then(|| whole.segmented())
+        .filter(|rows| rows.takes_vectors_between_edges(vector))
 }

@@ -14,6 +14,7 @@ pub(super) enum Step {
     Unary(Unary, Value),
     Binary(Binary, Value, Value),
     Select(Value, Value, Value),
+    Clamp(Value, Value, Value),
     Round(ElemType, Value),
 }
 
@@ -64,6 +65,11 @@ impl Expression {
     /// `then` where `condition` is not zero, and `otherwise` elsewhere.
     pub fn select(&mut self, condition: Value, then: Value, otherwise: Value) -> Value {
         self.push(Step::Select(condition, then, otherwise))
+    }
+
+    /// `x`, brought within `low` and `high`.
+    pub fn clamp(&mut self, x: Value, low: Value, high: Value) -> Value {
+        self.push(Step::Clamp(x, low, high))
     }
 
     /// `x` as it would be after a store to a tensor of `dtype`. Only f16 and bf16 change it.

@@ -6,6 +6,7 @@ use cubecl::prelude::*;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Unary {
     Abs,
+    Cos,
     Erf,
     Exp,
     Log,
@@ -14,6 +15,7 @@ pub enum Unary {
     /// 0 for zero, and 1 for anything else, NaN too.
     NonZero,
     Recip,
+    Sin,
     Sqrt,
     Tanh,
 }
@@ -25,6 +27,7 @@ pub enum Binary {
     Sub,
     Mul,
     Div,
+    Pow,
     Equal,
     Greater,
     GreaterEqual,
@@ -37,6 +40,7 @@ pub(super) fn unary<A: Float, N: Size>(#[comptime] op: Unary, x: Vector<A, N>) -
     let zero = Vector::new(A::from_int(0));
     match op {
         Unary::Abs => x.abs(),
+        Unary::Cos => x.cos(),
         Unary::Erf => Vector::erf(x),
         Unary::Exp => x.exp(),
         Unary::Log => x.ln(),
@@ -46,6 +50,7 @@ pub(super) fn unary<A: Float, N: Size>(#[comptime] op: Unary, x: Vector<A, N>) -
         }
         Unary::NonZero => select_many(x.equal(zero), zero, Vector::new(A::from_int(1))),
         Unary::Recip => Vector::new(A::from_int(1)) / x,
+        Unary::Sin => x.sin(),
         Unary::Sqrt => x.sqrt(),
         Unary::Tanh => x.tanh(),
     }
@@ -62,6 +67,7 @@ pub(super) fn binary<A: Float, N: Size>(
         Binary::Sub => a - b,
         Binary::Mul => a * b,
         Binary::Div => a / b,
+        Binary::Pow => a.powf(b),
         Binary::Equal => indicator::<A, N>(a.equal(b)),
         Binary::Greater => indicator::<A, N>(a.greater_than(b)),
         Binary::GreaterEqual => indicator::<A, N>(a.greater_equal(b)),

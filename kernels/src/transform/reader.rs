@@ -111,6 +111,11 @@ fn step<A: Float, N: Size>(
             *values.index(comptime!(otherwise.0)),
             *values.index(comptime!(then.0)),
         ),
+        Step::Clamp(x, low, high) => clamp(
+            *values.index(comptime!(x.0)),
+            *values.index(comptime!(low.0)),
+            *values.index(comptime!(high.0)),
+        ),
         Step::Round(dtype, x) => {
             set_polyfill::<Narrow, NarrowSize>(comptime!(Type::scalar(dtype)));
             Vector::cast_from(Vector::<Narrow, N>::cast_from(

@@ -90,11 +90,13 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
 
     functions! {
         float_abs => Abs;
+        float_cos => Cos;
         float_erf => Erf;
         float_exp => Exp;
         float_log => Log;
         float_log1p => Log1p;
         float_recip => Recip;
+        float_sin => Sin;
         float_sqrt => Sqrt;
         float_tanh => Tanh;
     }
@@ -104,6 +106,7 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         float_sub_scalar => Sub;
         float_mul_scalar => Mul;
         float_div_scalar => Div;
+        float_powf_scalar_impl => Pow;
     }
 
     comparisons! {
@@ -120,6 +123,14 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
 
     fn float_mul(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
         Elementwise::Binary(Binary::Mul, lhs, rhs).defer()
+    }
+
+    fn float_powf(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
+        Elementwise::Binary(Binary::Pow, lhs, rhs).defer()
+    }
+
+    fn float_clamp(tensor: JetTensor<B>, min: Scalar, max: Scalar) -> JetTensor<B> {
+        Elementwise::Clamp(tensor, min, max).defer()
     }
 
     fn float_sub(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
@@ -182,7 +193,6 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         fn float_repeat_dim(
             tensor: FloatTensor<Self>, dim: usize, times: usize,
         ) -> FloatTensor<Self>;
-        fn float_clamp(tensor: FloatTensor<Self>, min: Scalar, max: Scalar) -> FloatTensor<Self>;
         fn float_remainder(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_remainder_scalar(lhs: FloatTensor<Self>, rhs: Scalar) -> FloatTensor<Self>;
         fn float_matmul(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
@@ -214,10 +224,6 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         fn float_cumprod(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
         fn float_cummin(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
         fn float_cummax(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
-        fn float_powf(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_powf_scalar_impl(tensor: FloatTensor<Self>, value: Scalar) -> FloatTensor<Self>;
-        fn float_cos(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_sin(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_tan(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_cosh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_sinh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;

@@ -1,7 +1,7 @@
 use burn::tensor::DType;
 use burn_jet_kernels::{
     Direction, Error, Layout, Limits, View,
-    reduce::{Output, Plan, Problem, Reduction, launch, plan},
+    reduce::{Output, Padding, Plan, Problem, Reduction, launch, plan},
     transform::Source,
 };
 use proptest::{
@@ -23,6 +23,8 @@ trials! {
     every_plan_sums for FLOATS,
     every_plan_finds_the_first_extreme for [DType::F32, DType::F16, DType::I32],
     any_plan_reduces_any_view for [DType::F32, DType::BF16, DType::I32],
+    long_odd_rows_are_reduced_in_segments for FLOATS,
+    odd_columns_are_widened_only_where_there_is_room for FLOATS,
     chosen_plans_are_right_around_each_threshold,
     a_buffer_of_more_than_2_to_the_32_elements_is_read_to_its_end,
     a_bad_plan_or_buffer_is_refused,
@@ -176,6 +178,59 @@ fn any_plan_reduces_any_view(dtype: DType) {
             let actual = read(run(&problem, &plan, &limits, &view).values, dtype);
             Tolerance::of(dtype).check_case(&actual, &expected, plan);
         },
+    );
+}
+
+fn long_odd_rows_are_reduced_in_segments(dtype: DType) {
+    let shape = [3, 5, 601];
+    let input = random(&shape, -1.0, 1.0, dtype, 5);
+    for (gap, axes) in [(0, &[0, 2][..]), (7, &[0, 1, 2])] {
+        let view = upload(&input, dtype, layout(dtype, &shape, &[0, 1, 2], gap));
+        let problem = Problem::new(
+            Source::plain(view.layout.clone()),
+            axes,
+            Reduction::Mean,
+            dtype.into(),
+        )
+        .unwrap();
+        let chosen = plan(&problem, &limits());
+        assert!(chosen.vector >= 4);
+        for plan in [
+            chosen,
+            Plan {
+                splits: 2,
+                ..chosen
+            },
+        ] {
+            let actual = read(run(&problem, &plan, &limits(), &view).values, dtype);
+            Tolerance::of_sum(dtype, 1, 1.0).check_case(
+                &actual,
+                &input.reduce(axes, fold::mean),
+                plan,
+            );
+        }
+    }
+}
+
+fn odd_columns_are_widened_only_where_there_is_room(dtype: DType) {
+    // The last of 41 rows gives the first 40 their room, as the pitch of an allocation does.
+    let input = random(&[41, 13], -1.0, 1.0, dtype, 6);
+    let mut view = upload(&input, dtype, layout(dtype, &input.shape, &[0, 1], 3));
+    let handles = [view.handle.clone()];
+    assert!(Padding::apply(&mut Source::plain(view.layout.clone()), &[0], &handles).is_none());
+
+    view.layout.shape[0] = 40;
+    let mut source = Source::plain(view.layout.clone());
+    let padding = Padding::apply(&mut source, &[0], &handles).unwrap();
+    let problem = Problem::indexed(source, 0, Reduction::Min, DType::I32.into()).unwrap();
+    let plan = plan(&problem, &limits());
+    assert!(plan.vector >= 4);
+    let Output { values, indices } = padding.remove(run(&problem, &plan, &limits(), &view));
+    let input = Array::from_fn(&[40, 13], |at| input.at(at));
+    assert_eq!(read(values, dtype), input.reduce(&[0], fold::min));
+    assert_eq!(
+        read(indices.unwrap(), DType::I32),
+        input.reduce(&[0], fold::argmin)
     );
 }
 
