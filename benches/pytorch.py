@@ -38,7 +38,7 @@ def parse_options() -> argparse.Namespace:
     add("--filter", action="append", default=[], metavar="TERMS", help=FILTER_HELP)
     add("--skip", type=int, default=0, metavar="N", help="leave out the first N selected cases")
     add("--time-limit", type=int, metavar="SECONDS", help="end the process after this long")
-    add("--memory", type=int, default=32768, metavar="MIB", help="bound on a batch's outputs")
+    add("--memory", type=int, default=16384, metavar="MIB", help="bound on a batch's outputs")
     add("--keep-cache", action="store_true", help="let torch.compile reuse earlier runs' kernels")
     add("--cache-dir", type=Path, default=CACHE_DIR, metavar="DIR", help="where they are kept")
     add("--out", type=Path, metavar="FILE", help="the CSV to write, in place of standard output")

@@ -51,7 +51,7 @@ def parse_options() -> argparse.Namespace:
     add("--cases", type=Path, default=CASES, metavar="FILE", help="the table of cases")
     add("--filter", action="append", default=[], metavar="TERMS", help=FILTER_HELP)
     add("--time-limit", type=int, metavar="SECONDS", help="for each peer")
-    add("--memory", type=int, default=32768, metavar="MIB", help="bound on a batch's outputs")
+    add("--memory", type=int, default=16384, metavar="MIB", help="bound on a batch's outputs")
     add("--keep-cache", action="store_true", help="reuse what earlier runs tuned and compiled")
     add("--cache-dir", type=Path, default=CACHE_DIR, metavar="DIR", help="where that is kept")
     return parser.parse_args()

@@ -53,7 +53,7 @@ struct Options {
     #[arg(long, value_name = "SECONDS")]
     time_limit: Option<u64>,
     /// The most device memory that the outputs of one batch of calls may hold.
-    #[arg(long, value_name = "MIB", default_value_t = 32768)]
+    #[arg(long, value_name = "MIB", default_value_t = 16384)]
     memory: usize,
     /// Reuses what burn's autotuner found in earlier runs, where by default it starts cold.
     #[arg(long)]

@@ -64,6 +64,8 @@ pub fn run<B: Backend, R: CubeRuntime>(options: &Options, cases: &[Case]) -> Res
             row.status = Status::Failed;
             row.note = one_line(&error);
         }
+        // Each size of output fills a pool of its own, and together they would exhaust the device.
+        B::memory_cleanup(&device);
         eprintln!("{row}");
         csv.serialize(&row)?;
         csv.flush()?;

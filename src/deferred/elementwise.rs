@@ -1,7 +1,7 @@
-//! The elementwise operations that we defer, and how burn computes each as written.
+//! The elementwise operations that we defer: each as a kernel's steps, and as burn computes it.
 
-use burn_backend::{DType, Scalar, Shape, TensorMetadata};
-use burn_jet_kernels::transform::{Binary, Unary};
+use burn_backend::{DType, Scalar, Shape, TensorMetadata, bf16, f16};
+use burn_jet_kernels::transform::{Binary, Expression, Unary, Value};
 
 use super::{JetTensor, Op, queue};
 use crate::{
@@ -38,6 +38,7 @@ impl<B: Inner> Elementwise<B> {
         // Transforms are computed in f32, which would change any other float.
         let suits = |dtype: DType| !dtype.is_float() || check::is_kernel_float(dtype);
         if suits(dtype) && suits(self.operands()[0].dtype()) {
+            self.reduced_operand().map(JetTensor::mark_absorbed);
             return JetTensor::defer(Op::Elementwise(self), shape, dtype);
         }
         queue::flush();
@@ -73,6 +74,34 @@ impl<B: Inner> Elementwise<B> {
             })
         };
         operands[1..].iter().fold(operands[0].shape(), broadcast)
+    }
+
+    /// Adds the operation to `expression`, given the values of its operands there.
+    pub(super) fn add_steps(&self, expression: &mut Expression, values: &[Value]) -> Value {
+        let dtype = self.operands()[0].dtype();
+        let mut constant = |scalar| expression.constant(rounded(scalar, dtype));
+        match *self {
+            Self::Unary(op, ..) => expression.unary(op, values[0]),
+            Self::Binary(op, ..) => expression.binary(op, values[0], values[1]),
+            Self::Scalar(op, _, scalar) => {
+                let scalar = constant(scalar);
+                expression.binary(op, values[0], scalar)
+            }
+            Self::Clamp(_, low, high) => {
+                let [low, high] = [low, high].map(constant);
+                expression.clamp(values[0], low, high)
+            }
+            Self::Cast(_) => values[0],
+            Self::Not(_) => {
+                let zero = expression.constant(0.0);
+                expression.binary(Binary::Equal, values[0], zero)
+            }
+            Self::MaskFill(_, _, fill) => {
+                let fill = constant(fill);
+                expression.select(values[1], fill, values[0])
+            }
+            Self::MaskWhere(..) => expression.select(values[1], values[2], values[0]),
+        }
     }
 
     /// Hands the operation to burn.
@@ -126,5 +155,14 @@ impl<B: Inner> Elementwise<B> {
                 B::float_mask_where(x.into_ready(), mask, value)
             }
         }
+    }
+}
+
+/// A scalar as burn hands it to an operation on `dtype`.
+fn rounded(scalar: Scalar, dtype: DType) -> f32 {
+    match dtype {
+        DType::F16 => scalar.elem::<f16>().to_f32(),
+        DType::BF16 => scalar.elem::<bf16>().to_f32(),
+        _ => scalar.elem(),
     }
 }

@@ -1,9 +1,9 @@
 //! Turns the deferred operations behind a kernel's input into a transform on load.
 
-use burn_backend::{DType, Scalar, TensorMetadata, bf16, f16};
+use burn_backend::TensorMetadata;
 use burn_jet_kernels::{
     loss,
-    transform::{Binary, Expression, Value},
+    transform::{Expression, Value},
 };
 
 use super::{Elementwise, JetTensor, Op, WeakTensor, chains};
@@ -54,7 +54,7 @@ pub(crate) struct Load<B: Inner> {
 impl<B: Inner> Load<B> {
     /// The load of `input` that takes in as many of its deferred operations as pays.
     pub fn of(input: &JetTensor<B>, config: &Config) -> Self {
-        let shared = input.is_shared();
+        let shared = input.holders() > 1;
         let attempt = |depth| {
             let mut load = Self {
                 tensors: Vec::new(),
@@ -121,45 +121,15 @@ impl<B: Inner> Load<B> {
         let Op::Elementwise(op) = tensor.recorded()? else {
             return None;
         };
+        // The reduction behind it computes such an operation once for each of its results.
+        if op.reduced_operand().is_some() {
+            return None;
+        }
         let operands = op.operands().into_iter();
         let values: Vec<Value> = operands.map(|operand| self.visit(operand, depth)).collect();
-        let expression = &mut self.expression;
-        Some(match op {
-            Elementwise::Unary(op, ..) => expression.unary(op, values[0]),
-            Elementwise::Binary(op, ..) => expression.binary(op, values[0], values[1]),
-            Elementwise::Scalar(op, x, scalar) => {
-                let scalar = expression.constant(rounded(scalar, x.dtype()));
-                expression.binary(op, values[0], scalar)
-            }
-            Elementwise::Clamp(x, low, high) => {
-                let [low, high] =
-                    [low, high].map(|bound| expression.constant(rounded(bound, x.dtype())));
-                expression.clamp(values[0], low, high)
-            }
-            Elementwise::Cast(x) => {
-                if !x.dtype().is_float() {
-                    self.unfused.push(tensor.downgrade());
-                }
-                values[0]
-            }
-            Elementwise::Not(_) => {
-                let zero = expression.constant(0.0);
-                expression.binary(Binary::Equal, values[0], zero)
-            }
-            Elementwise::MaskFill(x, _, fill) => {
-                let fill = expression.constant(rounded(fill, x.dtype()));
-                expression.select(values[1], fill, values[0])
-            }
-            Elementwise::MaskWhere(..) => expression.select(values[1], values[2], values[0]),
-        })
-    }
-}
-
-/// A scalar as burn hands it to an operation on `dtype`.
-fn rounded(scalar: Scalar, dtype: DType) -> f32 {
-    match dtype {
-        DType::F16 => scalar.elem::<f16>().to_f32(),
-        DType::BF16 => scalar.elem::<bf16>().to_f32(),
-        _ => scalar.elem(),
+        if matches!(&op, Elementwise::Cast(x) if !x.dtype().is_float()) {
+            self.unfused.push(tensor.downgrade());
+        }
+        Some(op.add_steps(&mut self.expression, &values))
     }
 }

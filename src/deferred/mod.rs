@@ -5,6 +5,7 @@ pub(crate) mod chains;
 mod elementwise;
 mod load;
 pub(crate) mod queue;
+mod store;
 mod tensor;
 
 pub(crate) use elementwise::Elementwise;

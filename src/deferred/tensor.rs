@@ -7,6 +7,7 @@ use std::{
 };
 
 use burn_backend::{DType, Shape, TensorMetadata};
+use burn_jet_kernels::transform::Expression;
 
 use super::{
     Elementwise,
@@ -79,8 +80,11 @@ impl<B: Inner> Op<B> {
 impl<B: Inner> State<B> {
     fn into_ready(self, shape: &Shape, dtype: DType) -> Ready<B> {
         match self {
-            Self::Recorded(Op::Elementwise(op)) => op.by_burn(dtype),
-            Self::Recorded(Op::Reduce(op)) => op.compute(shape, dtype),
+            Self::Recorded(Op::Elementwise(op)) => match op.into_reduction() {
+                Ok((reduce, on_store)) => reduce.compute(shape, dtype, on_store),
+                Err(op) => op.by_burn(dtype),
+            },
+            Self::Recorded(Op::Reduce(op)) => op.compute(shape, dtype, Expression::identity()),
             Self::Computed(tensor) => tensor,
             Self::Taken => panic!("burn-jet: an earlier panic left this tensor uncomputed"),
         }
@@ -200,9 +204,12 @@ impl<B: Inner> JetTensor<B> {
         matches!(&self.0, Held::Deferred(node) if !node.absorbed.swap(true, Ordering::Relaxed))
     }
 
-    /// Whether the tensor is deferred and has another holder.
-    pub(crate) fn is_shared(&self) -> bool {
-        matches!(&self.0, Held::Deferred(node) if Arc::strong_count(node) > 1)
+    /// How many hold the tensor if it is deferred, and else 0.
+    pub(crate) fn holders(&self) -> usize {
+        match &self.0 {
+            Held::Deferred(node) => Arc::strong_count(node),
+            Held::Ready(_) => 0,
+        }
     }
 
     /// Whether both are the same tensor, rather than equal ones.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use burn_backend::{DType, Shape, TensorData, TensorMetadata};
 use burn_jet_kernels::{
     reduce::{self as kernel, Padding, Problem, Reduction},
-    transform::Unary,
+    transform::{Expression, Unary},
 };
 
 use super::{
@@ -269,8 +269,15 @@ fn of_nothing<B: Inner>(
 }
 
 impl<B: Inner> Reduce<B> {
-    /// Runs the reduction, whose result has the given shape and type.
-    pub fn compute(self, shape: &Shape, dtype: DType) -> Ready<B> {
+    /// Whether our kernel will compute the result, and that alone.
+    pub fn takes_transform_on_store(&self) -> bool {
+        let name = self.operator.facts().0;
+        matches!(self.result, Wanted::Values(_))
+            && fallback(name, &self.input, &Config::current()).is_none()
+    }
+
+    /// Runs the reduction and then `on_store`, whose result has the given shape and type.
+    pub fn compute(self, shape: &Shape, dtype: DType, on_store: Expression) -> Ready<B> {
         let config = Config::current();
         let Self {
             input,
@@ -296,7 +303,15 @@ impl<B: Inner> Reduce<B> {
                     drop(load);
                     return by_burn(input.into_ready(), axis.unwrap_or(0), dtype);
                 }
-                launch(input, load, operator, axes, shape, dtype, None).remove(0)
+                Call {
+                    operator,
+                    axes,
+                    on_store,
+                    dtype,
+                    index_dtype: None,
+                }
+                .launch(input, load, shape)
+                .remove(0)
             }
             Wanted::OfPair {
                 place,
@@ -305,7 +320,14 @@ impl<B: Inner> Reduce<B> {
             } => {
                 let (input, axes) = axes_of(input, axis);
                 let (load, dtype) = (Load::of(&input, &config), input.dtype());
-                let mut both = launch(input, load, operator, axes, shape, dtype, Some(index_dtype));
+                let call = Call {
+                    operator,
+                    axes,
+                    on_store,
+                    dtype,
+                    index_dtype: Some(index_dtype),
+                };
+                let mut both = call.launch(input, load, shape);
                 let (own, other) = (both.remove(place), both.remove(0));
                 if let Some(pair) = pair.get() {
                     pair[1 - place].supply(other);
@@ -332,7 +354,7 @@ fn join<B: Inner>(
     // Each mean of integers truncates.
     let joins = operator != Operator::Mean || input.dtype().is_float();
     while joins
-        && !input.is_shared()
+        && input.holders() == 1
         && let Some(Op::Reduce(inner)) = input.recorded()
         && let (Wanted::Values(_), Some(axis)) = (&inner.result, inner.axis)
         && inner.operator == operator
@@ -344,51 +366,67 @@ fn join<B: Inner>(
     (input, axes)
 }
 
-/// Registers the kernel. Returns the values, and then the indices if they have a type.
-fn launch<B: Inner>(
-    input: JetTensor<B>,
-    load: Load<B>,
+/// What our kernel is asked for.
+struct Call {
     operator: Operator,
     axes: Vec<usize>,
-    shape: &Shape,
+    on_store: Expression,
     dtype: DType,
     index_dtype: Option<DType>,
-) -> Vec<Ready<B>> {
-    let (name, reduction, _) = operator.facts();
-    let (family, name) = match (load.loss, index_dtype) {
-        (Some(loss), _) => (Family::Loss, loss.name()),
-        (None, Some(_)) => (Family::Reduce, operator.index_name()),
-        (None, None) => (Family::Reduce, name),
-    };
-    let signed = !input.dtype().is_uint();
-    let (mut source, tensors) = PartialSource::new(input, load);
-    if operator == Operator::MaxAbs && signed {
-        let value = source.expression_mut().result();
-        source.expression_mut().unary(Unary::Abs, value);
-    }
-    let outputs = [dtype].into_iter().chain(index_dtype);
-    let outputs = outputs.map(|dtype| (shape.clone(), dtype)).collect();
-    stream::register::<B>(
-        family,
-        name,
-        tensors,
-        outputs,
-        move |client, limits, views| {
-            let (mut complete, handles) = source.complete(views);
-            let padding = Padding::apply(&mut complete, &axes, &handles);
-            let problem = match index_dtype {
-                Some(index_dtype) => {
-                    Problem::indexed(complete, axes[0], reduction, element(index_dtype))?
+}
+
+impl Call {
+    /// Registers the kernel. Returns the values, and then the indices if they have a type.
+    fn launch<B: Inner>(self, input: JetTensor<B>, load: Load<B>, shape: &Shape) -> Vec<Ready<B>> {
+        let Self {
+            operator,
+            axes,
+            on_store,
+            dtype,
+            index_dtype,
+        } = self;
+        let (name, reduction, _) = operator.facts();
+        let (family, name) = match (load.loss, index_dtype) {
+            (Some(loss), _) => (Family::Loss, loss.name()),
+            (None, Some(_)) => (Family::Reduce, operator.index_name()),
+            (None, None) => (Family::Reduce, name),
+        };
+        let stored = if on_store == Expression::identity() {
+            ""
+        } else {
+            ", transform on store"
+        };
+        let signed = !input.dtype().is_uint();
+        let (mut source, tensors) = PartialSource::new(input, load);
+        if operator == Operator::MaxAbs && signed {
+            let value = source.expression_mut().result();
+            source.expression_mut().unary(Unary::Abs, value);
+        }
+        let outputs = [dtype].into_iter().chain(index_dtype);
+        let outputs = outputs.map(|dtype| (shape.clone(), dtype)).collect();
+        stream::register::<B>(
+            family,
+            name,
+            tensors,
+            outputs,
+            move |client, limits, views| {
+                let (mut complete, handles) = source.complete(views);
+                let padding = Padding::apply(&mut complete, &axes, &handles);
+                let problem = match index_dtype {
+                    Some(index_dtype) => {
+                        Problem::indexed(complete, axes[0], reduction, element(index_dtype))?
+                    }
+                    None => Problem::new(complete, &axes, reduction, element(dtype))?
+                        .then(on_store.clone())?,
+                };
+                let plan = kernel::plan(&problem, limits);
+                let mut output = kernel::launch(client, limits, &problem, &plan, &handles)?;
+                if let Some(padding) = padding {
+                    output = padding.remove(output);
                 }
-                None => Problem::new(complete, &axes, reduction, element(dtype))?,
-            };
-            let plan = kernel::plan(&problem, limits);
-            let mut output = kernel::launch(client, limits, &problem, &plan, &handles)?;
-            if let Some(padding) = padding {
-                output = padding.remove(output);
-            }
-            let views = [output.values].into_iter().chain(output.indices);
-            Ok((views.collect(), source.describe(plan)))
-        },
-    )
+                let views = [output.values].into_iter().chain(output.indices);
+                Ok((views.collect(), source.describe(plan) + stored))
+            },
+        )
+    }
 }

@@ -208,3 +208,35 @@ pub(crate) fn element(dtype: DType) -> ElemType {
         dtype => dtype.into(),
     }
 }
+
+#[cfg(all(test, feature = "wgpu"))]
+mod tests {
+    use burn_backend::{TensorData, ops::FloatTensorOps};
+
+    use super::*;
+
+    type B = burn_wgpu::Wgpu;
+
+    #[test]
+    fn a_failed_launch_reaches_the_next_read_and_gives_nan() {
+        let input = B::float_from_data(TensorData::from([1f32, 2.0]), &Default::default());
+        let outputs = vec![(Shape::new([2]), DType::F32)];
+        let failing = |_: &_, _: &_, _| Err(Error::Plan("no room".into()));
+        let output = register::<B>(Family::Reduce, "sum", vec![input], outputs, failing).remove(0);
+        let read = || checked(cubecl::future::block_on(B::float_into_data(output.clone())));
+
+        let error = read().unwrap_err().to_string();
+        assert!(
+            error.contains("sum failed: the plan does not fit: no room"),
+            "{error}"
+        );
+        assert_eq!(
+            read()
+                .unwrap()
+                .iter::<f32>()
+                .filter(|value| value.is_nan())
+                .count(),
+            2
+        );
+    }
+}

@@ -15,6 +15,7 @@ use crate::{Jet, reference::Array};
 trials! {
     a_dropped_result_runs_nothing_and_a_held_one_runs_once,
     sync_computes_what_is_still_held,
+    nothing_stays_allocated_after_its_tensors_are_gone,
     chains_of_any_length_are_right,
     tensors_move_between_threads,
     mismatched_operands_panic_at_the_call,
@@ -54,6 +55,20 @@ fn sync_computes_what_is_still_held() {
     assert_eq!(values(doubled.clone().sum()), [MEBIBYTE as f64 / 2.0]);
     assert!(bytes_in_use() >= before + MEBIBYTE);
     assert_eq!(values(doubled.min()), [2.0]);
+}
+
+fn nothing_stays_allocated_after_its_tensors_are_gone() {
+    let before = bytes_in_use();
+    for _ in 0..3 {
+        let x = mebibyte(1.0).reshape([512, 512]);
+        let centred = x.clone() - x.clone().mean_dim(1);
+        let spread = (centred.clone().square().mean_dim(1) + 1).sqrt();
+        let (largest, _) =
+            burn::tensor::activation::softmax(centred / spread, 1).max_dim_with_indices(1);
+        assert_eq!(values(largest.sum()), [1.0]);
+        read(x);
+    }
+    assert!(bytes_in_use() < before + MEBIBYTE);
 }
 
 fn chains_of_any_length_are_right() {

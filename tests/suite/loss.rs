@@ -24,6 +24,7 @@ trials! {
     the_loss_is_one_call_when_the_gradient_is_read_first,
     half_precision_is_computed_in_f32 for FLOATS,
     each_log_is_clamped,
+    a_probability_out_of_range_gives_nan,
     confident_predictions_keep_their_small_loss,
     near_misses_run_as_written,
     mismatched_inputs_panic,
@@ -167,6 +168,15 @@ fn each_log_is_clamped() {
     );
     let logits = loss_of(&[100.0, -100.0, 0.0, 0.0], &[0.0, 1.0, 0.0, 1.0], true);
     Tolerance::of(DType::F32).check(&logits, &Array::new(&[1], [50.0 + 0.5 * 2f64.ln()]));
+}
+
+fn a_probability_out_of_range_gives_nan() {
+    for (p, t) in [(1.5, 1.0), (-0.5, 0.0), (f64::NAN, 1.0)] {
+        assert!(
+            loss_of(&[0.5, p], &[1.0, t], false).values[0].is_nan(),
+            "{p} for {t}"
+        );
+    }
 }
 
 fn confident_predictions_keep_their_small_loss() {

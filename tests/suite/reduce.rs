@@ -232,14 +232,16 @@ fn any_view_matches_ndarray() {
 
 /// On CUDA these rows are pitched, and the result is cut from a wider one.
 fn odd_columns_can_be_used_further(dtype: DType) {
-    for width in [3, 37] {
-        let input = random(&[50, width], -1.0, 1.0, dtype, 5);
-        let largest = || floats::<2>(&input, dtype).max_dim(0);
-        let expected = input.reduce(&[0], fold::max);
+    for shape in [[1, 50, 3], [1, 50, 37], [4, 9, 37]] {
+        let input = random(&shape, -1.0, 1.0, dtype, 5);
+        let largest = || floats::<3>(&input, dtype).max_dim(1);
+        let expected = input.reduce(&[1], fold::max);
+        let doubled = expected.map(|x| 2.0 * x);
         assert_eq!(read(largest()), expected);
+        assert_eq!(read(largest() + largest()), doubled);
         assert_eq!(
-            read((largest() * 2).reshape([width, 1])).values,
-            expected.map(|x| 2.0 * x).values
+            read(largest().flatten::<1>(0, 2) * 2).values,
+            doubled.values
         );
         assert_eq!(read(largest().min()), expected.reduce_all(fold::min));
     }

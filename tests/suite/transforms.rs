@@ -1,4 +1,4 @@
-//! Elementwise operations that a reduction applies as it loads.
+//! Elementwise operations that a reduction applies as it loads, and as it stores.
 
 use burn::{
     backend::NdArray,
@@ -24,6 +24,8 @@ trials! {
     each_operation_is_applied_on_load,
     two_tensors_are_combined_on_load for FLOATS,
     each_step_rounds_as_written for [DType::F16],
+    functions_of_a_result_are_applied_on_store for FLOATS,
+    a_result_that_is_held_is_stored_as_it_is,
     a_chain_too_large_for_one_kernel_is_still_right,
     variance_and_norms_match_ndarray,
 }
@@ -122,6 +124,40 @@ fn each_step_rounds_as_written(dtype: DType) {
     );
 }
 
+fn functions_of_a_result_are_applied_on_store(dtype: DType) {
+    // The second is split, and must apply them once only.
+    for shape in [[6, 10], [2, 70_000]] {
+        let input = random(&shape, 0.0, 1.0, dtype, 6);
+        let x = floats::<2>(&input, dtype);
+        let (actual, calls) = traced(|| read(((x.mean_dim(1) + 2).sqrt() * 3).clamp(0, 9)));
+        assert!(
+            calls.len() == 1 && calls[0].ends_with("transform on store"),
+            "{calls:?}"
+        );
+        let means = input.reduce(&[1], fold::mean);
+        let expected =
+            means.map(|mean| stored(stored(stored(mean, dtype) + 2.0, dtype).sqrt(), dtype) * 3.0);
+        Tolerance::of(dtype).check(&actual, &expected);
+    }
+    let lost = if dtype == DType::F32 { 0.25 } else { 0.0 };
+    assert_eq!(values(row(&[1024.0, 0.25], dtype).sum() - 1024), [lost]);
+}
+
+fn a_result_that_is_held_is_stored_as_it_is() {
+    let (results, calls) = traced(|| {
+        let sum = row(&[1.0, 3.0], DType::F32).sum();
+        let half = sum.clone() / 2;
+        [values(half.clone() + 1), values(half), values(sum)]
+    });
+    assert_eq!(
+        (results, calls),
+        (
+            [3.0, 2.0, 4.0].map(|x| vec![x]),
+            vec!["sum: jet: rows".to_string()]
+        )
+    );
+}
+
 fn a_chain_too_large_for_one_kernel_is_still_right() {
     let term = |n: u32| row(&[f64::from(n), 1.0], DType::F32);
     let many_tensors = (1..=9).map(term).reduce(|sum, term| sum + term).unwrap();
@@ -146,7 +182,7 @@ fn variance_and_norms_match_ndarray() {
     let (ours, calls) = traced(|| norms::<Jet>(&input));
     let transformed = calls
         .iter()
-        .filter(|call| call.ends_with("transform on load"));
+        .filter(|call| call.contains("transform on load"));
     assert_eq!(transformed.count(), 5, "{calls:?}");
     for (case, (actual, expected)) in ours.iter().zip(norms::<NdArray>(&input)).enumerate() {
         Tolerance::of_sum(DType::F32, 50, 1.0).check_case(actual, &expected, case);

@@ -10,7 +10,7 @@ use crate::{
     Direction,
     collective::{Operator, Partial, Team},
     layout::{Buffer, Divisor},
-    transform::Reader,
+    transform::{Program, Reader},
 };
 
 /// What happens to a result before it is stored.
@@ -49,6 +49,8 @@ pub(super) struct Work {
     len: usize,
     identity: InputScalar,
     divisor: InputScalar,
+    /// Applied to each finished result.
+    on_store: Program,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -154,7 +156,7 @@ fn accumulate<A: Float, N: Size>(
         #[unroll]
         for turn in 0..variant.in_flight {
             let load = next + turn * lanes;
-            let value = reader.evaluate::<A, N>(fetched.index(turn));
+            let value = reader.program.evaluate::<A, N>(fetched.index(turn));
             partial.append(select(load < end, value, identity), load * spacing + first);
         }
         next += variant.in_flight * lanes;
@@ -176,7 +178,7 @@ fn add_edge<A: Float>(
     while position < end {
         let fetched = reader.fetch_edge::<A>(origins, position);
         partial.merge(
-            reader.evaluate::<A, Const<1>>(&fetched),
+            reader.program.evaluate::<A, Const<1>>(&fetched),
             Vector::new(position),
         );
         position += team.lanes();
@@ -197,7 +199,9 @@ fn store_value<A: Float, N: Size>(
         Finish::Divide => value / Vector::new(work.divisor.get::<A>()),
         Finish::NonZero => select_many(value.equal(zero), zero, Vector::new(A::from_int(1))),
     };
-    values.write::<A, N>(at, finished);
+    let mut results = Sequence::new();
+    results.push(finished);
+    values.write::<A, N>(at, work.on_store.evaluate::<A, N>(&results));
 }
 
 /// Stores the indices of the outputs from `output` on. In a second launch they count splits, and

@@ -10,7 +10,7 @@ use crate::{
     collective::team,
     dtype,
     layout::{BufferArg, Geometry},
-    transform::{Source, reader},
+    transform::{Expression, Source, program, reader},
 };
 
 /// The results of a reduction.
@@ -55,48 +55,7 @@ pub fn launch<R: Runtime>(
         finish: problem.reduction.parts().1,
         count: problem.geometry.len() * problem.segments,
     };
-    if plan.splits * problem.segments == 1 {
-        return Ok(whole.run(client, limits, handles, None));
-    }
-
-    // The partial results stay in the accumulating type, with the splits along the direction in
-    // which the first launch's teams lie apart.
-    let accumulate = dtype::widened(problem.source.dtype);
-    let order = match plan.direction {
-        Direction::Rows => [0, 1],
-        Direction::Columns => [1, 0],
-    };
-    let shape = [problem.values.elements(), problem.segments * plan.splits];
-    let partial = Layout::ordered(accumulate, &shape, &order);
-    let index = match address {
-        AddressType::U32 => dtype::U32,
-        AddressType::U64 => dtype::U64,
-    };
-    let first = Problem {
-        values: partial.clone(),
-        indices: problem.indices.and(Some(index)),
-        ..problem.clone()
-    };
-    let source = Source::plain(partial);
-    let second = Problem {
-        geometry: Geometry::new(&shape, &source.tensors, 1, &[1]),
-        segments: 1,
-        source,
-        ..problem.clone()
-    };
-
-    let splits = Pass {
-        problem: &first,
-        finish: Finish::Keep,
-        ..whole
-    };
-    let finishing = Pass {
-        problem: &second,
-        plan: finishing_plan(&second, limits),
-        ..whole
-    };
-    let Output { values, indices } = splits.run(client, limits, handles, None);
-    Ok(finishing.run(client, limits, &[values.handle], indices.as_ref()))
+    Ok(whole.run_to_the_end(client, limits, handles, None))
 }
 
 /// One launch of the kernel.
@@ -111,6 +70,61 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
+    /// Runs the pass, and then those that finish its splits and segments.
+    fn run_to_the_end<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        handles: &[Handle],
+        found: Option<&View>,
+    ) -> Output {
+        let Self { problem, plan, .. } = *self;
+        let parts = problem.segments * plan.splits;
+        if parts == 1 {
+            return self.run(client, limits, handles, found);
+        }
+
+        // The partial results stay in the accumulating type. An output's parts lie side by side
+        // along rows, and a whole set of outputs apart along columns.
+        let order = match plan.direction {
+            Direction::Rows => [0, 1],
+            Direction::Columns => [1, 0],
+        };
+        let shape = [problem.values.elements(), parts];
+        let partial = Layout::ordered(dtype::widened(problem.source.dtype), &shape, &order);
+        let index = match self.address {
+            AddressType::U32 => dtype::U32,
+            AddressType::U64 => dtype::U64,
+        };
+        let first = Problem {
+            on_store: Expression::identity(),
+            values: partial.clone(),
+            indices: problem.indices.and(Some(index)),
+            ..problem.clone()
+        };
+        let source = Source::plain(partial);
+        let second = Problem {
+            geometry: Geometry::new(&shape, &source.tensors, 1, &[1]),
+            segments: 1,
+            source,
+            ..problem.clone()
+        };
+
+        let partly = Pass {
+            problem: &first,
+            finish: Finish::Keep,
+            ..*self
+        };
+        let Output { values, indices } = partly.run(client, limits, handles, None);
+        let plan = finishing_plan(&second, limits);
+        let finishing = Pass {
+            problem: &second,
+            plan,
+            ..*self
+        };
+        finishing.run_to_the_end(client, limits, &[values.handle], indices.as_ref())
+    }
+
     fn run<R: Runtime>(
         &self,
         client: &ComputeClient<R>,
@@ -145,6 +159,7 @@ impl Pass<'_> {
             geometry.len(),
             variant.operator.identity(accumulate),
             InputScalar::new(self.count.min(largest_divisor), accumulate),
+            program(&problem.on_store),
         );
 
         let output = Output::empty(client, problem);

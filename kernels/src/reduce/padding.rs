@@ -1,7 +1,7 @@
 //! Lets columns of an odd width be loaded as vectors, where the rows are pitched.
 //!
 //! The reduction is widened over the first few unused elements after each row, and their results
-//! are cut off again.
+//! are left out again.
 
 use cubecl::server::Handle;
 
@@ -16,14 +16,15 @@ pub struct Padding {
 }
 
 impl Padding {
-    /// Widens the only axis that a reduction of `axes` keeps to whole vectors, if every tensor in
-    /// `handles` then takes vectors and has the room.
+    /// Widens the innermost axis to whole vectors, if a reduction of `axes` keeps it, and every
+    /// tensor in `handles` then takes vectors and has the room.
     pub fn apply(source: &mut Source, axes: &[usize], handles: &[Handle]) -> Option<Self> {
-        let mut kept =
-            (0..source.shape.len()).filter(|axis| source.shape[*axis] > 1 && !axes.contains(axis));
-        let (axis, None) = (kept.next()?, kept.next()) else {
+        source.check(axes).ok()?;
+        let order = Geometry::order(&source.shape, &source.tensors);
+        let axis = order.into_iter().rfind(|&axis| source.shape[axis] > 1)?;
+        if axes.contains(&axis) {
             return None;
-        };
+        }
         let vector = 16
             / source
                 .tensors
@@ -44,30 +45,25 @@ impl Padding {
         {
             tensor.shape[axis] = wide.shape[axis];
         }
-        wide.check(axes)
-            .and_then(|()| wide.check_handles(handles))
-            .ok()?;
+        wide.check_handles(handles).ok()?;
         let geometry = Geometry::new(&wide.shape, &wide.tensors, handles.len(), axes);
-        if geometry.reduces_innermost || !geometry.takes_vectors(vector, false) {
+        if !geometry.takes_vectors(vector, false) {
             return None;
         }
         *source = wide;
         Some(Self { axis, len })
     }
 
-    /// Cuts the results of the unused elements off the end of `output`.
-    pub fn remove(self, output: Output) -> Output {
-        let cut = |View { handle, mut layout }: View| {
-            let surplus = (layout.shape[self.axis] - self.len) * layout.dtype.size();
+    /// Leaves the results of the unused elements out of `output`. Where it has several rows, they
+    /// stay in its memory as a pitch.
+    pub fn remove(self, mut output: Output) -> Output {
+        for View { handle, layout } in [&mut output.values].into_iter().chain(&mut output.indices) {
             layout.shape[self.axis] = self.len;
-            View {
-                handle: handle.offset_end(surplus as u64),
-                layout,
+            if layout.elements() == self.len {
+                let surplus = handle.size_in_used() - (self.len * layout.dtype.size()) as u64;
+                *handle = handle.clone().offset_end(surplus);
             }
-        };
-        Output {
-            values: cut(output.values),
-            indices: output.indices.map(cut),
         }
+        output
     }
 }

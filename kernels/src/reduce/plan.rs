@@ -43,7 +43,7 @@ const ROUNDS_WITHOUT_SPLIT: usize = 8;
 /// The fewest elements in a split, which keeps the partial results under 1% of the input.
 const SPLIT_ELEMENTS: usize = 1024;
 /// The neighbouring bytes that the teams of a cube read together along columns. Fewer mean fewer
-/// splits: 93 µs for [16384, 4096].
+/// splits: 93 µs for [16384, 4096]. A quarter as many are taken where that saves the second launch.
 const COLUMN_BYTES: usize = 256;
 
 /// The plan for `problem` on a device with `limits`.
@@ -59,7 +59,7 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     let (teams, loads) = problem.teams_and_loads(direction, vector);
 
     let load_bytes = vector * problem.streamed_bytes();
-    let in_flight = in_flight(problem, direction, load_bytes, loads);
+    let in_flight = in_flight(problem, direction, vector, loads);
 
     let units = UNITS.min(limits.units);
     let rounds = loads.div_ceil(in_flight);
@@ -71,8 +71,17 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
         }
         Direction::Rows => useful,
         Direction::Columns => {
-            let side_by_side = (COLUMN_BYTES / load_bytes).next_power_of_two();
-            useful.min(units / side_by_side.min(teams.next_power_of_two()).min(units))
+            let lanes = |bytes: usize| {
+                let side_by_side = (bytes / load_bytes).next_power_of_two();
+                useful.min(units / side_by_side.min(teams.next_power_of_two()).min(units))
+            };
+            let (wide, narrow) = (lanes(COLUMN_BYTES), lanes(COLUMN_BYTES / 4));
+            let needs_split = |lanes: usize| rounds.div_ceil(lanes) > ROUNDS_WITHOUT_SPLIT;
+            if needs_split(wide) && !needs_split(narrow) {
+                narrow
+            } else {
+                wide
+            }
         }
     };
 
@@ -95,8 +104,9 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     }
 }
 
-/// How many of the `loads` behind an output, of `load_bytes` each, a unit issues at once.
-fn in_flight(problem: &Problem, direction: Direction, load_bytes: usize, loads: usize) -> usize {
+/// How many of the `loads` behind an output, of `vector` elements each, a unit issues at once.
+fn in_flight(problem: &Problem, direction: Direction, vector: usize, loads: usize) -> usize {
+    let load_bytes = vector * problem.streamed_bytes();
     let bytes = match problem.source.expression.is_costly() {
         true => BYTES_IN_FLIGHT / 2,
         false => BYTES_IN_FLIGHT,
@@ -105,6 +115,8 @@ fn in_flight(problem: &Problem, direction: Direction, load_bytes: usize, loads: 
         (_, 1) => 1,
         // Neighbouring lanes then read whole sectors: 96 µs against 110 for rows of 32.
         (Direction::Rows, ..=8) if load_bytes >= 16 => 2,
+        // Unpacked, such vectors take many registers: 92 µs against 116 for `any` of bytes.
+        _ if vector >= 16 => 2,
         (_, ..=4) => 4,
         (Direction::Columns, 256..) => 16,
         _ => 8,
@@ -118,29 +130,31 @@ fn cubes_per_multiprocessor(problem: &Problem, direction: Direction, load_bytes:
         // Arithmetic is the limit, so it must be spread evenly: binary cross-entropy takes 107 µs
         // with 32, and 112 with 16.
         Direction::Rows if problem.source.expression.is_costly() => 32,
-        Direction::Rows => 16,
+        // On an H100 that leaves the second launch a single round of loads.
+        Direction::Rows => 15,
         // Each split stores a whole row of partial results, so one wave of cubes is best.
         Direction::Columns if load_bytes >= 16 => 4,
         Direction::Columns => 8,
     }
 }
 
-/// The plan of the launch that finishes the splits, whose partial results `problem` reads.
+/// The plan of the launch that finishes the partial results that `problem` reads.
 ///
-/// They are few and in the cache, so latency is all that counts: as many lanes as can be used.
+/// They are in the cache, so latency is all that counts: as many lanes and loads as can be used.
 pub(super) fn finishing_plan(problem: &Problem, limits: &Limits) -> Plan {
-    let first = plan(problem, limits);
-    let (_, loads) = problem.teams_and_loads(first.direction, 1);
-    let in_flight = 4;
+    let usual = plan(problem, limits);
+    let len = problem.geometry.len();
+    let in_flight = 8;
+    // Only segments come in such numbers, and they have no indices to look up.
+    if len > 4 * in_flight * UNITS && problem.indices.is_none() {
+        return Plan { in_flight, ..usual };
+    }
     Plan {
         vector: 1,
         in_flight,
-        lanes: loads
-            .div_ceil(in_flight)
-            .next_power_of_two()
-            .min(first.units),
+        lanes: len.div_ceil(in_flight).next_power_of_two().min(usual.units),
         splits: 1,
-        ..first
+        ..usual
     }
 }
 
@@ -240,6 +254,7 @@ mod tests {
         assert_eq!(planned(&[1 << 20, 64], &[0]).to_string(), "split columns");
         assert_eq!(planned(&[16384, 4096], &[1]).to_string(), "rows");
         assert_eq!(planned(&[16, 1 << 22], &[0]).to_string(), "columns");
+        assert_eq!(planned(&[2048, 4096], &[0]).to_string(), "columns");
         assert_eq!(planned(&[4096], &[0]).to_string(), "rows");
     }
 

@@ -6,7 +6,7 @@ use crate::{
     collective::Operator,
     error::ensure,
     layout::Geometry,
-    transform::{Source, Unary},
+    transform::{Expression, Source, Unary},
 };
 
 /// What a reduction computes.
@@ -52,6 +52,7 @@ pub struct Problem {
     /// The results of that geometry behind each output. More than one takes a second launch.
     pub(super) segments: usize,
     pub(super) reduction: Reduction,
+    pub(super) on_store: Expression,
     pub(super) values: Layout,
     pub(super) indices: Option<ElemType>,
 }
@@ -86,7 +87,21 @@ impl Problem {
             values: Layout::ordered(dtype, &shape, &Geometry::order(full, tensors)),
             source,
             reduction,
+            on_store: Expression::identity(),
             indices: None,
+        })
+    }
+
+    /// Applies `expression` to each result, which it reads as tensor 0, before that is stored.
+    pub fn then(self, expression: Expression) -> Result<Self, Error> {
+        ensure!(
+            expression.inputs().max() == Some(0),
+            Problem,
+            "a transform on store must read the result, and nothing else"
+        );
+        Ok(Self {
+            on_store: expression,
+            ..self
         })
     }
 

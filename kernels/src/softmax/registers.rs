@@ -63,7 +63,7 @@ pub(super) fn softmax_kernel<N: Size>(
     let mut largest = Partial::<f32, N>::new(nothing, Vector::new(0), Operator::Max, false);
     #[unroll]
     for turn in 0..variant.held {
-        let value = reader.evaluate::<f32, N>(fetched.index(turn));
+        let value = reader.program.evaluate::<f32, N>(fetched.index(turn));
         held[turn] = select(lane + turn * lanes < loads, value, nothing);
         largest.append(held[turn], 0);
     }

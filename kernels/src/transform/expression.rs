@@ -8,13 +8,15 @@ use crate::dtype;
 pub struct Value(pub(super) usize);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Input(usize),
     Constant(usize),
     Unary(Unary, Value),
     Binary(Binary, Value, Value),
     Select(Value, Value, Value),
     Clamp(Value, Value, Value),
+    /// The binary cross-entropy of a probability and its target.
+    Bce(Value, Value),
     Round(ElemType, Value),
 }
 
@@ -82,24 +84,25 @@ impl Expression {
 
     /// Whether the steps hold a logarithm, which takes about as long as the load of its operand.
     pub(crate) fn is_costly(&self) -> bool {
+        use Unary::{Log, Log1p, LogSigmoid};
         let is_log = |step: &Step| {
             matches!(
                 step,
-                Step::Unary(Unary::Log | Unary::Log1p | Unary::LogSigmoid, _)
+                Step::Bce(..) | Step::Unary(Log | Log1p | LogSigmoid, _)
             )
         };
         self.steps.iter().any(is_log)
     }
 
     /// The tensors that the steps read.
-    pub(super) fn inputs(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = usize> {
         self.steps.iter().filter_map(|step| match step {
             Step::Input(tensor) => Some(*tensor),
             _ => None,
         })
     }
 
-    fn push(&mut self, step: Step) -> Value {
+    pub(crate) fn push(&mut self, step: Step) -> Value {
         self.steps.push(step);
         self.result()
     }

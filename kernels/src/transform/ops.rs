@@ -35,6 +35,16 @@ pub enum Binary {
     LowerEqual,
 }
 
+impl Binary {
+    /// Whether the result is a truth value.
+    pub fn is_comparison(self) -> bool {
+        !matches!(
+            self,
+            Self::Add | Self::Sub | Self::Mul | Self::Div | Self::Pow
+        )
+    }
+}
+
 #[cube]
 pub(super) fn unary<A: Float, N: Size>(#[comptime] op: Unary, x: Vector<A, N>) -> Vector<A, N> {
     let zero = Vector::new(A::from_int(0));
@@ -85,19 +95,27 @@ fn indicator<A: Float, N: Size>(holds: Vector<bool, N>) -> Vector<A, N> {
     )
 }
 
-/// `ln(1 + x)` to the precision of f32 on every device.
-///
-/// WGSL's own is `log(x + 1)`, which loses a small `x`, and Vulkan lets `log` err by 2^-21 near 1.
-/// Within 1/8 of zero we sum the Taylor series instead, whose first omitted term is below 2^-24 of
-/// the result. Outside, rounding `1 + x` costs at most 2^-21 of it.
 #[cube]
-fn log1p<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
+pub(crate) fn log1p<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
+    log_with_offset::<A, N>(x + Vector::new(A::new(1.0)), x)
+}
+
+/// `ln(value)` to the precision of f32 on every device, given `offset = value - 1` unrounded.
+///
+/// WGSL's `log1p` is `log(x + 1)`, which loses a small `x`, and Vulkan lets `log` err by 2^-21 near
+/// 1. Within 1/8 of 1 we sum the Taylor series instead, whose first omitted term is below 2^-24 of
+/// the result. Outside, a rounded `value` costs at most 2^-21 of it.
+#[cube]
+pub(crate) fn log_with_offset<A: Float, N: Size>(
+    value: Vector<A, N>,
+    offset: Vector<A, N>,
+) -> Vector<A, N> {
     let mut series = Vector::new(A::new(-1.0 / 8.0));
     #[unroll]
     for step in 0..7u32 {
         let coefficient = comptime!((-1.0f32).powi(step as i32) / (7 - step) as f32);
-        series = series * x + Vector::new(A::new(coefficient));
+        series = series * offset + Vector::new(A::new(coefficient));
     }
-    let small = x.abs().less_than(Vector::new(A::new(0.125)));
-    select_many(small, series * x, (x + Vector::new(A::new(1.0))).ln())
+    let near = offset.abs().less_than(Vector::new(A::new(0.125)));
+    select_many(near, series * offset, value.ln())
 }

@@ -1,21 +1,14 @@
 //! A [`Source`] inside a kernel.
 
-use cubecl::{ir::Type, prelude::*, server::Handle};
+use cubecl::{prelude::*, server::Handle};
 
-use super::{
-    Source,
-    expression::Step,
-    ops::{binary, unary},
-};
+use super::{Program, Source, program};
 use crate::{
     Direction,
     layout::{Buffer, BufferArg, Geometry, Indexer, indexer},
 };
 
-define_scalar!(Narrow);
-define_size!(NarrowSize);
-
-/// Reads the tensors at a position, and applies the expression.
+/// Reads the tensors at a position, for its program to combine.
 ///
 /// The two are apart so that a kernel can put several loads in flight before it uses the first.
 #[derive(CubeType, CubeLaunch)]
@@ -24,11 +17,9 @@ pub(crate) struct Reader {
     buffers: Sequence<Buffer>,
     /// The same tensors as scalars, where rows have edges that no whole vector covers.
     edge_buffers: Sequence<Buffer>,
-    constants: Sequence<f32>,
+    pub program: Program,
     pub kept: Indexer,
     pub reduced: Indexer,
-    #[cube(comptime)]
-    steps: Vec<Step>,
 }
 
 #[cube]
@@ -60,18 +51,6 @@ impl Reader {
     ) -> Sequence<Vector<A, Const<1>>> {
         fetch_from::<A, Const<1>>(&self.edge_buffers, &self.reduced, origins, position)
     }
-
-    /// The expression's value for fetched `inputs`.
-    pub fn evaluate<A: Float, N: Size>(&self, inputs: &Sequence<Vector<A, N>>) -> Vector<A, N> {
-        let mut values = Sequence::<Vector<A, N>>::new();
-        let count = comptime!(self.steps.len());
-        #[unroll]
-        for at in 0..count {
-            let value = step::<A, N>(comptime!(self.steps[at]), inputs, &self.constants, &values);
-            values.push(value);
-        }
-        *values.index(comptime!(count - 1))
-    }
 }
 
 #[cube]
@@ -88,41 +67,6 @@ fn fetch_from<A: Float, N: Size>(
         inputs.push(buffers.index(tensor).read::<A, N>(offset));
     }
     inputs
-}
-
-#[cube]
-fn step<A: Float, N: Size>(
-    #[comptime] step: Step,
-    inputs: &Sequence<Vector<A, N>>,
-    constants: &Sequence<f32>,
-    values: &Sequence<Vector<A, N>>,
-) -> Vector<A, N> {
-    match step {
-        Step::Input(tensor) => *inputs.index(tensor),
-        Step::Constant(constant) => Vector::cast_from(*constants.index(constant)),
-        Step::Unary(op, x) => unary::<A, N>(op, *values.index(comptime!(x.0))),
-        Step::Binary(op, a, b) => binary::<A, N>(
-            op,
-            *values.index(comptime!(a.0)),
-            *values.index(comptime!(b.0)),
-        ),
-        Step::Select(condition, then, otherwise) => select_many(
-            (*values.index(comptime!(condition.0))).equal(Vector::new(A::from_int(0))),
-            *values.index(comptime!(otherwise.0)),
-            *values.index(comptime!(then.0)),
-        ),
-        Step::Clamp(x, low, high) => clamp(
-            *values.index(comptime!(x.0)),
-            *values.index(comptime!(low.0)),
-            *values.index(comptime!(high.0)),
-        ),
-        Step::Round(dtype, x) => {
-            set_polyfill::<Narrow, NarrowSize>(comptime!(Type::scalar(dtype)));
-            Vector::cast_from(Vector::<Narrow, N>::cast_from(
-                *values.index(comptime!(x.0)),
-            ))
-        }
-    }
 }
 
 /// The launch argument that reads `source` in vectors of `vector` elements.
@@ -149,9 +93,8 @@ pub(crate) fn reader<R: Runtime>(
             .filter(|_| edges)
             .map(|tensor| buffer(tensor, 1))
             .collect(),
-        source.expression.constants.iter().copied().collect(),
+        program(&source.expression),
         indexer(&geometry.kept),
         indexer(&geometry.reduced),
-        source.expression.steps.clone(),
     )
 }

@@ -182,9 +182,17 @@ fn any_plan_reduces_any_view(dtype: DType) {
 }
 
 fn long_odd_rows_are_reduced_in_segments(dtype: DType) {
-    let shape = [3, 5, 601];
-    let input = random(&shape, -1.0, 1.0, dtype, 5);
-    for (gap, axes) in [(0, &[0, 2][..]), (7, &[0, 1, 2])] {
+    let cases = [
+        ([3, 5, 601], 0, &[0, 2][..]),
+        ([3, 5, 601], 7, &[0, 1, 2]),
+        ([1, 8200, 257], 7, &[0, 1, 2]),
+    ];
+    // The last has rows that are long enough in f32 alone, and so many that they take vectors too.
+    for (shape, gap, axes) in cases
+        .into_iter()
+        .filter(|(shape, ..)| shape[2] * dtype.size() >= 1024)
+    {
+        let input = random(&shape, -1.0, 1.0, dtype, 5);
         let view = upload(&input, dtype, layout(dtype, &shape, &[0, 1, 2], gap));
         let problem = Problem::new(
             Source::plain(view.layout.clone()),
