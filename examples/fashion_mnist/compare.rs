@@ -26,7 +26,7 @@ const FIRST_STEPS_TOLERANCE: f64 = 0.01;
 
 const WINDOW: usize = 20;
 /// Relative, for the mean of any `WINDOW` steps in a row.
-const WINDOW_TOLERANCE: f64 = 0.05;
+const WINDOW_TOLERANCE: f64 = 0.02;
 
 type Weights = BinBytesRecorder<FullPrecisionSettings>;
 

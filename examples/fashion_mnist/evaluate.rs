@@ -14,14 +14,19 @@ pub struct Accuracy {
     images: usize,
 }
 
-pub fn accuracy<B: Backend>(model: &Cnn<B>, data: &Split, device: &B::Device) -> Result<Accuracy> {
+pub fn accuracy<B: Backend>(
+    model: &Cnn<B>,
+    data: &Split,
+    batch_size: usize,
+    device: &B::Device,
+) -> Result<Accuracy> {
     println!("Testing on {} images", data.len());
     let mut accuracy = Accuracy {
         softmax: 0,
         binary: 0,
         images: data.len(),
     };
-    for (indices, count) in batch::in_order(data.len()) {
+    for (indices, count) in batch::in_order(data.len(), batch_size) {
         let correct = |logits: Tensor<B, 2>| -> Result<usize> {
             let classes = logits.argmax(1).try_into_data();
             let classes = classes.context("the device failed in testing")?;

@@ -18,7 +18,6 @@ use burn::{backend::Autodiff, module::AutodiffModule, prelude::Backend};
 use clap::{Parser, ValueEnum, builder::RangedU64ValueParser};
 
 use crate::{
-    batch::BATCH_SIZE,
     data::Dataset,
     device::{Choice, Device, Handle},
     model::Cnn,
@@ -26,10 +25,13 @@ use crate::{
 };
 
 const EPOCHS: usize = 5;
+const BATCH_SIZE: usize = 128;
 
-/// The software device's defaults, which two cores get through in about two minutes.
-const SOFTWARE_SUBSET: usize = 2048;
-const SOFTWARE_EPOCHS: usize = 2;
+/// The software device's defaults, which two cores get through in about two minutes. Small batches
+/// get more steps out of so few images.
+const SOFTWARE_SUBSET: usize = 1024;
+const SOFTWARE_EPOCHS: usize = 1;
+const SOFTWARE_BATCH_SIZE: usize = 32;
 
 /// Trains a small CNN on Fashion-MNIST and reports its accuracy and speed.
 #[derive(Parser)]
@@ -96,10 +98,10 @@ fn run(args: &Args) -> Result<()> {
     let device = Device::open(args.device)?;
     println!("Device: {}", device.name);
 
-    let (subset, epochs) = if device.is_software {
-        (Some(SOFTWARE_SUBSET), SOFTWARE_EPOCHS)
+    let (subset, epochs, batch_size) = if device.is_software {
+        (Some(SOFTWARE_SUBSET), SOFTWARE_EPOCHS, SOFTWARE_BATCH_SIZE)
     } else {
-        (None, EPOCHS)
+        (None, EPOCHS, BATCH_SIZE)
     };
     if let Some(images) = args.subset.or(subset) {
         data.train.truncate(images);
@@ -107,16 +109,17 @@ fn run(args: &Args) -> Result<()> {
     }
     let (train, test) = (data.train.len(), data.test.len());
     ensure!(
-        train >= BATCH_SIZE,
-        "{} has {train} training images, fewer than one batch of {BATCH_SIZE}",
+        train >= batch_size,
+        "{} has {train} training images, fewer than one batch of {batch_size}",
         args.data.display()
     );
     println!("Data: {train} training images, {test} test images");
 
     let epochs = args.epochs.map_or(epochs, usize::from);
-    let all_epochs = epochs.saturating_mul(train / BATCH_SIZE);
+    let all_epochs = epochs.saturating_mul(train / batch_size);
     let schedule = Schedule {
         steps: args.compare.map_or(all_epochs, usize::from),
+        batch_size,
         seed: args.seed,
     };
 
@@ -162,7 +165,12 @@ fn train_and_test<B: Backend>(
     B::seed(device, schedule.seed);
     let model = Cnn::<Autodiff<B>>::new(device);
     let trained = train::train(backend, model, &data.train, schedule, device)?;
-    let accuracy = evaluate::accuracy(&trained.model.valid(), &data.test, device)?;
+    let accuracy = evaluate::accuracy(
+        &trained.model.valid(),
+        &data.test,
+        schedule.batch_size,
+        device,
+    )?;
     println!("\nTest accuracy: {accuracy}");
     println!("Training speed: {}", trained.speed);
     Ok(())

@@ -14,7 +14,7 @@ use burn::{
 };
 
 use crate::{
-    batch::{self, BATCH_SIZE, Batch},
+    batch::{self, Batch},
     data::Split,
     model::Cnn,
     progress::Progress,
@@ -27,6 +27,7 @@ const LEARNING_RATE: f64 = 2e-3;
 #[derive(Clone, Copy)]
 pub struct Schedule {
     pub steps: usize,
+    pub batch_size: usize,
     pub seed: u64,
 }
 
@@ -53,17 +54,21 @@ pub fn train<B: AutodiffBackend>(
     schedule: Schedule,
     device: &B::Device,
 ) -> Result<Trained<B>> {
-    let Schedule { steps, seed } = schedule;
+    let Schedule {
+        steps,
+        batch_size,
+        seed,
+    } = schedule;
     let mut optimiser = AdamConfig::new().init();
     let mut rate = LinearLrSchedulerConfig::new(LEARNING_RATE, 0.0, steps)
         .init()
         .map_err(Error::msg)?;
-    let mut batches = batch::shuffled(data.len(), seed).take(steps);
+    let mut batches = batch::shuffled(data.len(), batch_size, seed).take(steps);
 
-    println!("Training on {backend}: {steps} steps of {BATCH_SIZE} images");
+    println!("Training on {backend}: {steps} steps of {batch_size} images");
     let progress = Progress::new(steps);
     let start = Instant::now();
-    let mut speed = Speed::default();
+    let mut speed = Speed::new(batch_size);
     let mut losses = Vec::new();
     while losses.len() < steps {
         let mut unread = Vec::new();
@@ -83,7 +88,7 @@ pub fn train<B: AutodiffBackend>(
             losses.push(loss);
         }
         speed.record(losses.len(), start.elapsed());
-        let epoch = losses.len().div_ceil(data.len() / BATCH_SIZE);
+        let epoch = losses.len().div_ceil(data.len() / batch_size);
         let loss = mean(&losses[first..]);
         progress.show(losses.len(), format!("epoch {epoch}, loss {loss:.4}"));
     }
@@ -101,11 +106,19 @@ pub fn mean(losses: &[f64]) -> f64 {
 /// Images per second, apart from the first steps, in which kernels are compiled and tuned.
 #[derive(Default)]
 pub struct Speed {
+    batch_size: usize,
     warm_up: (usize, Duration),
     total: (usize, Duration),
 }
 
 impl Speed {
+    fn new(batch_size: usize) -> Self {
+        Self {
+            batch_size,
+            ..Self::default()
+        }
+    }
+
     fn record(&mut self, steps: usize, elapsed: Duration) {
         self.total = (steps, elapsed);
         if self.warm_up.0 == 0 {
@@ -116,7 +129,7 @@ impl Speed {
 
 impl fmt::Display for Speed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rate = |steps, time: Duration| (steps * BATCH_SIZE) as f64 / time.as_secs_f64();
+        let rate = |steps, time: Duration| (steps * self.batch_size) as f64 / time.as_secs_f64();
         let (warm_up_steps, warm_up_time) = self.warm_up;
         let (steps, time) = self.total;
         if steps == warm_up_steps {
@@ -138,7 +151,7 @@ mod tests {
 
     #[test]
     fn speed_leaves_out_the_warm_up_unless_there_is_nothing_else() {
-        let mut speed = Speed::default();
+        let mut speed = Speed::new(128);
         speed.record(4, Duration::from_secs(8));
         assert_eq!(speed.to_string(), "64 images/s, compilation included");
         speed.record(8, Duration::from_secs(9));
