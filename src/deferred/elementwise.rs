@@ -38,7 +38,10 @@ impl<B: Inner> Elementwise<B> {
         // Transforms are computed in f32, which would change any other float.
         let suits = |dtype: DType| !dtype.is_float() || check::is_kernel_float(dtype);
         if suits(dtype) && suits(self.operands()[0].dtype()) {
-            self.reduced_operand().map(JetTensor::mark_absorbed);
+            // The reduction behind it waits for this operation, which it may apply on store.
+            if let Some(operand) = self.reduced_operand() {
+                operand.mark_absorbed();
+            }
             return JetTensor::defer(Op::Elementwise(self), shape, dtype);
         }
         queue::flush();

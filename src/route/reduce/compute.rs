@@ -1,0 +1,206 @@
+//! Runs a deferred reduction, joined with those that lead to it.
+
+use std::sync::{Arc, OnceLock};
+
+use burn_backend::{DType, Shape, TensorMetadata};
+use burn_jet_kernels::{
+    reduce::{self as kernel, Padding, Problem},
+    transform::{Expression, Unary},
+};
+
+use super::{ByBurn, Operator, fallback};
+use crate::{
+    Config, Family,
+    backend::{Inner, Ready},
+    deferred::{JetTensor, Load, Op, WeakTensor},
+    route::{
+        Fallback,
+        source::PartialSource,
+        stream::{self, element},
+    },
+};
+
+/// A reduction that has not run yet.
+#[derive(Clone)]
+pub(crate) struct Reduce<B: Inner> {
+    pub input: JetTensor<B>,
+    pub operator: Operator,
+    /// The reduced axis, or none for the whole tensor.
+    pub axis: Option<usize>,
+    pub(super) result: Wanted<B>,
+}
+
+/// Which result of the kernel a tensor is.
+#[derive(Clone)]
+pub(super) enum Wanted<B: Inner> {
+    Values(ByBurn<B>),
+    /// The extremes (0) or their indices (1). Computing either supplies the other.
+    OfPair {
+        place: usize,
+        index_dtype: DType,
+        pair: Arc<OnceLock<[WeakTensor<B>; 2]>>,
+    },
+}
+
+impl<B: Inner> Reduce<B> {
+    /// Whether our kernel will compute the result, and that alone.
+    pub fn takes_transform_on_store(&self) -> bool {
+        let name = self.operator.facts().0;
+        matches!(self.result, Wanted::Values(_))
+            && fallback(name, &self.input, &Config::current()).is_none()
+    }
+
+    /// Runs the reduction and then `on_store`, whose result has the given shape and type.
+    pub fn compute(self, shape: &Shape, dtype: DType, on_store: Expression) -> Ready<B> {
+        let config = Config::current();
+        let Self {
+            input,
+            operator,
+            axis,
+            result,
+        } = self;
+        match result {
+            Wanted::Values(by_burn) => {
+                let (name, ..) = operator.facts();
+                let fallback = fallback(name, &input, &config);
+                let (input, axes) = match fallback {
+                    None => join(input, operator, axis),
+                    Some(_) => axes_of(input, axis),
+                };
+                let load = Load::of(&input, &config);
+                // A loss is a family of its own, which disabling reductions leaves alone.
+                let is_loss = load.loss.is_some() && !input.dims().contains(&0);
+                if let Some(fallback) =
+                    fallback.filter(|&why| why != Fallback::Disabled || !is_loss)
+                {
+                    fallback.record(Family::Reduce, name, &config);
+                    drop(load);
+                    return by_burn(input.into_ready(), axis.unwrap_or(0), dtype);
+                }
+                Call {
+                    operator,
+                    axes,
+                    on_store,
+                    dtype,
+                    index_dtype: None,
+                }
+                .launch(input, load, shape)
+                .remove(0)
+            }
+            Wanted::OfPair {
+                place,
+                index_dtype,
+                pair,
+            } => {
+                let (input, axes) = axes_of(input, axis);
+                let (load, dtype) = (Load::of(&input, &config), input.dtype());
+                let call = Call {
+                    operator,
+                    axes,
+                    on_store,
+                    dtype,
+                    index_dtype: Some(index_dtype),
+                };
+                let mut both = call.launch(input, load, shape);
+                let (own, other) = (both.remove(place), both.remove(0));
+                if let Some(pair) = pair.get() {
+                    pair[1 - place].supply(other);
+                }
+                own
+            }
+        }
+    }
+}
+
+fn axes_of<B: Inner>(input: JetTensor<B>, axis: Option<usize>) -> (JetTensor<B>, Vec<usize>) {
+    let axes = axis.map_or_else(|| (0..input.rank()).collect(), |axis| vec![axis]);
+    (input, axes)
+}
+
+/// Takes in the reductions by the same operator that lead to `input`, where nothing else holds
+/// their results. Returns the first one's input, and all the axes.
+fn join<B: Inner>(
+    input: JetTensor<B>,
+    operator: Operator,
+    axis: Option<usize>,
+) -> (JetTensor<B>, Vec<usize>) {
+    let (mut input, mut axes) = axes_of(input, axis);
+    // Each mean of integers truncates.
+    let joins = operator != Operator::Mean || input.dtype().is_float();
+    while joins
+        && input.holders() == 1
+        && let Some(Op::Reduce(inner)) = input.recorded()
+        && let (Wanted::Values(_), Some(axis)) = (&inner.result, inner.axis)
+        && inner.operator == operator
+        && fallback(operator.facts().0, &inner.input, &Config::current()).is_none()
+    {
+        axes.push(axis);
+        input = inner.input;
+    }
+    (input, axes)
+}
+
+/// What our kernel is asked for.
+struct Call {
+    operator: Operator,
+    axes: Vec<usize>,
+    on_store: Expression,
+    dtype: DType,
+    index_dtype: Option<DType>,
+}
+
+impl Call {
+    /// Registers the kernel. Returns the values, and then the indices if they have a type.
+    fn launch<B: Inner>(self, input: JetTensor<B>, load: Load<B>, shape: &Shape) -> Vec<Ready<B>> {
+        let Self {
+            operator,
+            axes,
+            on_store,
+            dtype,
+            index_dtype,
+        } = self;
+        let (name, reduction, _) = operator.facts();
+        let (family, name) = match (load.loss, index_dtype) {
+            (Some(loss), _) => (Family::Loss, loss.name()),
+            (None, Some(_)) => (Family::Reduce, operator.index_name()),
+            (None, None) => (Family::Reduce, name),
+        };
+        let stored = if on_store == Expression::identity() {
+            ""
+        } else {
+            ", transform on store"
+        };
+        let signed = !input.dtype().is_uint();
+        let (mut source, tensors) = PartialSource::new(input, load);
+        if operator == Operator::MaxAbs && signed {
+            let value = source.expression_mut().result();
+            source.expression_mut().unary(Unary::Abs, value);
+        }
+        let outputs = [dtype].into_iter().chain(index_dtype);
+        let outputs = outputs.map(|dtype| (shape.clone(), dtype)).collect();
+        stream::register::<B>(
+            family,
+            name,
+            tensors,
+            outputs,
+            move |client, limits, views| {
+                let (mut complete, handles) = source.complete(views);
+                let padding = Padding::apply(&mut complete, &axes, &handles);
+                let problem = match index_dtype {
+                    Some(index_dtype) => {
+                        Problem::indexed(complete, axes[0], reduction, element(index_dtype))?
+                    }
+                    None => Problem::new(complete, &axes, reduction, element(dtype))?
+                        .then(on_store.clone())?,
+                };
+                let plan = kernel::plan(&problem, limits);
+                let mut output = kernel::launch(client, limits, &problem, &plan, &handles)?;
+                if let Some(padding) = padding {
+                    output = padding.remove(output);
+                }
+                let views = [output.values].into_iter().chain(output.indices);
+                Ok((views.collect(), source.describe(plan) + stored))
+            },
+        )
+    }
+}
