@@ -39,13 +39,9 @@ fn every_method_of_the_inner_backend_is_implemented() -> Skippable {
     Ok(())
 }
 
-fn sources_of(package: &str) -> Result<PathBuf, &'static str> {
+fn cargo(arguments: &[&str]) -> Result<String, &'static str> {
     let output = Command::new(env!("CARGO"))
-        .args([
-            "metadata",
-            "--format-version=1",
-            "--filter-platform=host-tuple",
-        ])
+        .args(arguments)
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .output()
         .map_err(|_| "cargo and the sources are not on this machine")?;
@@ -54,7 +50,18 @@ fn sources_of(package: &str) -> Result<PathBuf, &'static str> {
         "{}",
         String::from_utf8_lossy(&output.stderr)
     );
-    let metadata: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    Ok(String::from_utf8(output.stdout).unwrap())
+}
+
+fn sources_of(package: &str) -> Result<PathBuf, &'static str> {
+    // Without a platform, cargo would download the dependencies of every other.
+    let version = cargo(&["-vV"])?;
+    let host = version
+        .lines()
+        .find_map(|line| line.strip_prefix("host: "))
+        .unwrap();
+    let output = cargo(&["metadata", "--format-version=1", "--filter-platform", host])?;
+    let metadata: serde_json::Value = serde_json::from_str(&output).unwrap();
     let mut packages = metadata["packages"].as_array().unwrap().iter();
     let found = packages
         .find(|candidate| candidate["name"] == package)
