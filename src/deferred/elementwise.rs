@@ -79,6 +79,19 @@ impl<B: Inner> Elementwise<B> {
         operands[1..].iter().fold(operands[0].shape(), broadcast)
     }
 
+    /// Whether a kernel's steps round exactly as burn's operation does. Our `log1p` is the more
+    /// accurate, and burn computes functions of halves in their own precision.
+    pub(super) fn gives_burns_bits(&self) -> bool {
+        match self {
+            Self::Unary(Unary::Abs, ..) => true,
+            Self::Unary(Unary::Log1p | Unary::LogSigmoid, ..) => false,
+            Self::Unary(_, x, _)
+            | Self::Binary(Binary::Pow, x, _)
+            | Self::Scalar(Binary::Pow, x, _) => x.dtype() == DType::F32,
+            _ => true,
+        }
+    }
+
     /// Adds the operation to `expression`, given the values of its operands there.
     pub(super) fn add_steps(&self, expression: &mut Expression, values: &[Value]) -> Value {
         let dtype = self.operands()[0].dtype();

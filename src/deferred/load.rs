@@ -49,11 +49,15 @@ pub(crate) struct Load<B: Inner> {
     /// Losses that stay with burn because their family is disabled.
     declined: Vec<Loss>,
     takes_losses: bool,
+    exact: bool,
 }
 
 impl<B: Inner> Load<B> {
     /// The load of `input` that takes in as many of its deferred operations as pays.
-    pub fn of(input: &JetTensor<B>, config: &Config) -> Self {
+    ///
+    /// With `exact`, it takes only those that give burn's very bits: a program may look for the
+    /// maximum of a tensor among its elements.
+    pub fn of(input: &JetTensor<B>, exact: bool, config: &Config) -> Self {
         let shared = input.holders() > 1;
         let attempt = |depth| {
             let mut load = Self {
@@ -63,6 +67,7 @@ impl<B: Inner> Load<B> {
                 unfused: Vec::new(),
                 visited: Vec::new(),
                 declined: Vec::new(),
+                exact,
                 takes_losses: !config.is_disabled(Family::Loss),
             };
             load.visit(input, depth);
@@ -106,7 +111,7 @@ impl<B: Inner> Load<B> {
     /// Adds the steps of the operation behind `tensor`, unless it is to be read from memory.
     fn apply(&mut self, tensor: &JetTensor<B>, depth: usize) -> Option<Value> {
         let depth = depth.checked_sub(1)?;
-        if let Some((loss, operands)) = chains::loss(tensor) {
+        if let Some((loss, operands)) = chains::loss(tensor).filter(|_| !self.exact) {
             if !self.takes_losses {
                 self.declined.push(loss);
                 return None;
@@ -123,6 +128,9 @@ impl<B: Inner> Load<B> {
         };
         // The reduction behind it computes such an operation once for each of its results.
         if op.reduced_operand().is_some() {
+            return None;
+        }
+        if self.exact && !op.gives_burns_bits() {
             return None;
         }
         let operands = op.operands().into_iter();

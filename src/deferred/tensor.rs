@@ -196,6 +196,12 @@ impl<B: Inner> JetTensor<B> {
             && let Some(op) = self.recorded()
         {
             op.operands().into_iter().for_each(Self::absorb);
+            // `Autodiff` asks for a maximum's indices inside a softmax, and needs them only backward.
+            if let Op::Reduce(reduce) = &op
+                && let Some(indices) = reduce.indices().and_then(|indices| indices.0.upgrade())
+            {
+                indices.absorbed.store(true, Ordering::Relaxed);
+            }
         }
     }
 

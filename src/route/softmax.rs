@@ -94,7 +94,7 @@ fn launch<B: Inner>(
         per_row.0[axis] = 1;
         outputs.extend([per_row.clone(), per_row]);
     }
-    let load = Load::of(&input, &Config::current());
+    let load = Load::of(&input, false, &Config::current());
     let (source, tensors) = PartialSource::new(input, load);
     stream::register::<B>(
         Family::Softmax,

@@ -10,12 +10,13 @@ use super::{
     harness::{assert_panics, by_kernels, client, device, property},
     tensors::{floats, random, read, row, upload, values},
 };
-use crate::{Jet, reference::Array};
+use crate::{Jet, Stock, reference::Array};
 
 trials! {
     a_dropped_result_runs_nothing_and_a_held_one_runs_once,
     sync_computes_what_is_still_held,
     nothing_stays_allocated_after_its_tensors_are_gone,
+    kept_indices_do_not_keep_their_inputs,
     chains_of_any_length_are_right,
     tensors_move_between_threads,
     mismatched_operands_panic_at_the_call,
@@ -69,6 +70,16 @@ fn nothing_stays_allocated_after_its_tensors_are_gone() {
         read(x);
     }
     assert!(bytes_in_use() < before + MEBIBYTE);
+}
+
+fn kept_indices_do_not_keep_their_inputs() {
+    let before = bytes_in_use();
+    let kept = Vec::from_iter((0..4).map(|_| mebibyte(1.0).max_dim_with_indices(0).1));
+    // A read, unlike a `sync`, computes nothing that a kernel has absorbed.
+    assert_eq!(values(row(&[2.0], DType::F32).floor()), [2.0]);
+    Stock::sync(&device()).unwrap();
+    assert!(client().memory_usage().unwrap().bytes_in_use < before + MEBIBYTE);
+    assert_eq!(values(Tensor::cat(kept, 0)), [0.0; 4]);
 }
 
 fn chains_of_any_length_are_right() {

@@ -157,6 +157,7 @@ fn wide_integers_are_exact(dtype: DType) {
 }
 
 fn small_integers_wrap(dtype: DType) {
+    assert_eq!(values(int_row(&[-128, 5], dtype).max_abs()), [5.0]);
     assert_eq!(values(int_row(&[100, 100], dtype).sum()), [-56.0]);
     assert_eq!(values(int_row(&[100, 100], dtype).mean()), [100.0]);
 }

@@ -21,6 +21,7 @@ use crate::{Jet, reference::Array};
 trials! {
     a_disabled_family_goes_to_burn_with_the_same_result,
     every_disabled_reduction_goes_to_burn_with_the_same_result,
+    a_reduction_keeps_the_settings_of_its_call,
     strict_mode_panics_where_there_is_no_kernel for [DType::F64],
     the_environment_reaches_the_report_and_tracing,
     a_bad_variable_is_named,
@@ -93,6 +94,17 @@ fn every_disabled_reduction_goes_to_burn_with_the_same_result() {
     let expected = reductions();
     Config::default().disable(Family::Reduce).install();
     assert_eq!(without(Family::Reduce, reductions), expected);
+}
+
+fn a_reduction_keeps_the_settings_of_its_call() {
+    let (mean, calls) = traced(|| {
+        let mean = row(&[1.0, 7.0], DType::F32).sum() / 2;
+        let disable = || Config::default().disable(Family::Reduce).install();
+        std::thread::spawn(disable).join().unwrap();
+        values(mean)
+    });
+    assert_eq!(mean, [4.0]);
+    assert_eq!(calls, ["sum: jet: rows, transform on store"]);
 }
 
 fn strict_mode_panics_where_there_is_no_kernel(dtype: DType) {

@@ -26,6 +26,7 @@ trials! {
     each_step_rounds_as_written for [DType::F16],
     functions_of_a_result_are_applied_on_store for FLOATS,
     a_result_that_is_held_is_stored_as_it_is,
+    a_maximum_is_one_of_the_elements for FLOATS,
     a_chain_too_large_for_one_kernel_is_still_right,
     variance_and_norms_match_ndarray,
 }
@@ -156,6 +157,24 @@ fn a_result_that_is_held_is_stored_as_it_is() {
             vec!["sum: jet: rows".to_string()]
         )
     );
+}
+
+fn a_maximum_is_one_of_the_elements(dtype: DType) {
+    let functions: [fn(Tensor<Jet, 2>) -> Tensor<Jet, 2>; 4] = [
+        Tensor::log1p,
+        activation::log_sigmoid,
+        Tensor::exp,
+        Tensor::tanh,
+    ];
+    let x = floats::<2>(&random(&[64, 3], 0.0, 0.1, dtype, 7), dtype);
+    for (case, function) in functions.into_iter().enumerate() {
+        let largest = read(function(x.clone()).max_dim(1));
+        assert_eq!(
+            largest,
+            read(function(x.clone())).reduce(&[1], fold::max),
+            "function {case}"
+        );
+    }
 }
 
 fn a_chain_too_large_for_one_kernel_is_still_right() {

@@ -1,7 +1,6 @@
 use cubecl::ir::ElemType;
 
 use super::{Binary, Unary};
-use crate::dtype;
 
 /// The result of a step of an [`Expression`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -74,11 +73,12 @@ impl Expression {
         self.push(Step::Clamp(x, low, high))
     }
 
-    /// `x` as it would be after a store to a tensor of `dtype`. Only f16 and bf16 change it.
+    /// `x` as it would be after a store to a tensor of `dtype`. Only floats and signed integers of
+    /// fewer than 32 bits change it.
     pub fn round(&mut self, x: Value, dtype: ElemType) -> Value {
-        match dtype {
-            dtype::F16 | dtype::BF16 => self.push(Step::Round(dtype, x)),
-            _ => x,
+        match dtype.size() < 4 && !dtype.is_unsigned_int() {
+            true => self.push(Step::Round(dtype, x)),
+            false => x,
         }
     }
 

@@ -8,7 +8,7 @@ use burn_jet_kernels::{
     transform::{Expression, Unary},
 };
 
-use super::{ByBurn, Operator, fallback};
+use super::{ByBurn, Operator};
 use crate::{
     Config, Family,
     backend::{Inner, Ready},
@@ -33,7 +33,8 @@ pub(crate) struct Reduce<B: Inner> {
 /// Which result of the kernel a tensor is.
 #[derive(Clone)]
 pub(super) enum Wanted<B: Inner> {
-    Values(ByBurn<B>),
+    /// With burn's operator, and the reason to use it under the settings at the call.
+    Values(ByBurn<B>, Option<Fallback>),
     /// The extremes (0) or their indices (1). Computing either supplies the other.
     OfPair {
         place: usize,
@@ -45,9 +46,15 @@ pub(super) enum Wanted<B: Inner> {
 impl<B: Inner> Reduce<B> {
     /// Whether our kernel will compute the result, and that alone.
     pub fn takes_transform_on_store(&self) -> bool {
-        let name = self.operator.facts().0;
-        matches!(self.result, Wanted::Values(_))
-            && fallback(name, &self.input, &Config::current()).is_none()
+        matches!(self.result, Wanted::Values(_, None))
+    }
+
+    /// The indices that were asked for with these extremes.
+    pub fn indices(&self) -> Option<&WeakTensor<B>> {
+        match &self.result {
+            Wanted::OfPair { place: 0, pair, .. } => Some(&pair.get()?[1]),
+            _ => None,
+        }
     }
 
     /// Runs the reduction and then `on_store`, whose result has the given shape and type.
@@ -60,14 +67,13 @@ impl<B: Inner> Reduce<B> {
             result,
         } = self;
         match result {
-            Wanted::Values(by_burn) => {
+            Wanted::Values(by_burn, fallback) => {
                 let (name, ..) = operator.facts();
-                let fallback = fallback(name, &input, &config);
                 let (input, axes) = match fallback {
                     None => join(input, operator, axis),
                     Some(_) => axes_of(input, axis),
                 };
-                let load = Load::of(&input, &config);
+                let load = Load::of(&input, operator.compares(), &config);
                 // A loss is a family of its own, which disabling reductions leaves alone.
                 let is_loss = load.loss.is_some() && !input.dims().contains(&0);
                 if let Some(fallback) =
@@ -93,7 +99,10 @@ impl<B: Inner> Reduce<B> {
                 pair,
             } => {
                 let (input, axes) = axes_of(input, axis);
-                let (load, dtype) = (Load::of(&input, &config), input.dtype());
+                let (load, dtype) = (
+                    Load::of(&input, operator.compares(), &config),
+                    input.dtype(),
+                );
                 let call = Call {
                     operator,
                     axes,
@@ -130,9 +139,8 @@ fn join<B: Inner>(
     while joins
         && input.holders() == 1
         && let Some(Op::Reduce(inner)) = input.recorded()
-        && let (Wanted::Values(_), Some(axis)) = (&inner.result, inner.axis)
+        && let (Wanted::Values(_, None), Some(axis)) = (&inner.result, inner.axis)
         && inner.operator == operator
-        && fallback(operator.facts().0, &inner.input, &Config::current()).is_none()
     {
         axes.push(axis);
         input = inner.input;
@@ -174,7 +182,11 @@ impl Call {
         let (mut source, tensors) = PartialSource::new(input, load);
         if operator == Operator::MaxAbs && signed {
             let value = source.expression_mut().result();
-            source.expression_mut().unary(Unary::Abs, value);
+            let size = source.expression_mut().unary(Unary::Abs, value);
+            // The lowest value of a narrow integer wraps, as in burn's `abs`.
+            if dtype.is_int() {
+                source.expression_mut().round(size, element(dtype));
+            }
         }
         let outputs = [dtype].into_iter().chain(index_dtype);
         let outputs = outputs.map(|dtype| (shape.clone(), dtype)).collect();

@@ -32,7 +32,8 @@ pub(crate) fn values<B: Inner>(
     let dtype = dtype.unwrap_or(input.dtype());
     let shape = checked_shape(name, &input, operator, axis);
     let config = Config::current();
-    match fallback(name, &input, &config) {
+    let fallback = fallback(name, &input, &config);
+    match fallback {
         Some(fallback) => fallback.allow(name, &config),
         None if input.dims().contains(&0) => return of_nothing(&input, operator, shape, dtype),
         None if shape == *input.dims()
@@ -44,7 +45,14 @@ pub(crate) fn values<B: Inner>(
         None => {}
     }
     prepare(&input);
-    defer(input, operator, axis, Wanted::Values(by_burn), shape, dtype)
+    defer(
+        input,
+        operator,
+        axis,
+        Wanted::Values(by_burn, fallback),
+        shape,
+        dtype,
+    )
 }
 
 /// The lowest index of the maximum or the minimum along `axis`.
@@ -73,10 +81,7 @@ pub(crate) fn with_index<B: Inner>(
         let (values, indices) = by_burn(input.into_ready());
         return (JetTensor::ready(values), JetTensor::ready(indices));
     }
-    let (values, indices) = pair(input, operator, axis, dtype);
-    // `Autodiff` asks for the indices inside a softmax too, and needs them only backward.
-    indices.mark_absorbed();
-    (values, indices)
+    pair(input, operator, axis, dtype)
 }
 
 /// Whether a call for indices goes to burn, which is then in the report.

@@ -28,6 +28,11 @@ impl Operator {
         }
     }
 
+    /// Whether the result depends on the last bit of an element.
+    pub(super) fn compares(self) -> bool {
+        !matches!(self, Self::Sum | Self::Mean | Self::Prod)
+    }
+
     pub(super) fn index_name(self) -> &'static str {
         if self == Self::Max {
             "argmax"
