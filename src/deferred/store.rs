@@ -33,15 +33,11 @@ impl<B: Inner> Elementwise<B> {
     }
 
     /// The reduction that leads to this operation, and the steps from its result to this one's.
-    /// Gives the operation back if anything else holds a value on the way.
-    pub(super) fn into_reduction(self) -> Result<(Reduce<B>, Expression), Box<Self>> {
-        if self.reduced_operand().is_none() {
-            return Err(Box::new(self));
-        }
+    /// None if anything else holds a value on the way.
+    pub(super) fn as_reduction(&self) -> Option<(Reduce<B>, Expression)> {
         let mut expression = Expression::identity();
-        self.trace(&mut expression, 1)
-            .map(|reduce| (reduce, expression))
-            .ok_or_else(|| Box::new(self))
+        let reduce = self.trace(&mut expression, 1)?;
+        Some((reduce, expression))
     }
 
     /// `holders` is how many copies of this operation there are, each of which holds its operand.

@@ -80,9 +80,13 @@ impl<B: Inner> Op<B> {
 impl<B: Inner> State<B> {
     fn into_ready(self, shape: &Shape, dtype: DType) -> Ready<B> {
         match self {
-            Self::Recorded(Op::Elementwise(op)) => match op.into_reduction() {
-                Ok((reduce, on_store)) => reduce.compute(shape, dtype, on_store),
-                Err(op) => op.by_burn(dtype),
+            Self::Recorded(Op::Elementwise(op)) => match op.as_reduction() {
+                Some((reduce, on_store)) => {
+                    // Through `op`, the reduction's input would seem to have a second holder.
+                    drop(op);
+                    reduce.compute(shape, dtype, on_store)
+                }
+                None => op.by_burn(dtype),
             },
             Self::Recorded(Op::Reduce(op)) => op.compute(shape, dtype, Expression::identity()),
             Self::Computed(tensor) => tensor,
@@ -188,6 +192,13 @@ impl<B: Inner> JetTensor<B> {
             },
             Held::Ready(_) => None,
         }
+    }
+
+    /// Claims the operations behind this tensor for a kernel, and starts the others, which no chain
+    /// needs any more.
+    pub(crate) fn claim(&self) {
+        self.absorb();
+        queue::flush();
     }
 
     /// Marks the deferred operations behind this tensor as ones that a kernel of ours will cover.

@@ -3,7 +3,7 @@
 use burn_backend::{DType, Shape, TensorMetadata, ops::ConvOptions};
 use burn_jet_kernels::{
     Limits,
-    conv2d::{self as kernel, Options, Plan, Problem},
+    conv2d::{self as kernel, Options, Problem},
 };
 
 use super::{
@@ -45,7 +45,7 @@ pub(crate) fn forward<B: Inner>(
     let fallback = Fallback::common::<B>(Family::Conv2d, NAME, &device, largest, &config)
         .or((!check::is_kernel_float(dtype)).then_some(Fallback::Dtype(dtype)))
         .or(sizes.contains(&0).then_some(Fallback::Empty))
-        .or_else(|| slower(&problem, plan, dtype, &limits, &config));
+        .or_else(|| slower(&problem, dtype, &limits, &config));
     if let Some(fallback) = fallback {
         fallback.record(Family::Conv2d, NAME, &config);
     }
@@ -114,20 +114,12 @@ fn checked_problem<B: Inner>(
 }
 
 /// The fallback for the kinds of shape where burn's kernel may be the faster.
-fn slower(
-    problem: &Problem,
-    plan: Plan,
-    dtype: DType,
-    limits: &Limits,
-    config: &Config,
-) -> Option<Fallback> {
+fn slower(problem: &Problem, dtype: DType, limits: &Limits, config: &Config) -> Option<Fallback> {
     let is_f32 = dtype == DType::F32;
     // burn has no switch for TF32, so only our kernel keeps the promise of full precision.
     let must = config.strict || is_f32 && !config.tf32;
-    let ours = matches!(plan, Plan::Gemm(_))
-        || limits.tensor_cores
-        || problem.is_depthwise()
-        || is_f32 && problem.depth() <= DIRECT_DEPTH;
+    let ours =
+        limits.tensor_cores || problem.is_depthwise() || is_f32 && problem.depth() <= DIRECT_DEPTH;
     (!must && !ours).then_some(Fallback::Slower(
         "deep or half-precision filters without tensor cores",
     ))

@@ -1,7 +1,7 @@
 //! Routes each call that we override: checks it, and sends it to our kernel or to burn's operator.
 //!
-//! All of this happens on the caller's thread, from shapes and types. Plans are made later, in the
-//! fusion stream, where strides are known.
+//! All of this happens on the caller's thread, from shapes and types. Plans that depend on strides
+//! are made later, in the fusion stream.
 
 pub(crate) mod check;
 pub(crate) mod conv2d;

@@ -86,8 +86,7 @@ fn launch<B: Inner>(
     form: Form,
     statistics: bool,
 ) -> Vec<Ready<B>> {
-    input.absorb();
-    queue::flush();
+    input.claim();
     let mut outputs = vec![(input.shape(), input.dtype())];
     if statistics {
         let mut per_row = outputs[0].clone();

@@ -7,7 +7,7 @@ use std::{
     any::{Any, TypeId},
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use burn_backend::{DType, ExecutionError, Shape};
@@ -37,6 +37,10 @@ type Launch<R> = dyn Fn(&ComputeClient<R>, &Limits, Vec<View>) -> Launched + Sen
 
 /// The first failure that no caller has been told of.
 static FAILURE: Mutex<Option<String>> = Mutex::new(None);
+
+fn failure() -> MutexGuard<'static, Option<String>> {
+    FAILURE.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 type Wait = Arc<dyn Fn() + Send + Sync>;
 
@@ -125,10 +129,7 @@ impl<R: Runtime> Kernel<R> {
     fn fail(&self, client: &ComputeClient<R>, cause: &str) -> Vec<View> {
         let message = format!("burn-jet: {} failed: {cause}", self.operator);
         tracing::error!(target: "burn_jet", "{message}");
-        FAILURE
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get_or_insert(message);
+        failure().get_or_insert(message);
         // One element, broadcast: the failure may have been a lack of memory.
         let poisoned = |tensor: &TensorIr| View {
             handle: client.create_from_slice(&[0xff; 16]),
@@ -160,11 +161,7 @@ fn strides_for_burn(layout: &Layout, shape: &Shape) -> Strides {
 
 /// `result`, unless a kernel of ours has failed since the last check.
 pub(crate) fn checked<T>(result: Result<T, ExecutionError>) -> Result<T, ExecutionError> {
-    match FAILURE
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .take()
-    {
+    match failure().take() {
         Some(reason) => Err(ExecutionError::WithContext { reason }),
         None => result,
     }
@@ -178,10 +175,7 @@ fn remember_device<B: Inner>(device: &B::Device) {
         let wait = move || {
             // The report has no way to return an error, so it is kept for the next read.
             if let Err(error) = B::sync(&device) {
-                FAILURE
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .get_or_insert(error.to_string());
+                failure().get_or_insert(error.to_string());
             }
         };
         devices.push((key, Arc::new(wait)));

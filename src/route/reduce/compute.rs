@@ -69,9 +69,10 @@ impl<B: Inner> Reduce<B> {
         match result {
             Wanted::Values(by_burn, fallback) => {
                 let (name, ..) = operator.facts();
-                let (input, axes) = match fallback {
-                    None => join(input, operator, axis),
-                    Some(_) => axes_of(input, axis),
+                let mut axes = axes_of(&input, axis);
+                let input = match fallback {
+                    None => join(input, operator, &mut axes),
+                    Some(_) => input,
                 };
                 let load = Load::of(&input, operator.compares(), &config);
                 // A loss is a family of its own, which disabling reductions leaves alone.
@@ -98,7 +99,7 @@ impl<B: Inner> Reduce<B> {
                 index_dtype,
                 pair,
             } => {
-                let (input, axes) = axes_of(input, axis);
+                let axes = axes_of(&input, axis);
                 let (load, dtype) = (
                     Load::of(&input, operator.compares(), &config),
                     input.dtype(),
@@ -121,19 +122,17 @@ impl<B: Inner> Reduce<B> {
     }
 }
 
-fn axes_of<B: Inner>(input: JetTensor<B>, axis: Option<usize>) -> (JetTensor<B>, Vec<usize>) {
-    let axes = axis.map_or_else(|| (0..input.rank()).collect(), |axis| vec![axis]);
-    (input, axes)
+fn axes_of<B: Inner>(input: &JetTensor<B>, axis: Option<usize>) -> Vec<usize> {
+    axis.map_or_else(|| (0..input.rank()).collect(), |axis| vec![axis])
 }
 
 /// Takes in the reductions by the same operator that lead to `input`, where nothing else holds
-/// their results. Returns the first one's input, and all the axes.
+/// their results. Adds their axes to `axes`, and returns the first one's input.
 fn join<B: Inner>(
-    input: JetTensor<B>,
+    mut input: JetTensor<B>,
     operator: Operator,
-    axis: Option<usize>,
-) -> (JetTensor<B>, Vec<usize>) {
-    let (mut input, mut axes) = axes_of(input, axis);
+    axes: &mut Vec<usize>,
+) -> JetTensor<B> {
     // Each mean of integers truncates.
     let joins = operator != Operator::Mean || input.dtype().is_float();
     while joins
@@ -145,7 +144,7 @@ fn join<B: Inner>(
         axes.push(axis);
         input = inner.input;
     }
-    (input, axes)
+    input
 }
 
 /// What our kernel is asked for.

@@ -44,7 +44,7 @@ pub(crate) fn values<B: Inner>(
         }
         None => {}
     }
-    prepare(&input);
+    input.claim();
     defer(
         input,
         operator,
@@ -109,7 +109,7 @@ fn pair<B: Inner>(
         let empty = |dtype| of_nothing(&input, operator, shape.clone(), dtype);
         return (empty(input.dtype()), empty(index_dtype));
     }
-    prepare(&input);
+    input.claim();
     let pair = Arc::new(OnceLock::new());
     let [values, indices] = [(0, input.dtype()), (1, index_dtype)].map(|(place, dtype)| {
         let wanted = Wanted::OfPair {
@@ -128,13 +128,6 @@ fn pair<B: Inner>(
     });
     pair.get_or_init(|| [values.downgrade(), indices.downgrade()]);
     (values, indices)
-}
-
-/// Claims the operations behind `input` for the kernel, and starts the others, which no chain
-/// needs any more.
-fn prepare<B: Inner>(input: &JetTensor<B>) {
-    input.absorb();
-    queue::flush();
 }
 
 fn defer<B: Inner>(
