@@ -113,9 +113,9 @@ fn in_flight(problem: &Problem, direction: Direction, vector: usize, loads: usiz
     };
     let most = match (direction, loads) {
         (_, 1) => 1,
-        // Neighbouring lanes then read whole sectors: 96 µs against 110 for rows of 32.
+        // Neighbouring lanes then read whole sectors: 96 µs for rows of 32, and over 101 with 4.
         (Direction::Rows, ..=8) if load_bytes >= 16 => 2,
-        // Unpacked, such vectors take many registers: 92 µs against 116 for `any` of bytes.
+        // Unpacked, such vectors take many registers: 92 µs for `any` of bytes, over 93 with 4.
         _ if vector >= 16 => 2,
         (_, ..=4) => 4,
         (Direction::Columns, 256..) => 16,

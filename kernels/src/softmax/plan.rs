@@ -46,7 +46,7 @@ const UNITS: usize = 128;
 /// takes 194 µs, and half as many 213.
 const USUAL_BYTES: usize = 64;
 /// Up to this many vectors in a row, a unit holds two, so that its team reads whole lines: 190 µs
-/// against 200 for f32 rows of 128.
+/// for f32 rows of 128, and 195 or more with four.
 const SHORT_ROW: usize = 32;
 /// The most elements that a unit holds: a cube of 1024 units leaves 64 registers to each.
 const MOST_ELEMENTS: usize = 32;
