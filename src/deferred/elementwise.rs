@@ -83,7 +83,10 @@ impl<B: Inner> Elementwise<B> {
     /// accurate, and burn computes functions of halves in their own precision.
     pub(super) fn gives_burns_bits(&self) -> bool {
         match self {
-            Self::Unary(Unary::Abs, ..) => true,
+            Self::Unary(
+                Unary::Abs | Unary::Ceil | Unary::Floor | Unary::Round | Unary::Trunc,
+                ..,
+            ) => true,
             Self::Unary(Unary::Log1p | Unary::LogSigmoid, ..) => false,
             Self::Unary(_, x, _)
             | Self::Binary(Binary::Pow, x, _)

@@ -31,7 +31,7 @@ fn a_dropped_result_runs_nothing_and_a_held_one_runs_once() {
         [
             values(sum.clone()),
             values(sum.clone() + 1),
-            values((sum / 8).ceil()),
+            values(sum % 5),
         ]
     });
     assert_eq!(uses, [[6.0], [7.0], [1.0]]);
@@ -76,7 +76,7 @@ fn kept_indices_do_not_keep_their_inputs() {
     let before = bytes_in_use();
     let kept = Vec::from_iter((0..4).map(|_| mebibyte(1.0).max_dim_with_indices(0).1));
     // A read, unlike a `sync`, computes nothing that a kernel has absorbed.
-    assert_eq!(values(row(&[2.0], DType::F32).floor()), [2.0]);
+    assert_eq!(values(row(&[2.0], DType::F32) % 3), [2.0]);
     Stock::sync(&device()).unwrap();
     assert!(client().memory_usage().unwrap().bytes_in_use < before + MEBIBYTE);
     assert_eq!(values(Tensor::cat(kept, 0)), [0.0; 4]);
@@ -137,7 +137,7 @@ fn program<B: Backend>(steps: &[(u8, usize, usize, bool)]) -> Vec<Array> {
             2 => a * b.tanh(),
             3 => a / (b.abs() + 1),
             4 => a.tanh().exp(),
-            5 => a.atan(),
+            5 => a.cumsum(0) / 5,
             6 => a.clamp_min(0.25),
             7 => a.mean_dim(0),
             8 => a.sum_dim(1) / 4,

@@ -129,7 +129,7 @@ pub fn serve_as_child() -> bool {
             .init();
         for _ in 0..2 {
             let x = row(&[1.0, 2.0], DType::F32);
-            assert_eq!(values(softmax(x, 0).sum().round()), [1.0]);
+            assert_eq!(values(softmax(x, 0).sum().cumsum(0).round()), [1.0]);
         }
         println!("{}", burn_jet::report());
     }

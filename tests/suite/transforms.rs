@@ -44,7 +44,22 @@ fn on_load(action: impl FnOnce() -> Array) -> Array {
 
 fn each_operation_is_applied_on_load() {
     type Case = (fn(Tensor<Jet, 2>) -> Tensor<Jet, 2>, fn(f64) -> f64);
-    let cases: [Case; 18] = [
+    let cases: [Case; 24] = [
+        (|x| x.tan(), f64::tan),
+        (|x| x.clone().cosh() + x.sinh(), f64::exp),
+        (
+            |x| (x.clone() + 2).acosh() + x.asinh(),
+            |x| (x + 2.0).acosh() + x.asinh(),
+        ),
+        (|x| x.atanh(), f64::atanh),
+        (
+            |x| x.clone().floor() * 2 + x.ceil(),
+            |x| x.floor() * 2.0 + x.ceil(),
+        ),
+        (
+            |x| (x.clone() * 2).trunc() + x.round(),
+            |x| (x * 2.0).trunc() + x.round(),
+        ),
         (|x| x.clamp(-0.25, 0.5), |x| x.clamp(-0.25, 0.5)),
         (|x| x.clone().sin() + x.cos(), |x| x.sin() + x.cos()),
         (|x| x.abs().powf_scalar(1.5), |x| x.abs().powf(1.5)),
@@ -76,6 +91,12 @@ fn each_operation_is_applied_on_load() {
         let actual = on_load(|| read(transform(x.clone()).sum_dim(1)));
         let expected = input.map(reference).reduce(&[1], fold::sum);
         Tolerance::of_sum(DType::F32, 37, 4.0).check_case(&actual, &expected, case);
+    }
+    // Vulkan's inverse functions are coarse, so burn's own are the measure.
+    for inverse in [Tensor::<Jet, 2>::acos, Tensor::asin, Tensor::atan] {
+        let actual = on_load(|| read(inverse(x.clone()).sum_dim(1)));
+        let expected = read(inverse(x.clone())).reduce(&[1], fold::sum);
+        Tolerance::of_sum(DType::F32, 37, 4.0).check(&actual, &expected);
     }
     let erf = on_load(|| read(row(&[0.5, -2.0], DType::F32).erf().sum()));
     Tolerance::of(DType::F32).check(&erf, &Array::new(&[1], [0.520_499_878 - 0.995_322_265]));

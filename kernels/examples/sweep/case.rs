@@ -15,6 +15,22 @@ pub struct Case {
     pub dtype: ElemType,
     pub shape: Vec<usize>,
     pub parameters: Vec<usize>,
+    pitched: bool,
+}
+
+impl Case {
+    /// A row-major tensor of the case's shape.
+    pub fn layout(&self, dtype: ElemType) -> Layout {
+        let mut allocated = self.shape.clone();
+        if let (true, Some(width)) = (self.pitched, allocated.last_mut()) {
+            let alignment = (*width * dtype.size()).next_power_of_two().clamp(16, 512);
+            *width = width.next_multiple_of(alignment / dtype.size());
+        }
+        Layout {
+            shape: self.shape.clone(),
+            ..Layout::row_major(dtype, &allocated)
+        }
+    }
 }
 
 impl FromStr for Case {
@@ -39,7 +55,8 @@ impl FromStr for Case {
                 "u8" => ElemType::UInt(UIntKind::U8),
                 _ => return Err(format!("{dtype} is none of f32, f16, bf16 and u8")),
             },
-            shape: numbers(shape)?,
+            shape: numbers(shape.trim_end_matches('+'))?,
+            pitched: shape.ends_with('+'),
             parameters: numbers(parameters)?,
         })
     }
@@ -60,7 +77,7 @@ pub fn random(client: &Client, layout: Layout) -> View {
     // One block, repeated: making every value would take longer than the timing.
     let mut block = Vec::new();
     (0..100_003).for_each(|_| element(&mut block));
-    let len = layout.extent() * layout.dtype.size();
+    let len = (layout.extent() * layout.dtype.size()).next_multiple_of(16);
     let handle = client.create_from_slice(&block.repeat(len.div_ceil(block.len()))[..len]);
     View { handle, layout }
 }

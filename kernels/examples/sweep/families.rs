@@ -37,7 +37,7 @@ fn launchable<'a, P: Debug + 'a>(plans: Vec<P>, launch: impl Fn(&P) + 'a) -> Vec
 
 fn reductions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
     let operator = case.operator.as_str();
-    let layout = |dtype| Layout::row_major(dtype, &case.shape);
+    let layout = |dtype| case.layout(dtype);
     let mut source = Source::plain(layout(case.dtype));
     if let "mse" | "bce" | "bce_logits" = operator {
         source.tensors.push(layout(if operator == "mse" {
@@ -73,7 +73,7 @@ fn reductions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candid
             "{operator} is none of sum, max, any, argmax, mse, bce, bce_logits, softmax and conv"
         ),
     };
-    let problem = problem.expect("a valid case");
+    let problem = problem.expect("a valid case").over_pitch(&handles);
 
     let chosen = reduce::plan(&problem, &limits);
     let mut plans = vec![chosen];
@@ -103,7 +103,7 @@ fn reductions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candid
 }
 
 fn softmaxes<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
-    let View { handle, layout } = random(client, Layout::row_major(case.dtype, &case.shape));
+    let View { handle, layout } = random(client, case.layout(case.dtype));
     let problem = softmax::Problem::new(
         Source::plain(layout),
         case.parameters[0],

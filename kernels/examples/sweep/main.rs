@@ -5,7 +5,8 @@
 //! ```
 //!
 //! A case is an operator, a dtype, a shape, and then the axes, or a convolution's filters, kernel,
-//! stride, padding and groups. The test suite checks results; this only times them.
+//! stride, padding and groups. A shape that ends in `+` is pitched as burn pitches it on CUDA.
+//! The test suite checks results; this only times them.
 
 mod case;
 mod families;

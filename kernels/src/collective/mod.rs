@@ -7,4 +7,4 @@ mod team;
 
 pub(crate) use partial::{Operator, Partial};
 pub use team::Direction;
-pub(crate) use team::{Team, team};
+pub(crate) use team::{Team, check_team, team};

@@ -1,7 +1,7 @@
 use cubecl::prelude::*;
 
 use super::Partial;
-use crate::Limits;
+use crate::{Error, Limits, error::ensure};
 
 /// Which way neighbouring units, and the elements of a vector, run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -65,7 +65,11 @@ impl Team {
             within_plane::<A, N>(partial, spacing, min(span, plane));
         }
         if span > plane {
-            between_planes::<A, N>(partial, max(spacing, plane), span, self.units);
+            if comptime!(plane > 1 && self.direction == Direction::Rows) {
+                through_leaders::<A, N>(partial, span, self.units, plane);
+            } else {
+                between_planes::<A, N>(partial, max(spacing, plane), span, self.units);
+            }
         }
     }
 
@@ -103,6 +107,48 @@ fn within_plane<A: Float, N: Size>(partial: &mut Partial<A, N>, spacing: u32, sp
         partial.merge(value, index);
         distance *= 2;
     }
+}
+
+/// Joins the planes of each run of `span` units, with one barrier: their first units publish the
+/// results, and every plane combines those for itself.
+#[cube]
+fn through_leaders<A: Float, N: Size>(
+    partial: &mut Partial<A, N>,
+    span: u32,
+    #[comptime] units: usize,
+    #[comptime] plane: u32,
+) {
+    let indexed = comptime!(partial.indexed);
+    let leaders = comptime!(units.div_ceil(plane as usize));
+    let mut values = SharedMemory::<Vector<A, N>>::new(leaders);
+    let mut indices =
+        SharedMemory::<Vector<usize, N>>::new(comptime!(if indexed { leaders } else { 1 }));
+    if UNIT_POS.is_multiple_of(plane) {
+        values[(UNIT_POS / plane) as usize] = partial.value;
+        if indexed {
+            indices[(UNIT_POS / plane) as usize] = partial.index;
+        }
+    }
+    sync_cube();
+
+    let (planes, width) = (span / plane, min(span / plane, plane));
+    let first = (UNIT_POS / plane) & !(planes - 1);
+    let mut at = (first + (UNIT_POS & (width - 1))) as usize;
+    partial.value = values[at];
+    if indexed {
+        partial.index = indices[at];
+    }
+    if comptime!(leaders > plane as usize) {
+        for _ in 1..planes / width {
+            at += width as usize;
+            if indexed {
+                partial.merge(values[at], indices[at]);
+            } else {
+                partial.merge(values[at], partial.index);
+            }
+        }
+    }
+    within_plane::<A, N>(partial, 1u32, width);
 }
 
 /// A tree in shared memory over the same distances, whose root every unit then reads.
@@ -153,6 +199,22 @@ fn between_planes<A: Float, N: Size>(
     if indexed {
         partial.index = indices[root];
     }
+}
+
+/// Checks that cubes of `units` units can be divided into teams of `lanes`.
+pub(crate) fn check_team(limits: &Limits, units: usize, lanes: usize) -> Result<(), Error> {
+    let (cube, team) = (units.is_power_of_two(), lanes.is_power_of_two());
+    ensure!(
+        cube && units <= limits.units,
+        Plan,
+        "a cube cannot have {units} units"
+    );
+    ensure!(
+        team && lanes <= units,
+        Plan,
+        "a team cannot have {lanes} lanes"
+    );
+    Ok(())
 }
 
 /// The launch argument for cubes of `units` units, in teams of `lanes`.

@@ -7,6 +7,8 @@ use cubecl::{
     server::Handle,
 };
 
+use super::View;
+
 define_scalar!(Stored);
 define_size!(StoredSize);
 
@@ -24,6 +26,16 @@ impl Buffer {
     pub fn read<T: Scalar, N: Size>(&self, offset: usize) -> Vector<T, N> {
         set_polyfill::<Stored, StoredSize>(comptime!(self.stored));
         Vector::cast_from(self.vectors[offset / comptime!(self.stored.vector_size())])
+    }
+
+    /// The vector at any `offset` of a buffer of scalars.
+    pub fn gather<T: Scalar, N: Size>(&self, offset: usize) -> Vector<T, N> {
+        let mut vector = Vector::<T, N>::empty();
+        #[unroll]
+        for k in 0..N::value() {
+            vector[k] = self.read::<T, Const<1>>(offset + k)[0];
+        }
+        vector
     }
 
     /// Stores a vector of the buffer's size at `offset`, which that size must divide.
@@ -45,6 +57,10 @@ impl BufferArg {
             handle: handle.clone(),
             stored: Type::scalar(dtype).with_vector_size(vector),
         }
+    }
+
+    pub fn of(view: &View, vector: usize) -> Self {
+        Self::new(&view.handle, view.layout.dtype, vector)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::Layout;
+use crate::Direction;
 
 /// The strides of a compact tensor whose axes lie in memory in `order`, the outermost first.
 pub(crate) fn dense_strides(shape: &[usize], order: &[usize]) -> Vec<usize> {
@@ -31,8 +32,8 @@ pub(crate) struct Geometry {
     pub kept: Vec<Axis>,
     /// The reduced axes, in the same form.
     pub reduced: Vec<Axis>,
-    /// Whether the innermost axis of all is a reduced one.
-    pub reduces_innermost: bool,
+    /// Along rows if the innermost axis of all is a reduced one.
+    pub direction: Direction,
     /// The tensor whose order in memory the axes follow.
     pub lead: usize,
 }
@@ -84,7 +85,10 @@ impl Geometry {
         Self {
             kept: merged(false),
             reduced: merged(true),
-            reduces_innermost: order.last().is_some_and(|axis| reduced.contains(axis)),
+            direction: match order.last().is_some_and(|axis| reduced.contains(axis)) {
+                true => Direction::Rows,
+                false => Direction::Columns,
+            },
             lead: Self::lead(shape, &tensors[..inputs]),
         }
     }
@@ -117,47 +121,59 @@ impl Geometry {
         }
     }
 
+    /// The number of teams, and of loads of `vector` elements behind each.
+    pub fn teams_and_loads(&self, direction: Direction, vector: usize) -> (usize, usize) {
+        match direction {
+            Direction::Rows => (self.outputs(), self.len() / vector),
+            Direction::Columns => (self.outputs() / vector, self.len()),
+        }
+    }
+
     /// The axis that vectors run along, and then all the others.
-    fn split(&self, along_reduced: bool) -> (&Axis, impl Iterator<Item = &Axis>) {
-        let (near, far) = match along_reduced {
-            true => (&self.reduced, &self.kept),
-            false => (&self.kept, &self.reduced),
+    fn split(&self, direction: Direction) -> (&Axis, impl Iterator<Item = &Axis>) {
+        let (near, far) = match direction {
+            Direction::Rows => (&self.reduced, &self.kept),
+            Direction::Columns => (&self.kept, &self.reduced),
         };
         (&near[0], near[1..].iter().chain(far))
     }
 
-    /// Whether a tensor stays on one element along the innermost reduced, or kept, axis.
-    pub fn is_broadcast(&self, tensor: usize, along_reduced: bool) -> bool {
-        self.split(along_reduced).0.strides[tensor] == 0
+    /// Whether a tensor stays on one element along the axis that vectors run along.
+    pub fn is_broadcast(&self, tensor: usize, direction: Direction) -> bool {
+        self.split(direction).0.strides[tensor] == 0
     }
 
-    /// Whether whole, aligned vectors cover the innermost reduced, or kept, axis of every tensor.
-    pub fn takes_vectors(&self, vector: usize, along_reduced: bool) -> bool {
-        let (inner, mut others) = self.split(along_reduced);
-        let aligned = |axis: &Axis| {
-            let mut strides = inner.strides.iter().zip(&axis.strides);
-            strides.all(|(&inner, outer)| inner == 0 || outer.is_multiple_of(vector))
-        };
+    /// How far a step along `axis` moves the lead tensor off its vector boundaries.
+    fn phase(&self, axis: &Axis, direction: Direction, vector: usize) -> usize {
+        match self.is_broadcast(self.lead, direction) {
+            true => 0,
+            false => axis.strides[self.lead] % vector,
+        }
+    }
+
+    /// Whether a tensor's vectors are aligned wherever the lead's are.
+    pub fn is_in_step(&self, tensor: usize, direction: Direction, vector: usize) -> bool {
+        let in_step =
+            |axis: &Axis| axis.strides[tensor] % vector == self.phase(axis, direction, vector);
+        self.split(direction).1.all(in_step)
+    }
+
+    /// Whether whole vectors cover the axis that they run along, and are aligned in the lead.
+    pub fn takes_vectors(&self, direction: Direction, vector: usize) -> bool {
+        let (inner, mut others) = self.split(direction);
         vector == 1
             || inner.len.is_multiple_of(vector)
                 && inner.strides.iter().all(|&stride| stride <= 1)
-                && others.all(aligned)
+                && others.all(|axis| self.phase(axis, direction, vector) == 0)
     }
 
-    /// Whether aligned vectors cover each row but for a few elements at its ends, and begin at the
-    /// same place in every tensor.
+    /// Whether aligned vectors cover each row of the lead but for a few elements at its ends.
     pub fn takes_vectors_between_edges(&self, vector: usize) -> bool {
-        let (inner, mut others) = self.split(true);
-        let in_step = |axis: &Axis| {
-            let phase = axis.strides[self.lead] % vector;
-            let mut strides = inner.strides.iter().zip(&axis.strides);
-            strides.all(|(&inner, outer)| inner == 0 || outer % vector == phase)
-        };
+        let inner = &self.reduced[0];
         self.reduced.len() == 1
             && inner.len >= 2 * vector
             && inner.strides[self.lead] == 1
             && inner.strides.iter().all(|&stride| stride <= 1)
-            && others.all(in_step)
     }
 }
 
@@ -205,7 +221,7 @@ mod tests {
         let view = Layout::row_major(F32, &[2, 3, 1, 4]).permuted(&[3, 0, 2, 1]);
         let geometry = Geometry::new(&[4, 2, 1, 3], &[view], 1, &[0, 1, 2, 3]);
         assert_eq!(lens(&geometry.reduced), [24]);
-        assert!(geometry.takes_vectors(4, true));
+        assert!(geometry.takes_vectors(Direction::Rows, 4));
     }
 
     #[test]
@@ -213,24 +229,25 @@ mod tests {
         let shape = [8, 16, 5, 6];
         let planar = Geometry::new(&shape, &[Layout::row_major(F32, &shape)], 1, &[0, 2, 3]);
         assert_eq!(lens(&planar.reduced), [30, 8]);
-        assert!(planar.reduces_innermost);
+        assert_eq!(planar.direction, Direction::Rows);
 
         let channels_last = Layout::ordered(F32, &shape, &[0, 2, 3, 1]);
         let interleaved = Geometry::new(&shape, &[channels_last], 1, &[0, 2, 3]);
         assert_eq!(lens(&interleaved.reduced), [240]);
-        assert!(!interleaved.reduces_innermost);
+        assert_eq!(interleaved.direction, Direction::Columns);
     }
 
     #[test]
-    fn odd_rows_take_vectors_only_while_the_tensors_are_in_step() {
+    fn odd_rows_of_another_pitch_are_out_of_step() {
         let compact = Layout::row_major(F32, &[5, 33]);
         let pitched = Layout {
             strides: vec![64, 1],
             ..compact.clone()
         };
-        let alike = Geometry::new(&[5, 33], &[compact.clone(), compact.clone()], 2, &[1]);
-        assert!(!alike.takes_vectors(4, true) && alike.takes_vectors_between_edges(4));
-        let mixed = Geometry::new(&[5, 33], &[compact, pitched], 2, &[1]);
-        assert!(!mixed.takes_vectors_between_edges(4));
+        let geometry = Geometry::new(&[5, 33], &[compact.clone(), compact, pitched], 3, &[1]);
+        assert!(!geometry.takes_vectors(Direction::Rows, 4));
+        assert!(geometry.takes_vectors_between_edges(4));
+        let in_step = [1, 2].map(|tensor| geometry.is_in_step(tensor, Direction::Rows, 4));
+        assert_eq!(in_step, [true, false]);
     }
 }

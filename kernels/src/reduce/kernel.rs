@@ -30,9 +30,15 @@ pub(super) struct Variant {
     pub in_flight: usize,
     /// Whether rows may begin and end between vector boundaries.
     pub edges: bool,
-    /// The tensor whose alignment places those boundaries.
-    pub lead: usize,
     pub indexed: bool,
+}
+
+/// The elements that count, where rows are read over their pitch.
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Cut {
+    /// The width that is read.
+    wide: Divisor,
+    len: usize,
 }
 
 /// The sizes of a launch.
@@ -47,6 +53,7 @@ pub(super) struct Work {
     chunk: usize,
     /// The number of elements behind each output.
     len: usize,
+    cut: ComptimeOption<Cut>,
     identity: InputScalar,
     divisor: InputScalar,
     /// Applied to each finished result.
@@ -79,7 +86,7 @@ pub(super) fn reduce_kernel<A: Float, N: Size>(
             let origins = reader.origins(number);
             let mut head = 0;
             if comptime!(variant.edges) {
-                head = (size - *origins.index(comptime!(variant.lead)) % size) % size;
+                head = reader.head(&origins, size);
             }
             let loads = (work.len - head) / size;
             let body = accumulate::<A, N>(
@@ -151,17 +158,40 @@ fn accumulate<A: Float, N: Size>(
         #[unroll]
         for turn in 0..variant.in_flight {
             let load = min(next + turn * lanes, end - 1);
-            fetched.push(reader.fetch::<A, N>(origins, load * spacing + first));
+            fetched.push(reader.fetch::<A, N>(origins, load * spacing + first, false));
         }
         #[unroll]
         for turn in 0..variant.in_flight {
             let load = next + turn * lanes;
+            let position = load * spacing + first;
             let value = reader.program.evaluate::<A, N>(fetched.index(turn));
-            partial.append(select(load < end, value, identity), load * spacing + first);
+            let value = without_padding::<A, N>(value, position, work);
+            partial.append(select(load < end, value, identity), position);
         }
         next += variant.in_flight * lanes;
     }
     partial
+}
+
+/// The vector at `position`, with the identity in place of what lies past the end of its row.
+#[cube]
+fn without_padding<A: Float, N: Size>(
+    value: Vector<A, N>,
+    position: usize,
+    work: &Work,
+) -> Vector<A, N> {
+    let mut value = value;
+    #[comptime]
+    if let ComptimeOption::Some(cut) = &work.cut {
+        let (_, column) = cut.wide.div_mod(position);
+        if column + N::value() > cut.len {
+            #[unroll]
+            for k in 0..N::value() {
+                value[k] = select(column + k < cut.len, value[k], work.identity.get::<A>());
+            }
+        }
+    }
+    value
 }
 
 /// Takes in one lane's share of the single elements from `start` to `end`.
@@ -176,7 +206,7 @@ fn add_edge<A: Float>(
 ) {
     let mut position = team.lane() + start;
     while position < end {
-        let fetched = reader.fetch_edge::<A>(origins, position);
+        let fetched = reader.fetch::<A, Const<1>>(origins, position, true);
         partial.merge(
             reader.program.evaluate::<A, Const<1>>(&fetched),
             Vector::new(position),

@@ -2,14 +2,14 @@ use cubecl::{prelude::*, server::Handle};
 
 use super::{
     Plan, Problem,
-    kernel::{Finish, Variant, WorkLaunch, reduce_kernel},
+    kernel::{CutLaunch, Finish, Variant, WorkLaunch, reduce_kernel},
     plan::finishing_plan,
 };
 use crate::{
     Direction, Error, Layout, Limits, View,
     collective::team,
     dtype,
-    layout::{BufferArg, Geometry},
+    layout::BufferArg,
     transform::{Expression, Source, program, reader},
 };
 
@@ -53,9 +53,12 @@ pub fn launch<R: Runtime>(
         plan: *plan,
         address,
         finish: problem.reduction.parts().1,
-        count: problem.geometry.len() * problem.segments,
     };
-    Ok(whole.run_to_the_end(client, limits, handles, None))
+    let mut output = whole.run_to_the_end(client, limits, handles, None);
+    if let Some(padding) = problem.padding.filter(|padding| !padding.reduced) {
+        padding.remove(&mut output);
+    }
+    Ok(output)
 }
 
 /// One launch of the kernel.
@@ -65,8 +68,6 @@ struct Pass<'a> {
     plan: Plan,
     address: AddressType,
     finish: Finish,
-    /// What a mean divides by.
-    count: usize,
 }
 
 impl Pass<'_> {
@@ -102,13 +103,7 @@ impl Pass<'_> {
             indices: problem.indices.and(Some(index)),
             ..problem.clone()
         };
-        let source = Source::plain(partial);
-        let second = Problem {
-            geometry: Geometry::new(&shape, &source.tensors, 1, &[1]),
-            segments: 1,
-            source,
-            ..problem.clone()
-        };
+        let second = problem.finishing(Source::plain(partial));
 
         let partly = Pass {
             problem: &first,
@@ -135,15 +130,14 @@ impl Pass<'_> {
         let Self { problem, plan, .. } = *self;
         let (source, geometry) = (&problem.source, &problem.geometry);
         let accumulate = dtype::widened(source.dtype);
-        let (teams, loads) = problem.teams_and_loads(plan.direction, plan.vector);
+        let (teams, loads) = geometry.teams_and_loads(plan.direction, plan.vector);
         let cubes = teams.div_ceil(plan.units / plan.lanes);
         let variant = Variant {
             operator: problem.reduction.parts().0,
             finish: self.finish,
             direction: plan.direction,
             in_flight: plan.in_flight,
-            edges: problem.has_edges(plan.direction, plan.vector),
-            lead: geometry.lead,
+            edges: !geometry.takes_vectors(plan.direction, plan.vector),
             indexed: problem.indices.is_some(),
         };
         let largest_divisor = match accumulate {
@@ -151,19 +145,21 @@ impl Pass<'_> {
             dtype::U32 => u32::MAX as usize,
             _ => usize::MAX,
         };
+        let cut = problem.padding.filter(|padding| padding.reduced);
+        let cut = cut.map(|padding| CutLaunch::new(padding.wide, padding.len));
         let work = WorkLaunch::new(
             teams,
             cubes,
             plan.splits,
             loads.div_ceil(plan.splits).next_multiple_of(plan.lanes),
             geometry.len(),
+            cut.into(),
             variant.operator.identity(accumulate),
-            InputScalar::new(self.count.min(largest_divisor), accumulate),
+            InputScalar::new(problem.count.min(largest_divisor), accumulate),
             program(&problem.on_store),
         );
 
         let output = Output::empty(client, problem);
-        let buffer = |view: &View, vector| BufferArg::new(&view.handle, view.layout.dtype, vector);
         let stored = match plan.direction {
             Direction::Rows => 1,
             Direction::Columns => plan.vector,
@@ -186,12 +182,12 @@ impl Pass<'_> {
                     plan.vector,
                     variant.edges,
                 ),
-                found.map(|view| buffer(view, 1)).into(),
-                buffer(&output.values, stored),
+                found.map(|view| BufferArg::of(view, 1)).into(),
+                BufferArg::of(&output.values, stored),
                 output
                     .indices
                     .as_ref()
-                    .map(|view| buffer(view, stored))
+                    .map(|view| BufferArg::of(view, stored))
                     .into(),
                 team(limits, plan.direction, plan.units, plan.lanes),
                 work,

@@ -7,6 +7,5 @@ mod plan;
 mod problem;
 
 pub use launch::{Output, launch};
-pub use padding::Padding;
 pub use plan::{Plan, plan};
 pub use problem::{Problem, Reduction};

@@ -1,62 +1,60 @@
-//! Lets columns of an odd width be loaded as vectors, where the rows are pitched.
+//! Lets rows of an odd width be loaded as whole vectors, where they are pitched.
 //!
-//! The reduction is widened over the first few unused elements after each row, and their results
-//! are left out again.
+//! The reduction is widened over the first few unused elements after each row. Along a reduced
+//! axis the kernel leaves those elements out; along a kept one, their results are left out.
 
 use cubecl::server::Handle;
 
 use super::Output;
 use crate::{View, layout::Geometry, transform::Source};
 
-/// A source's kept axis, and its length before [`Padding::apply`] widened it.
+/// A source's innermost axis, and its length before and after [`Padding::apply`] widened it.
 #[derive(Debug, Clone, Copy)]
-pub struct Padding {
+pub(super) struct Padding {
     axis: usize,
-    len: usize,
+    pub len: usize,
+    pub wide: usize,
+    pub reduced: bool,
 }
 
 impl Padding {
-    /// Widens the innermost axis to whole vectors, if a reduction of `axes` keeps it, and every
-    /// tensor in `handles` then takes vectors and has the room.
-    pub fn apply(source: &mut Source, axes: &[usize], handles: &[Handle]) -> Option<Self> {
-        source.check(axes).ok()?;
-        let order = Geometry::order(&source.shape, &source.tensors);
-        let axis = order.into_iter().rfind(|&axis| source.shape[axis] > 1)?;
-        if axes.contains(&axis) {
+    /// `source` with its innermost axis widened to whole vectors, if a reduction of `axes` then
+    /// takes vectors, and every tensor in `handles` has the room.
+    pub fn apply(source: &Source, axes: &[usize], handles: &[Handle]) -> Option<(Source, Self)> {
+        let axis = source.innermost_axis()?;
+        let len = source.shape[axis];
+        if len.is_multiple_of(16) {
             return None;
         }
-        let vector = 16
-            / source
-                .tensors
-                .iter()
-                .map(|tensor| tensor.dtype.size())
-                .max()?;
-        let len = source.shape[axis];
-        if len.is_multiple_of(vector) {
+        let geometry =
+            |source: &Source| Geometry::new(&source.shape, &source.tensors, handles.len(), axes);
+        let narrow = geometry(source);
+        let vector = source.widest_vector(&narrow, narrow.direction);
+        if len.is_multiple_of(vector) || narrow.takes_vectors(narrow.direction, vector) {
             return None;
         }
 
+        let padding = Self {
+            axis,
+            len,
+            wide: len.next_multiple_of(vector),
+            reduced: axes.contains(&axis),
+        };
         let mut wide = source.clone();
-        wide.shape[axis] = len.next_multiple_of(vector);
-        for tensor in wide
-            .tensors
-            .iter_mut()
-            .filter(|tensor| tensor.shape.get(axis) == Some(&len))
-        {
-            tensor.shape[axis] = wide.shape[axis];
+        wide.shape[axis] = padding.wide;
+        for tensor in &mut wide.tensors {
+            if tensor.shape[axis] == len {
+                tensor.shape[axis] = padding.wide;
+            }
         }
         wide.check_handles(handles).ok()?;
-        let geometry = Geometry::new(&wide.shape, &wide.tensors, handles.len(), axes);
-        if !geometry.takes_vectors(vector, false) {
-            return None;
-        }
-        *source = wide;
-        Some(Self { axis, len })
+        let suits = geometry(&wide).takes_vectors(narrow.direction, vector);
+        suits.then_some((wide, padding))
     }
 
     /// Leaves the results of the unused elements out of `output`. Where it has several rows, they
     /// stay in its memory as a pitch.
-    pub fn remove(self, mut output: Output) -> Output {
+    pub fn remove(self, output: &mut Output) {
         for View { handle, layout } in [&mut output.values].into_iter().chain(&mut output.indices) {
             layout.shape[self.axis] = self.len;
             if layout.elements() == self.len {
@@ -64,6 +62,5 @@ impl Padding {
                 *handle = handle.clone().offset_end(surplus);
             }
         }
-        output
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Problem;
-use crate::{Direction, Error, Limits, error::ensure};
+use crate::{Direction, Error, Limits, collective::check_team, error::ensure};
 
 /// How a reduction is spread over the device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,16 +49,12 @@ const COLUMN_BYTES: usize = 256;
 /// The plan for `problem` on a device with `limits`.
 pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     let geometry = &problem.geometry;
-    let direction = match geometry.reduces_innermost {
-        true => Direction::Rows,
-        false => Direction::Columns,
-    };
-    let mut vectors = problem.source.vectors(limits);
-    let vector = vectors.find(|&vector| problem.takes(direction, vector, limits));
+    let direction = geometry.direction;
+    let vector = problem.vectors(direction, limits).next();
     let vector = vector.expect("single elements suit any layout");
-    let (teams, loads) = problem.teams_and_loads(direction, vector);
+    let (teams, loads) = geometry.teams_and_loads(direction, vector);
 
-    let load_bytes = vector * problem.streamed_bytes();
+    let load_bytes = vector * problem.source.streamed_bytes(geometry);
     let in_flight = in_flight(problem, direction, vector, loads);
 
     let units = UNITS.min(limits.units);
@@ -106,7 +102,7 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
 
 /// How many of the `loads` behind an output, of `vector` elements each, a unit issues at once.
 fn in_flight(problem: &Problem, direction: Direction, vector: usize, loads: usize) -> usize {
-    let load_bytes = vector * problem.streamed_bytes();
+    let load_bytes = vector * problem.source.streamed_bytes(&problem.geometry);
     let bytes = match problem.source.expression.is_costly() {
         true => BYTES_IN_FLIGHT / 2,
         false => BYTES_IN_FLIGHT,
@@ -159,72 +155,28 @@ pub(super) fn finishing_plan(problem: &Problem, limits: &Limits) -> Plan {
 }
 
 impl Problem {
-    /// The number of teams, and of loads behind each.
-    pub(super) fn teams_and_loads(&self, direction: Direction, vector: usize) -> (usize, usize) {
-        let (outputs, len) = (self.geometry.outputs(), self.geometry.len());
-        match direction {
-            Direction::Rows => (outputs, len / vector),
-            Direction::Columns => (outputs / vector, len),
-        }
-    }
-
-    /// The bytes that one element takes in the tensors that are not broadcast along the vectors.
-    fn streamed_bytes(&self) -> usize {
-        let geometry = &self.geometry;
-        let tensors = self.source.tensors.iter().enumerate();
-        let streamed = tensors
-            .filter(|(tensor, _)| !geometry.is_broadcast(*tensor, geometry.reduces_innermost));
-        streamed
-            .map(|(_, tensor)| tensor.dtype.size())
-            .sum::<usize>()
-            .max(1)
-    }
-
-    /// Whether loads of `vector` elements leave some at the ends of a row.
-    pub(super) fn has_edges(&self, direction: Direction, vector: usize) -> bool {
-        !self
-            .geometry
-            .takes_vectors(vector, direction == Direction::Rows)
-    }
-
-    fn takes(&self, direction: Direction, vector: usize, limits: &Limits) -> bool {
-        // Edges bind each tensor twice, beside the values and the indices.
-        !self.has_edges(direction, vector)
-            || direction == Direction::Rows
-                && self.geometry.takes_vectors_between_edges(vector)
-                && 2 * self.source.tensors.len() + 2 <= limits.buffers
+    fn vectors(&self, direction: Direction, limits: &Limits) -> impl Iterator<Item = usize> {
+        // The other buffers are the values and the indices.
+        self.source.vectors(&self.geometry, direction, limits, 2)
     }
 }
 
 impl Plan {
     /// Checks that the plan can run `problem` within its buffers and the device's limits.
     pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
+        check_team(limits, self.units, self.lanes)?;
+        let mut vectors = problem.vectors(self.direction, limits);
         ensure!(
-            self.units.is_power_of_two() && self.units <= limits.units,
-            Plan,
-            "a cube cannot have {} units",
-            self.units
-        );
-        ensure!(
-            self.lanes.is_power_of_two() && self.lanes <= self.units,
-            Plan,
-            "a team cannot have {} lanes",
-            self.lanes
-        );
-        ensure!(
-            problem
-                .source
-                .vectors(limits)
-                .any(|vector| vector == self.vector)
-                && problem.takes(self.direction, self.vector, limits),
+            vectors.any(|vector| vector == self.vector),
             Plan,
             "the layout takes no vectors of {}",
             self.vector
         );
         ensure!(
-            problem.segments == 1 || self.direction == Direction::Rows,
+            problem.segments == 1 && problem.padding.is_none()
+                || self.direction == problem.geometry.direction,
             Plan,
-            "segments are rows"
+            "segments and padding fix the direction"
         );
         ensure!(
             self.in_flight > 0 && self.splits > 0,

@@ -1,8 +1,8 @@
-use cubecl::ir::ElemType;
+use cubecl::{ir::ElemType, server::Handle};
 
-use super::kernel::Finish;
+use super::{kernel::Finish, padding::Padding};
 use crate::{
-    Error, Layout,
+    Direction, Error, Layout,
     collective::Operator,
     error::ensure,
     layout::Geometry,
@@ -47,6 +47,10 @@ const SEGMENT_BYTES: usize = 1024;
 #[derive(Debug, Clone)]
 pub struct Problem {
     pub(super) source: Source,
+    pub(super) axes: Vec<usize>,
+    /// The elements behind each output, without padding.
+    pub(super) count: usize,
+    pub(super) padding: Option<Padding>,
     /// The axes as the first launch sees them.
     pub(super) geometry: Geometry,
     /// The results of that geometry behind each output. More than one takes a second launch.
@@ -74,22 +78,51 @@ impl Problem {
             let value = source.expression.result();
             source.expression.unary(Unary::NonZero, value);
         }
-        let mut shape = source.shape.clone();
-        for &axis in axes {
-            shape[axis] = 1;
-        }
-        let (full, tensors) = (&source.shape, &source.tensors);
-        let whole = Geometry::new(full, tensors, tensors.len(), axes);
-        let geometry = segmented(&source, &whole).unwrap_or(whole.clone());
+        let (geometry, segments, values) = normal_form(&source, axes, dtype);
         Ok(Self {
-            segments: whole.len() / geometry.len(),
+            count: geometry.len() * segments,
+            axes: axes.to_vec(),
+            padding: None,
             geometry,
-            values: Layout::ordered(dtype, &shape, &Geometry::order(full, tensors)),
+            segments,
+            values,
             source,
             reduction,
             on_store: Expression::identity(),
             indices: None,
         })
+    }
+
+    /// Reads over the pitch of the tensors in `handles`, where that gives odd rows whole vectors.
+    /// The result may then be pitched too.
+    pub fn over_pitch(self, handles: &[Handle]) -> Self {
+        let padded = Padding::apply(&self.source, &self.axes, handles);
+        let Some((source, padding)) = padded else {
+            return self;
+        };
+        let (geometry, segments, values) = normal_form(&source, &self.axes, self.values.dtype);
+        Self {
+            padding: Some(padding),
+            geometry,
+            segments,
+            values,
+            source,
+            ..self
+        }
+    }
+
+    /// The same reduction of the partial results in `source`, which lie along its axis 1.
+    pub(super) fn finishing(&self, source: Source) -> Self {
+        Self {
+            geometry: Geometry::new(&source.shape, &source.tensors, 1, &[1]),
+            axes: vec![1],
+            segments: 1,
+            padding: None,
+            source,
+            on_store: self.on_store.clone(),
+            values: self.values.clone(),
+            ..*self
+        }
     }
 
     /// Applies `expression` to each result, which it reads as tensor 0, before that is stored.
@@ -122,19 +155,32 @@ impl Problem {
     }
 }
 
-/// The geometry that reduces each long row by itself, where only that lets rows of an odd width,
-/// such as those of a pitched matrix, be loaded as vectors.
+/// The first launch's geometry, its results behind each output, and the layout of the outputs.
+fn normal_form(source: &Source, axes: &[usize], dtype: ElemType) -> (Geometry, usize, Layout) {
+    let (full, tensors) = (&source.shape, &source.tensors);
+    let mut shape = full.clone();
+    for &axis in axes {
+        shape[axis] = 1;
+    }
+    let values = Layout::ordered(dtype, &shape, &Geometry::order(full, tensors));
+    let whole = Geometry::new(full, tensors, tensors.len(), axes);
+    match segmented(source, &whole) {
+        Some(rows) => {
+            let segments = whole.len() / rows.len();
+            (rows, segments, values)
+        }
+        None => (whole, 1, values),
+    }
+}
+
+/// The geometry that reduces each long row by itself, where only that lets rows of an odd width be
+/// loaded as vectors.
 fn segmented(source: &Source, whole: &Geometry) -> Option<Geometry> {
-    let size = source
-        .tensors
-        .iter()
-        .map(|tensor| tensor.dtype.size())
-        .max()?;
-    let vector = 16 / size;
-    let pays = whole.reduces_innermost
+    let vector = source.widest_vector(whole, Direction::Rows);
+    let pays = whole.direction == Direction::Rows
         && whole.reduced.len() > 1
-        && whole.reduced[0].len * size >= SEGMENT_BYTES
-        && !whole.takes_vectors(vector, true);
+        && whole.reduced[0].len * 16 / vector >= SEGMENT_BYTES
+        && !whole.takes_vectors(Direction::Rows, vector);
     pays.then(|| whole.segmented())
         .filter(|rows| rows.takes_vectors_between_edges(vector))
 }

@@ -47,7 +47,9 @@ fn in_registers<R: Runtime>(
     plan.check(problem, limits)?;
     source.check_handles(handles)?;
     let address = limits.address_type(source.extent())?;
-    let (teams, loads) = problem.teams_and_loads(plan.direction, plan.vector);
+    let (teams, loads) = problem
+        .geometry
+        .teams_and_loads(plan.direction, plan.vector);
 
     let values = View::empty(client, problem.output.clone());
     let statistics = problem.statistics.as_ref();

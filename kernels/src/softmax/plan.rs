@@ -56,13 +56,10 @@ const COLUMN_BYTES: usize = 32;
 /// The plan for `problem` on a device with `limits`.
 pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     let geometry = &problem.geometry;
-    let direction = match geometry.reduces_innermost {
-        true => Direction::Rows,
-        false => Direction::Columns,
-    };
+    let direction = geometry.direction;
     let mut vectors = problem.vectors(direction, limits);
     let vector = vectors.next().expect("single elements suit any layout");
-    let loads = problem.teams_and_loads(direction, vector).1;
+    let loads = problem.geometry.teams_and_loads(direction, vector).1;
     let side_by_side = match direction {
         Direction::Rows => 1,
         Direction::Columns => (COLUMN_BYTES / (vector * problem.output.dtype.size())).max(1),
@@ -96,23 +93,19 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
 }
 
 impl Problem {
-    /// The number of teams, and of loads behind each.
-    pub(super) fn teams_and_loads(&self, direction: Direction, vector: usize) -> (usize, usize) {
-        let (rows, len) = (self.geometry.outputs(), self.geometry.len());
-        match direction {
-            Direction::Rows => (rows, len / vector),
-            Direction::Columns => (rows / vector, len),
-        }
-    }
-
     /// The vector sizes that the layout allows, the widest first.
     fn vectors(&self, direction: Direction, limits: &Limits) -> impl Iterator<Item = usize> {
         let widest = limits.widest_vector(self.output.dtype);
-        let along_reduced = direction == Direction::Rows;
         let fits = move |&vector: &usize| {
-            vector <= widest && self.geometry.takes_vectors(vector, along_reduced)
+            vector <= widest
+                && self.geometry.takes_vectors(direction, vector)
+                && self
+                    .geometry
+                    .is_in_step(self.source.tensors.len(), direction, vector)
         };
-        self.source.vectors(limits).filter(fits)
+        self.source
+            .vectors(&self.geometry, direction, limits, 3)
+            .filter(fits)
     }
 }
 
@@ -151,7 +144,7 @@ impl Registers {
             Plan,
             "the layout takes no vectors of {vector}"
         );
-        let loads = problem.teams_and_loads(direction, vector).1;
+        let loads = problem.geometry.teams_and_loads(direction, vector).1;
         ensure!(
             lanes * held >= loads,
             Plan,

@@ -55,7 +55,7 @@ pub(super) fn softmax_kernel<N: Size>(
     #[unroll]
     for turn in 0..variant.held {
         let load = min(lane + turn * lanes, loads - 1);
-        fetched.push(reader.fetch::<f32, N>(&origins, load * spacing));
+        fetched.push(reader.fetch::<f32, N>(&origins, load * spacing, false));
     }
 
     let nothing = Vector::<f32, N>::new(minus_infinity);

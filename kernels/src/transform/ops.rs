@@ -6,18 +6,31 @@ use cubecl::prelude::*;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Unary {
     Abs,
+    Acos,
+    Acosh,
+    Asin,
+    Asinh,
+    Atan,
+    Atanh,
+    Ceil,
     Cos,
+    Cosh,
     Erf,
     Exp,
+    Floor,
     Log,
     Log1p,
     LogSigmoid,
     /// 0 for zero, and 1 for anything else, NaN too.
     NonZero,
     Recip,
+    Round,
     Sin,
+    Sinh,
     Sqrt,
+    Tan,
     Tanh,
+    Trunc,
 }
 
 /// A function of two values. Comparisons give 1 or 0.
@@ -50,9 +63,18 @@ pub(super) fn unary<A: Float, N: Size>(#[comptime] op: Unary, x: Vector<A, N>) -
     let zero = Vector::new(A::from_int(0));
     match op {
         Unary::Abs => x.abs(),
+        Unary::Acos => x.acos(),
+        Unary::Acosh => x.acosh(),
+        Unary::Asin => x.asin(),
+        Unary::Asinh => x.asinh(),
+        Unary::Atan => x.atan(),
+        Unary::Atanh => x.atanh(),
+        Unary::Ceil => x.ceil(),
         Unary::Cos => x.cos(),
+        Unary::Cosh => x.cosh(),
         Unary::Erf => Vector::erf(x),
         Unary::Exp => x.exp(),
+        Unary::Floor => x.floor(),
         Unary::Log => x.ln(),
         Unary::Log1p => log1p(x),
         Unary::LogSigmoid => {
@@ -60,9 +82,13 @@ pub(super) fn unary<A: Float, N: Size>(#[comptime] op: Unary, x: Vector<A, N>) -
         }
         Unary::NonZero => select_many(x.equal(zero), zero, Vector::new(A::from_int(1))),
         Unary::Recip => Vector::new(A::from_int(1)) / x,
+        Unary::Round => x.round(),
         Unary::Sin => x.sin(),
+        Unary::Sinh => x.sinh(),
         Unary::Sqrt => x.sqrt(),
+        Unary::Tan => x.tan(),
         Unary::Tanh => x.tanh(),
+        Unary::Trunc => x.trunc(),
     }
 }
 

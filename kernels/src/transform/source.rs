@@ -1,7 +1,7 @@
 use cubecl::{ir::ElemType, server::Handle};
 
 use super::Expression;
-use crate::{Error, Layout, Limits, error::ensure};
+use crate::{Direction, Error, Layout, Limits, error::ensure, layout::Geometry};
 
 /// What a kernel reads: an expression over tensors that broadcast to one shape.
 #[derive(Debug, Clone, PartialEq)]
@@ -79,13 +79,47 @@ impl Source {
         extents.fold(self.shape.iter().product(), usize::max)
     }
 
-    /// The vector sizes that keep every load within 16 bytes, from the widest down to 1.
-    pub(crate) fn vectors(&self, limits: &Limits) -> impl Iterator<Item = usize> {
-        let widths = self
-            .tensors
-            .iter()
-            .map(|tensor| limits.widest_vector(tensor.dtype));
-        let widest = widths.min().unwrap_or(1);
-        (0..=widest.ilog2()).rev().map(|power| 1 << power)
+    /// The axis that lies innermost in memory, unless there is only one element.
+    pub(crate) fn innermost_axis(&self) -> Option<usize> {
+        let order = Geometry::order(&self.shape, &self.tensors);
+        order.into_iter().rfind(|&axis| self.shape[axis] > 1)
+    }
+
+    /// The element sizes of the tensors that are not broadcast along the vectors.
+    fn streamed(&self, geometry: &Geometry, direction: Direction) -> impl Iterator<Item = usize> {
+        let tensors = self.tensors.iter().enumerate();
+        tensors
+            .filter(move |(tensor, _)| !geometry.is_broadcast(*tensor, direction))
+            .map(|(_, tensor)| tensor.dtype.size())
+    }
+
+    /// The bytes that are loaded for each element.
+    pub(crate) fn streamed_bytes(&self, geometry: &Geometry) -> usize {
+        let sizes = self.streamed(geometry, geometry.direction);
+        sizes.sum::<usize>().max(1)
+    }
+
+    /// The most elements that keep every load within 16 bytes.
+    pub(crate) fn widest_vector(&self, geometry: &Geometry, direction: Direction) -> usize {
+        16 / self.streamed(geometry, direction).max().unwrap_or(4)
+    }
+
+    /// The vector sizes in which the tensors can be read, the widest first. With any but whole
+    /// vectors, each tensor is bound twice, beside `others` buffers.
+    pub(crate) fn vectors(
+        &self,
+        geometry: &Geometry,
+        direction: Direction,
+        limits: &Limits,
+        others: usize,
+    ) -> impl Iterator<Item = usize> {
+        let widest = self.widest_vector(geometry, direction).min(limits.vector);
+        let edges =
+            direction == Direction::Rows && 2 * self.tensors.len() + others <= limits.buffers;
+        let sizes = (0..=widest.ilog2()).rev().map(|power| 1 << power);
+        sizes.filter(move |&vector| {
+            geometry.takes_vectors(direction, vector)
+                || edges && geometry.takes_vectors_between_edges(vector)
+        })
     }
 }

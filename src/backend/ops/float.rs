@@ -90,15 +90,28 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
 
     functions! {
         float_abs => Abs;
+        float_acos => Acos;
+        float_acosh => Acosh;
+        float_asin => Asin;
+        float_asinh => Asinh;
+        float_atan => Atan;
+        float_atanh => Atanh;
+        float_ceil => Ceil;
         float_cos => Cos;
+        float_cosh => Cosh;
         float_erf => Erf;
         float_exp => Exp;
+        float_floor => Floor;
         float_log => Log;
         float_log1p => Log1p;
         float_recip => Recip;
+        float_round => Round;
         float_sin => Sin;
+        float_sinh => Sinh;
         float_sqrt => Sqrt;
+        float_tan => Tan;
         float_tanh => Tanh;
+        float_trunc => Trunc;
     }
 
     with_scalar! {
@@ -224,20 +237,7 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         fn float_cumprod(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
         fn float_cummin(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
         fn float_cummax(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
-        fn float_tan(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_cosh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_sinh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_acos(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_acosh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_asin(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_asinh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_atan(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_atanh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_atan2(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_round(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_floor(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_ceil(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_trunc(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_cat(tensors: Vec<FloatTensor<Self>>, dim: usize) -> FloatTensor<Self>;
         fn float_argtopk(
             tensor: FloatTensor<Self>, dim: usize, k: usize, out_dtype: IntDType,

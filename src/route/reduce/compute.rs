@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use burn_backend::{DType, Shape, TensorMetadata};
 use burn_jet_kernels::{
-    reduce::{self as kernel, Padding, Problem},
+    reduce::{self as kernel, Problem},
     transform::{Expression, Unary},
 };
 
@@ -195,8 +195,7 @@ impl Call {
             tensors,
             outputs,
             move |client, limits, views| {
-                let (mut complete, handles) = source.complete(views);
-                let padding = Padding::apply(&mut complete, &axes, &handles);
+                let (complete, handles) = source.complete(views);
                 let problem = match index_dtype {
                     Some(index_dtype) => {
                         Problem::indexed(complete, axes[0], reduction, element(index_dtype))?
@@ -204,11 +203,9 @@ impl Call {
                     None => Problem::new(complete, &axes, reduction, element(dtype))?
                         .then(on_store.clone())?,
                 };
+                let problem = problem.over_pitch(&handles);
                 let plan = kernel::plan(&problem, limits);
-                let mut output = kernel::launch(client, limits, &problem, &plan, &handles)?;
-                if let Some(padding) = padding {
-                    output = padding.remove(output);
-                }
+                let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
                 let views = [output.values].into_iter().chain(output.indices);
                 Ok((views.collect(), source.describe(plan) + stored))
             },

@@ -1,8 +1,8 @@
 use burn::tensor::DType;
 use burn_jet_kernels::{
     Direction, Error, Layout, Limits, View,
-    reduce::{Output, Padding, Plan, Problem, Reduction, launch, plan},
-    transform::Source,
+    reduce::{Output, Plan, Problem, Reduction, launch, plan},
+    transform::{Binary, Source},
 };
 use proptest::{
     prelude::*,
@@ -24,7 +24,8 @@ trials! {
     every_plan_finds_the_first_extreme for [DType::F32, DType::F16, DType::I32],
     any_plan_reduces_any_view for [DType::F32, DType::BF16, DType::I32],
     long_odd_rows_are_reduced_in_segments for FLOATS,
-    odd_columns_are_widened_only_where_there_is_room for FLOATS,
+    odd_rows_are_read_over_their_pitch_only_where_there_is_room for FLOATS,
+    tensors_of_different_pitch_are_combined for FLOATS,
     chosen_plans_are_right_around_each_threshold,
     a_buffer_of_more_than_2_to_the_32_elements_is_read_to_its_end,
     a_bad_plan_or_buffer_is_refused,
@@ -220,26 +221,59 @@ fn long_odd_rows_are_reduced_in_segments(dtype: DType) {
     }
 }
 
-fn odd_columns_are_widened_only_where_there_is_room(dtype: DType) {
-    // The last of 41 rows gives the first 40 their room, as the pitch of an allocation does.
-    let input = random(&[41, 13], -1.0, 1.0, dtype, 6);
-    let mut view = upload(&input, dtype, layout(dtype, &input.shape, &[0, 1], 3));
-    let handles = [view.handle.clone()];
-    assert!(Padding::apply(&mut Source::plain(view.layout.clone()), &[0], &handles).is_none());
+fn odd_rows_are_read_over_their_pitch_only_where_there_is_room(dtype: DType) {
+    for (width, gap) in [(3, 5), (13, 3), (601, 7)] {
+        // The last of 41 rows gives the first 40 their room, as the pitch of an allocation does.
+        let all = random(&[41, width], -1.0, 1.0, dtype, 6);
+        let mut view = upload(&all, dtype, layout(dtype, &all.shape, &[0, 1], gap));
+        let handles = [view.handle.clone()];
+        let reduce = |view: &View, problem: Result<Problem, Error>| {
+            let problem = problem.unwrap().over_pitch(&handles);
+            let plan = plan(&problem, &limits());
+            (plan.vector, run(&problem, &plan, &limits(), view))
+        };
+        let source = |view: &View| Source::plain(view.layout.clone());
+        let mean = |view: &View, axes: &[usize]| {
+            let problem = Problem::new(source(view), axes, Reduction::Mean, dtype.into());
+            reduce(view, problem)
+        };
+        assert_eq!(mean(&view, &[0]).0, 1);
 
-    view.layout.shape[0] = 40;
-    let mut source = Source::plain(view.layout.clone());
-    let padding = Padding::apply(&mut source, &[0], &handles).unwrap();
-    let problem = Problem::indexed(source, 0, Reduction::Min, DType::I32.into()).unwrap();
-    let plan = plan(&problem, &limits());
-    assert!(plan.vector >= 4);
-    let Output { values, indices } = padding.remove(run(&problem, &plan, &limits(), &view));
-    let input = Array::from_fn(&[40, 13], |at| input.at(at));
-    assert_eq!(read(values, dtype), input.reduce(&[0], fold::min));
-    assert_eq!(
-        read(indices.unwrap(), DType::I32),
-        input.reduce(&[0], fold::argmin)
-    );
+        view.layout.shape[0] = 40;
+        let input = Array::from_fn(&[40, width], |at| all.at(at));
+        for axes in [&[0][..], &[1], &[0, 1]] {
+            let (vector, output) = mean(&view, axes);
+            assert!(vector >= 4);
+            let expected = input.reduce(axes, fold::mean);
+            Tolerance::of_sum(dtype, 1, 1.0).check(&read(output.values, dtype), &expected);
+        }
+        for axis in [0, 1] {
+            let problem = Problem::indexed(source(&view), axis, Reduction::Min, DType::I32.into());
+            let Output { values, indices } = reduce(&view, problem).1;
+            assert_eq!(read(values, dtype), input.reduce(&[axis], fold::min));
+            let indices = read(indices.unwrap(), DType::I32);
+            assert_eq!(indices, input.reduce(&[axis], fold::argmin));
+        }
+    }
+}
+
+fn tensors_of_different_pitch_are_combined(dtype: DType) {
+    for (width, gaps, axis) in [(601, [7, 0], 1), (601, [0, 7], 1), (64, [0, 1], 0)] {
+        let [a, b] = [7, 8].map(|seed| random(&[9, width], -1.0, 1.0, dtype, seed));
+        let views = [(&a, gaps[0]), (&b, gaps[1])]
+            .map(|(array, gap)| upload(array, dtype, layout(dtype, &array.shape, &[0, 1], gap)));
+        let mut source = Source::plain(views[0].layout.clone());
+        source.tensors.push(views[1].layout.clone());
+        let (x, y) = (source.expression.result(), source.expression.input(1));
+        source.expression.binary(Binary::Mul, x, y);
+        let problem = Problem::new(source, &[axis], Reduction::Sum, dtype.into()).unwrap();
+        let plan = plan(&problem, &limits());
+        assert!(plan.vector >= 4);
+        let handles = views.map(|view| view.handle);
+        let output = launch(&client(), &limits(), &problem, &plan, &handles).unwrap();
+        let expected = a.zip(&b, |a, b| a * b).reduce(&[axis], fold::sum);
+        Tolerance::of_sum(dtype, width, 1.0).check(&read(output.values, dtype), &expected);
+    }
 }
 
 fn chosen_plans_are_right_around_each_threshold() {
