@@ -65,7 +65,8 @@ pub fn run<B: Backend, R: CubeRuntime>(options: &Options, cases: &[Case]) -> Res
             row.note = one_line(&error);
         }
         // Each size of output fills a pool of its own, and together they would exhaust the device.
-        B::memory_cleanup(&device);
+        // A failure here is the case's own, and the probe below finds it.
+        _ = panic::catch_unwind(AssertUnwindSafe(|| B::memory_cleanup(&device)));
         eprintln!("{row}");
         csv.serialize(&row)?;
         csv.flush()?;

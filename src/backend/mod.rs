@@ -110,13 +110,20 @@ impl<B: Inner> TransactionOps<Self> for Jet<B> {
         transaction: TransactionPrimitive<Self>,
     ) -> impl Future<Output = Result<TransactionPrimitiveData, ExecutionError>> + Send {
         queue::flush();
-        let read = B::tr_execute(TransactionPrimitive::new(
+        let tensors = (
             transaction.read_floats.into_inner(),
             transaction.read_qfloats,
             transaction.read_ints.into_inner(),
             transaction.read_bools.into_inner(),
-        ));
-        async { stream::checked(read.await) }
+        );
+        let (floats, quantized, ints, bools) = tensors.clone();
+        let read = B::tr_execute(TransactionPrimitive::new(floats, quantized, ints, bools));
+        async move {
+            // The tensors are held until they are read, for the reason in `pass_on_read`.
+            let data = read.await;
+            drop(tensors);
+            stream::checked(data)
+        }
     }
 }
 
