@@ -19,7 +19,7 @@ pub enum Family {
     Reduce,
     /// Softmax and log-softmax.
     Softmax,
-    /// Binary cross-entropy.
+    /// Cross-entropy and binary cross-entropy.
     Loss,
     /// Two-dimensional convolution.
     Conv2d,

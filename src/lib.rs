@@ -18,6 +18,7 @@
 mod backend;
 mod config;
 mod deferred;
+pub mod ops;
 mod report;
 mod route;
 

@@ -12,9 +12,11 @@ mod collective;
 pub mod conv2d;
 mod device;
 mod error;
+pub mod layer_norm;
 mod layout;
 pub mod loss;
 pub mod reduce;
+pub mod rows;
 pub mod softmax;
 pub mod transform;
 

@@ -4,22 +4,20 @@
 //! dtype throughout.
 
 use burn_jet_kernels::{
-    loss::LOG_FLOOR,
+    loss::{Bce, LOG_FLOOR},
     softmax::Form,
     transform::{Binary, Unary},
 };
 
-use super::{Elementwise, JetTensor, Loss, Op, WeakTensor};
-use crate::{backend::Inner, route::reduce::Operator};
-
-/// A softmax that was written as its parts.
-pub(crate) struct Softmax<B: Inner> {
-    pub input: JetTensor<B>,
-    pub axis: usize,
-    pub form: Form,
-    /// Each row's maximum and its sum of exponentials, which a backward pass may hold.
-    pub statistics: [WeakTensor<B>; 2],
-}
+use super::{Elementwise, JetTensor, Op};
+use crate::{
+    backend::Inner,
+    route::{
+        bce::{Elements, Weight},
+        reduce::Operator,
+        softmax::Softmax,
+    },
+};
 
 /// Matches `op(lhs, rhs)` as the last step of `exp(s) / sum(exp(s))` or `s - ln(sum(exp(s)))`,
 /// where `s = x - max(x)`.
@@ -45,19 +43,28 @@ pub(crate) fn softmax<B: Inner>(
         input,
         axis,
         form,
-        statistics: [max.downgrade(), sum.downgrade()],
+        statistics: vec![max.downgrade(), sum.downgrade()],
     })
 }
 
-/// Matches the elements of burn's `BinaryCrossEntropyLoss`, and gives its input and its targets.
-pub(super) fn loss<B: Inner>(tensor: &JetTensor<B>) -> Option<(Loss, [JetTensor<B>; 2])> {
+/// Matches the elements of burn's `BinaryCrossEntropyLoss`.
+pub(super) fn loss<B: Inner>(tensor: &JetTensor<B>) -> Option<Elements<JetTensor<B>>> {
+    let elements = |logits, input, target| Elements {
+        formula: Bce {
+            logits,
+            ..Bce::default()
+        },
+        input,
+        target,
+        weight: Weight::One,
+    };
     let (lhs, rhs) = binary(tensor, Binary::Sub)?;
     let (miss, factor) = binary(&lhs, Binary::Mul)?;
 
     // (-t + 1) * x - log_sigmoid(x)
     if let Some(logit) = unary(&rhs, Unary::LogSigmoid) {
         let target = negated(&with_scalar(&miss, Binary::Add, 1.0)?)?;
-        return factor.is(&logit).then_some((Loss::Logits, [logit, target]));
+        return factor.is(&logit).then(|| elements(true, logit, target));
     }
 
     // (t - 1) * floored(log1p(-p)) - t * floored(log(p))
@@ -65,13 +72,13 @@ pub(super) fn loss<B: Inner>(tensor: &JetTensor<B>) -> Option<(Loss, [JetTensor<
     let probability = unary(&floored(&log_p)?, Unary::Log)?;
     let complement = negated(&unary(&floored(&factor)?, Unary::Log1p)?)?;
     let same = complement.is(&probability) && with_scalar(&miss, Binary::Sub, 1.0)?.is(&target);
-    same.then_some((Loss::Probabilities, [probability, target]))
+    same.then(|| elements(false, probability, target))
 }
 
 fn elementwise<B: Inner>(tensor: &JetTensor<B>) -> Option<Elementwise<B>> {
     match tensor.recorded()? {
         Op::Elementwise(op) => Some(op),
-        Op::Reduce(_) => None,
+        _ => None,
     }
 }
 

@@ -1,96 +1,127 @@
-//! Turns the deferred operations behind a kernel's input into a transform on load.
+//! Turns the deferred operations behind a kernel's inputs into a transform on load.
 
 use burn_backend::TensorMetadata;
-use burn_jet_kernels::{
-    loss,
-    transform::{Expression, Value},
-};
+use burn_jet_kernels::transform::{Expression, Value};
 
 use super::{Elementwise, JetTensor, Op, WeakTensor, chains};
 use crate::{
     Config, Family,
     backend::Inner,
-    route::{Fallback, stream::element},
+    route::{
+        Fallback, bce,
+        stream::{self, element},
+    },
 };
 
-/// The most tensors that one kernel reads. WebGPU guarantees 8 buffers, and a softmax in three
-/// passes adds two of its own to its output and its scalars.
-const MAX_TENSORS: usize = 4;
+/// The most tensors that one kernel reads: attention's scores, dropout, bias and two masks, and
+/// one more.
+const MAX_TENSORS: usize = 6;
 /// The most operations that a kernel applies, which bounds its compile time.
 const MAX_OPERATIONS: usize = 32;
 
-/// A loss that a transform computes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Loss {
-    Probabilities,
-    Logits,
-}
-
-impl Loss {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Probabilities => "bce",
-            Self::Logits => "bce_with_logits",
-        }
-    }
-}
-
-/// A kernel's input, as an expression over the tensors that it reads from memory.
+/// What a kernel computes, as an expression over the tensors that it reads from memory.
+#[derive(Clone)]
 pub(crate) struct Load<B: Inner> {
     pub tensors: Vec<JetTensor<B>>,
     pub expression: Expression,
-    /// The loss among the operations, if there is one.
-    pub loss: Option<Loss>,
+    /// The name of the loss among the operations, if there is one.
+    pub loss: Option<&'static str>,
     /// The casts from ints and bools among the operations. burn cannot fuse them, so one that a
     /// backward pass still holds is best computed at once, not in the middle of that pass.
     pub unfused: Vec<WeakTensor<B>>,
+    /// How many deferred operations it has taken in.
+    pub operations: usize,
     /// The tensors already turned into steps.
     visited: Vec<(JetTensor<B>, Value)>,
     /// Losses that stay with burn because their family is disabled.
-    declined: Vec<Loss>,
-    takes_losses: bool,
+    declined: Vec<&'static str>,
+    config: Config,
     exact: bool,
 }
 
 impl<B: Inner> Load<B> {
-    /// The load of `input` that takes in as many of its deferred operations as pays.
-    ///
-    /// With `exact`, it takes only those that give burn's very bits: a program may look for the
-    /// maximum of a tensor among its elements.
-    pub fn of(input: &JetTensor<B>, exact: bool, config: &Config) -> Self {
-        let shared = input.holders() > 1;
-        let attempt = |depth| {
-            let mut load = Self {
-                tensors: Vec::new(),
-                expression: Expression::default(),
-                loss: None,
-                unfused: Vec::new(),
-                visited: Vec::new(),
-                declined: Vec::new(),
-                exact,
-                takes_losses: !config.is_disabled(Family::Loss),
-            };
-            load.visit(input, depth);
-            load
-        };
-        let pays = |load: &Self| {
-            // A result that is held elsewhere will be written in any case, and is then less to
-            // read than the two or more whole tensors behind it.
-            let whole = load
-                .tensors
-                .iter()
-                .filter(|tensor| tensor.dims() == input.dims());
-            load.tensors.len() <= MAX_TENSORS
-                && load.visited.len() - load.tensors.len() <= MAX_OPERATIONS
-                && !(shared && whole.count() > 1)
-        };
-        let mut loads = [usize::MAX, 8, 4, 2, 1, 0].into_iter().map(attempt);
-        let mut load = loads.find(pays).expect("a tensor can be read as it is");
-        load.visited.clear();
-        for loss in &load.declined {
-            Fallback::Disabled.record(Family::Loss, loss.name(), config);
+    /// A load of nothing yet.
+    pub fn new(config: &Config) -> Self {
+        Self {
+            tensors: Vec::new(),
+            expression: Expression::default(),
+            loss: None,
+            unfused: Vec::new(),
+            operations: 0,
+            visited: Vec::new(),
+            declined: Vec::new(),
+            config: config.clone(),
+            exact: false,
         }
+    }
+
+    /// The load of a reduction's `input`.
+    ///
+    /// With `exact`, it takes only operations that give burn's very bits: a program may look for
+    /// the maximum of a tensor among its elements.
+    pub fn of(input: &JetTensor<B>, exact: bool, config: &Config) -> Self {
+        let mut load = Self {
+            exact,
+            ..Self::new(config)
+        };
+        // A result that is held elsewhere will be written in any case, and is then less to read
+        // than the two or more whole tensors behind it.
+        let shared = input.holders() > 1;
+        let whole = |tensor: &&JetTensor<B>| tensor.dims() == input.dims();
+        load.read_while(input, 0, |load| {
+            !shared || load.tensors.iter().filter(whole).count() <= 1
+        });
         load
+    }
+
+    /// The value of `input`, with as many of its deferred operations as leave room for `later`
+    /// more tensors.
+    pub fn read(&mut self, input: &JetTensor<B>, later: usize) -> Value {
+        self.read_while(input, later, |_| true)
+    }
+
+    /// The value of `input`, computed beforehand.
+    pub fn read_stored(&mut self, input: &JetTensor<B>) -> Value {
+        self.visit(input, 0)
+    }
+
+    /// Adds a tensor that the expression names by its place, which this returns.
+    pub fn bind(&mut self, tensor: &JetTensor<B>) -> usize {
+        self.tensors.push(tensor.clone());
+        self.tensors.len() - 1
+    }
+
+    /// Lets go of the tensors that it has looked into.
+    pub fn finish(&mut self) {
+        self.visited.clear();
+        for loss in self.declined.drain(..) {
+            Fallback::Disabled.record(Family::Loss, loss, &self.config);
+        }
+    }
+
+    fn read_while(
+        &mut self,
+        input: &JetTensor<B>,
+        later: usize,
+        pays: impl Fn(&Self) -> bool,
+    ) -> Value {
+        if !input.is_recorded() {
+            return self.read_stored(input);
+        }
+        // A kernel may bind each tensor twice, beside three buffers of its own.
+        let room = (stream::limits::<B>(input.device()).buffers - 3) / 2;
+        for depth in [usize::MAX, 8, 4, 2, 1] {
+            let mut load = self.clone();
+            let value = load.visit(input, depth);
+            if load.tensors.len() + later <= room.min(MAX_TENSORS)
+                && load.operations <= MAX_OPERATIONS
+                && pays(&load)
+            {
+                *self = load;
+                return value;
+            }
+        }
+        self.read_stored(input)
     }
 
     fn visit(&mut self, tensor: &JetTensor<B>, depth: usize) -> Value {
@@ -98,10 +129,13 @@ impl<B: Inner> Load<B> {
             return *value;
         }
         let value = match self.apply(tensor, depth) {
-            Some(value) => self.expression.round(value, element(tensor.dtype())),
+            Some(value) => {
+                self.operations += 1;
+                self.expression.round(value, element(tensor.dtype()))
+            }
             None => {
-                self.tensors.push(tensor.clone());
-                self.expression.input(self.tensors.len() - 1)
+                let place = self.bind(tensor);
+                self.expression.input(place)
             }
         };
         self.visited.push((tensor.clone(), value));
@@ -111,21 +145,18 @@ impl<B: Inner> Load<B> {
     /// Adds the steps of the operation behind `tensor`, unless it is to be read from memory.
     fn apply(&mut self, tensor: &JetTensor<B>, depth: usize) -> Option<Value> {
         let depth = depth.checked_sub(1)?;
-        if let Some((loss, operands)) = chains::loss(tensor).filter(|_| !self.exact) {
-            if !self.takes_losses {
-                self.declined.push(loss);
+        let op = match tensor.recorded()? {
+            Op::Elementwise(op) => op,
+            Op::Bce(loss) if !self.exact => return Some(self.add_loss(&loss, depth)),
+            _ => return None,
+        };
+        if let Some(loss) = chains::loss(tensor).filter(|_| !self.exact) {
+            if self.config.is_disabled(Family::Loss) {
+                self.declined.push(loss.name());
                 return None;
             }
-            self.loss = Some(loss);
-            let [input, target] = operands.map(|operand| self.visit(&operand, depth));
-            return Some(match loss {
-                Loss::Probabilities => loss::bce(&mut self.expression, input, target),
-                Loss::Logits => loss::bce_with_logits(&mut self.expression, input, target),
-            });
+            return Some(self.add_loss(&loss, depth));
         }
-        let Op::Elementwise(op) = tensor.recorded()? else {
-            return None;
-        };
         // The reduction behind it computes such an operation once for each of its results.
         if op.reduced_operand().is_some() {
             return None;
@@ -139,5 +170,12 @@ impl<B: Inner> Load<B> {
             self.unfused.push(tensor.downgrade());
         }
         Some(op.add_steps(&mut self.expression, &values))
+    }
+
+    fn add_loss(&mut self, loss: &bce::Elements<JetTensor<B>>, depth: usize) -> Value {
+        self.loss = Some(loss.name());
+        let ([input, target], weight) = loss.values(self, |load, tensor| load.visit(tensor, depth));
+        loss.formula
+            .forward(&mut self.expression, input, target, weight)
     }
 }

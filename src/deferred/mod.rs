@@ -9,6 +9,6 @@ mod store;
 mod tensor;
 
 pub(crate) use elementwise::Elementwise;
-pub(crate) use load::{Load, Loss};
+pub(crate) use load::Load;
 pub use tensor::JetTensor;
 pub(crate) use tensor::{Op, WeakTensor};

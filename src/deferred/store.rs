@@ -28,7 +28,7 @@ impl<B: Inner> Elementwise<B> {
             .filter(|operand| match operand.recorded() {
                 Some(Op::Reduce(_)) => true,
                 Some(Op::Elementwise(op)) => op.reduced_operand().is_some(),
-                None => false,
+                _ => false,
             })
     }
 
@@ -47,8 +47,8 @@ impl<B: Inner> Elementwise<B> {
             .filter(|operand| operand.holders() == holders)?;
         let reduce = match operand.recorded()? {
             Op::Reduce(reduce) if reduce.takes_transform_on_store() => reduce,
-            Op::Reduce(_) => return None,
             Op::Elementwise(copy) => copy.trace(expression, 2)?,
+            _ => return None,
         };
         let input = expression.round(expression.result(), element(operand.dtype()));
         self.add_steps(expression, &[input]);

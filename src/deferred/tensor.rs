@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     backend::{Inner, Ready},
-    route::reduce::Reduce,
+    route::{bce, reduce::Reduce, softmax::Softmax},
 };
 
 /// The longest run of deferred operations. It bounds the inputs that one tensor keeps alive, and
@@ -42,6 +42,8 @@ enum Held<B: Inner> {
 pub(crate) enum Op<B: Inner> {
     Elementwise(Elementwise<B>),
     Reduce(Reduce<B>),
+    Softmax(Softmax<B>),
+    Bce(bce::Elements<JetTensor<B>>),
 }
 
 struct Node<B: Inner> {
@@ -73,6 +75,8 @@ impl<B: Inner> Op<B> {
         match self {
             Self::Elementwise(op) => op.operands(),
             Self::Reduce(op) => vec![&op.input],
+            Self::Softmax(op) => vec![&op.input],
+            Self::Bce(op) => op.operands(),
         }
     }
 }
@@ -89,6 +93,8 @@ impl<B: Inner> State<B> {
                 None => op.by_burn(dtype),
             },
             Self::Recorded(Op::Reduce(op)) => op.compute(shape, dtype, Expression::identity()),
+            Self::Recorded(Op::Softmax(op)) => op.launch(None),
+            Self::Recorded(Op::Bce(op)) => op.compute(shape, dtype),
             Self::Computed(tensor) => tensor,
             Self::Taken => panic!("burn-jet: an earlier panic left this tensor uncomputed"),
         }

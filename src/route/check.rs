@@ -35,3 +35,14 @@ pub(crate) fn has_axis<B: Inner>(what: &str, tensor: &JetTensor<B>, axis: usize)
         "burn-jet: {what} along axis {axis}, which shape {shape:?} does not have"
     );
 }
+
+/// Whether `indices` have the shape of `tensor`, but for length 1 along `axis`.
+pub(crate) fn has_one_for_each_row<B: Inner>(
+    indices: &JetTensor<B>,
+    tensor: &JetTensor<B>,
+    axis: usize,
+) -> bool {
+    let mut per_row = tensor.shape();
+    per_row[axis] = 1;
+    *indices.dims() == per_row
+}

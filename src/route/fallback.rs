@@ -1,8 +1,8 @@
-use burn_backend::DType;
+use burn_backend::{DType, TensorMetadata};
 use burn_jet_kernels::Limits;
 
-use super::stream;
-use crate::{Config, Family, Route, backend::Inner, report};
+use super::{check, stream};
+use crate::{Config, Family, Route, backend::Inner, deferred::JetTensor, report};
 
 /// Why a call goes to burn's own operator.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -43,6 +43,25 @@ impl Fallback {
             "burn-jet: {operator}: {error}"
         );
         Some(Self::Addressing)
+    }
+
+    /// Whether an operator on the floats of `input` goes to burn, which is then in the report.
+    pub fn of_floats<B: Inner>(
+        family: Family,
+        operator: &'static str,
+        input: &JetTensor<B>,
+    ) -> bool {
+        let (config, dtype, elements) = (
+            Config::current(),
+            input.dtype(),
+            input.dims().num_elements(),
+        );
+        let fallback = Self::common::<B>(family, operator, input.device(), elements, &config)
+            .or((!check::is_kernel_float(dtype)).then_some(Self::Dtype(dtype)))
+            .or((elements == 0).then_some(Self::Empty));
+        fallback
+            .inspect(|why| why.record(family, operator, &config))
+            .is_some()
     }
 
     /// Panics if strict mode forbids the fallback.

@@ -3,10 +3,14 @@
 //! All of this happens on the caller's thread, from shapes and types. Plans that depend on strides
 //! are made later, in the fusion stream.
 
+pub(crate) mod bce;
 pub(crate) mod check;
+pub(crate) mod classes;
 pub(crate) mod conv2d;
+pub(crate) mod cross_entropy;
 mod fallback;
 pub(crate) mod reduce;
+mod rows;
 pub(crate) mod softmax;
 mod source;
 pub(crate) mod stream;

@@ -2,16 +2,30 @@
 
 use burn_backend::TensorMetadata;
 use burn_jet_kernels::{
-    softmax::{self as kernel, Form, Problem},
+    softmax::{self as formula, Form},
     transform::Binary,
 };
 
-use super::{Fallback, check, source::PartialSource, stream};
+use super::{
+    Fallback, check, classes,
+    rows::{Call, Extent},
+    stream::element,
+};
 use crate::{
     Config, Family,
     backend::{Inner, Ready},
-    deferred::{Elementwise, JetTensor, Load, WeakTensor, chains, queue},
+    deferred::{Elementwise, JetTensor, Load, Op, WeakTensor, chains, queue},
 };
+
+/// A softmax that has not run yet.
+#[derive(Clone)]
+pub(crate) struct Softmax<B: Inner> {
+    pub input: JetTensor<B>,
+    pub axis: usize,
+    pub form: Form,
+    /// If it was written as its parts, each row's maximum and its sum of exponentials.
+    pub statistics: Vec<WeakTensor<B>>,
+}
 
 /// Softmax as a backend operation.
 pub(crate) fn call<B: Inner>(input: JetTensor<B>, axis: usize, form: Form) -> JetTensor<B> {
@@ -26,7 +40,13 @@ pub(crate) fn call<B: Inner>(input: JetTensor<B>, axis: usize, form: Form) -> Je
             Form::LogSoftmax => B::log_softmax(input.into_ready(), axis),
         });
     }
-    JetTensor::ready(launch(input, axis, form, false).remove(0))
+    Softmax {
+        input,
+        axis,
+        form,
+        statistics: Vec::new(),
+    }
+    .start()
 }
 
 /// `op(lhs, rhs)`: one kernel if it is the last step of a softmax, and else deferred.
@@ -42,73 +62,91 @@ pub(crate) fn complete_or_defer<B: Inner>(
     };
     rhs.absorb();
     drop((lhs, rhs));
-    // What still holds the maximum or the sum, as a backward pass does, gets them for free.
-    let wanted = chain.statistics.iter().any(WeakTensor::is_held);
-    let mut outputs = launch(chain.input, chain.axis, chain.form, wanted);
-    for (statistic, tensor) in chain.statistics.iter().zip(outputs.drain(1..)) {
-        statistic.supply(tensor);
-    }
-    JetTensor::ready(outputs.remove(0))
+    chain.start()
 }
 
-fn name(form: Form) -> &'static str {
+/// The elements of `tensor` at `indices` along `axis`. One from each row of a log-softmax that has
+/// not run is a cross-entropy, for which the rest of the row is never written.
+pub(crate) fn gather<B: Inner>(
+    axis: usize,
+    tensor: JetTensor<B>,
+    indices: JetTensor<B>,
+) -> JetTensor<B> {
+    if let Some(Op::Softmax(softmax)) = tensor.recorded()
+        && softmax.axis == axis
+        && check::has_one_for_each_row(&indices, &tensor, axis)
+        && !Fallback::of_floats(Family::Loss, super::cross_entropy::NAME, &tensor)
+    {
+        check::same_device("gather", &tensor, &indices);
+        tensor.mark_absorbed();
+        drop(tensor);
+        return JetTensor::ready(softmax.launch(Some(indices)));
+    }
+    classes::gather(axis, tensor, indices)
+}
+
+pub(crate) fn name(form: Form) -> &'static str {
     match form {
         Form::Softmax => "softmax",
         Form::LogSoftmax => "log_softmax",
     }
 }
 
-/// Whether the call goes to burn, which is then in the report.
 fn falls_back<B: Inner>(input: &JetTensor<B>, form: Form) -> bool {
-    let (config, dtype, elements) = (
-        Config::current(),
-        input.dtype(),
-        input.dims().num_elements(),
-    );
-    let fallback = Fallback::common::<B>(
-        Family::Softmax,
-        name(form),
-        input.device(),
-        elements,
-        &config,
-    )
-    .or((!check::is_kernel_float(dtype)).then_some(Fallback::Dtype(dtype)))
-    .or((elements == 0).then_some(Fallback::Empty));
-    fallback
-        .inspect(|why| why.record(Family::Softmax, name(form), &config))
-        .is_some()
+    Fallback::of_floats(Family::Softmax, name(form), input)
 }
 
-/// Registers the kernel. Returns the result, and then each row's maximum and sum if asked.
-fn launch<B: Inner>(
-    input: JetTensor<B>,
-    axis: usize,
-    form: Form,
-    statistics: bool,
-) -> Vec<Ready<B>> {
-    input.claim();
-    let mut outputs = vec![(input.shape(), input.dtype())];
-    if statistics {
-        let mut per_row = outputs[0].clone();
-        per_row.0[axis] = 1;
-        outputs.extend([per_row.clone(), per_row]);
+impl<B: Inner> Softmax<B> {
+    /// Launches a softmax. A log-softmax waits to see whether it is part of a cross-entropy.
+    fn start(self) -> JetTensor<B> {
+        self.input.claim();
+        if self.form == Form::Softmax {
+            return JetTensor::ready(self.launch(None));
+        }
+        let (shape, dtype) = (self.input.shape(), self.input.dtype());
+        classes::note(&shape, self.axis);
+        JetTensor::defer(Op::Softmax(self), shape, dtype)
     }
-    let load = Load::of(&input, false, &Config::current());
-    let (source, tensors) = PartialSource::new(input, load);
-    stream::register::<B>(
-        Family::Softmax,
-        name(form),
-        tensors,
-        outputs,
-        move |client, limits, views| {
-            let (complete, handles) = source.complete(views);
-            let problem = Problem::new(complete, axis, form, statistics)?;
-            let plan = kernel::plan(&problem, limits);
-            let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
-            let views = [output.values]
-                .into_iter()
-                .chain(output.statistics.into_iter().flatten());
-            Ok((views.collect(), source.describe(plan)))
-        },
-    )
+
+    /// Registers the kernel, for the whole result or for the elements that `picks` name.
+    pub fn launch(self, picks: Option<JetTensor<B>>) -> Ready<B> {
+        let Self {
+            input,
+            axis,
+            form,
+            statistics,
+        } = self;
+        let (shape, dtype) = (input.shape(), input.dtype());
+        let mut load = Load::new(&Config::current());
+        load.read(&input, picks.iter().len());
+        drop(input);
+        formula::forward(&mut load.expression, form, element(dtype));
+        let (family, operator, extent) = match picks {
+            None => (Family::Softmax, name(form), Extent::Along(axis)),
+            Some(picks) => {
+                let picks = load.bind(&picks);
+                load.expression.pick_by(picks);
+                (
+                    Family::Loss,
+                    super::cross_entropy::NAME,
+                    Extent::Picked(axis),
+                )
+            }
+        };
+        // What still holds the maximum or the sum, as a backward pass does, gets them for free.
+        let totals = statistics.iter().any(WeakTensor::is_held).then_some(dtype);
+        let (result, totals) = Call {
+            family,
+            operator,
+            shape,
+            dtype,
+            extent,
+            totals,
+        }
+        .launch(load);
+        for (statistic, tensor) in statistics.iter().zip(totals) {
+            statistic.supply(tensor);
+        }
+        result
+    }
 }

@@ -1,4 +1,6 @@
-use burn_backend::{DType, TensorMetadata};
+use std::fmt::Display;
+
+use burn_backend::DType;
 use burn_jet_kernels::{
     View,
     transform::{Expression, Source},
@@ -16,44 +18,49 @@ pub(super) struct PartialSource {
     shape: Vec<usize>,
     dtype: ElemType,
     expression: Expression,
-    transformed: bool,
+    operations: usize,
 }
 
 impl PartialSource {
-    /// The source of `input` as `load` reads it, and the tensors that it reads, computed.
-    pub fn new<B: Inner>(input: JetTensor<B>, load: Load<B>) -> (Self, Vec<Ready<B>>) {
-        let transformed = !load.tensors[0].is(&input);
-        let dtype = match input.dtype() {
+    /// The source of a value of `shape` and `dtype`, and the tensors that `load` reads, computed.
+    ///
+    /// The caller lets go of its inputs first, so that one that is needed no more is never written.
+    pub fn new<B: Inner>(
+        shape: &[usize],
+        dtype: DType,
+        mut load: Load<B>,
+    ) -> (Self, Vec<Ready<B>>) {
+        load.finish();
+        let dtype = match dtype {
             // A deferred truth value comes from floats.
-            DType::Bool(_) if transformed => DType::F32,
+            DType::Bool(_) if load.operations > 0 => DType::F32,
             dtype => dtype,
         };
         let source = Self {
-            shape: input.dims().to_vec(),
+            shape: shape.to_vec(),
             dtype: element(dtype),
             expression: load.expression,
-            transformed,
+            operations: load.operations,
         };
-        drop(input);
         load.unfused.iter().for_each(WeakTensor::compute_if_held);
-        (
-            source,
-            load.tensors
-                .into_iter()
-                .map(JetTensor::into_ready)
-                .collect(),
-        )
+        let tensors = load.tensors.into_iter().map(JetTensor::into_ready);
+        (source, tensors.collect())
     }
 
     pub fn expression_mut(&mut self) -> &mut Expression {
         &mut self.expression
     }
 
+    /// The source over `views`. One of a lower rank lies along the last axes.
     pub fn complete(&self, views: Vec<View>) -> (Source, Vec<Handle>) {
-        let (tensors, handles) = views
-            .into_iter()
-            .map(|view| (view.layout, view.handle))
-            .unzip();
+        let parts = |View { mut layout, handle }| {
+            while layout.shape.len() < self.shape.len() {
+                layout.shape.insert(0, 1);
+                layout.strides.insert(0, 0);
+            }
+            (layout, handle)
+        };
+        let (tensors, handles) = views.into_iter().map(parts).unzip();
         let source = Source {
             shape: self.shape.clone(),
             dtype: self.dtype,
@@ -64,12 +71,11 @@ impl PartialSource {
     }
 
     /// The report's name for a kernel that reads this source by `plan`.
-    pub fn describe(&self, plan: impl ToString) -> String {
-        plan.to_string()
-            + if self.transformed {
-                ", transform on load"
-            } else {
-                ""
-            }
+    pub fn describe(&self, plan: impl Display) -> String {
+        match self.operations {
+            0 => plan.to_string(),
+            1 => format!("{plan}, 1 operation on load"),
+            operations => format!("{plan}, {operations} operations on load"),
+        }
     }
 }

@@ -44,8 +44,18 @@ fn failure() -> MutexGuard<'static, Option<String>> {
 
 type Wait = Arc<dyn Fn() + Send + Sync>;
 
-/// The devices that our kernels have run on, each with a way to wait for it.
-static DEVICES: Mutex<Vec<((TypeId, DeviceId), Wait)>> = Mutex::new(Vec::new());
+/// A device that we have met.
+struct Known {
+    key: (TypeId, DeviceId),
+    limits: Limits,
+    wait: Wait,
+}
+
+static DEVICES: Mutex<Vec<Known>> = Mutex::new(Vec::new());
+
+fn devices() -> MutexGuard<'static, Vec<Known>> {
+    DEVICES.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Registers `launch`, which makes tensors of the shapes and types in `outputs` from `inputs`.
 pub(super) fn register<B: Inner>(
@@ -56,7 +66,7 @@ pub(super) fn register<B: Inner>(
     launch: impl Fn(&ComputeClient<B::Runtime>, &Limits, Vec<View>) -> Launched + Send + Sync + 'static,
 ) -> Vec<Ready<B>> {
     let client = inputs[0].client.clone();
-    remember_device::<B>(client.device());
+    let limits = limits::<B>(client.device());
     let streams = OperationStreams::with_inputs(&inputs);
     let inputs: Vec<TensorIr> = inputs.into_iter().map(|tensor| tensor.into_ir()).collect();
     let uninit = |(shape, dtype)| TensorIr::uninit(client.create_empty_handle(), shape, dtype);
@@ -65,6 +75,7 @@ pub(super) fn register<B: Inner>(
     let kernel = Kernel::<B::Runtime> {
         family,
         operator,
+        limits,
         inputs,
         outputs,
         launch: Box::new(launch),
@@ -75,6 +86,7 @@ pub(super) fn register<B: Inner>(
 struct Kernel<R: Runtime> {
     family: Family,
     operator: &'static str,
+    limits: Limits,
     inputs: Vec<TensorIr>,
     outputs: Vec<TensorIr>,
     launch: Box<Launch<R>>,
@@ -101,7 +113,7 @@ impl<R: CubeRuntime> Operation<FusionCubeRuntime<R>> for Kernel<R> {
         };
         let views = inputs.into_iter().zip(&self.inputs).map(view).collect();
 
-        let launch = || (self.launch)(&client, &Limits::of(&client), views);
+        let launch = || (self.launch)(&client, &self.limits, views);
         let outputs = match catch_unwind(AssertUnwindSafe(launch)) {
             Ok(Ok((outputs, kernel))) => {
                 report::record(self.family, self.operator, Route::Kernel(kernel));
@@ -167,32 +179,28 @@ pub(crate) fn checked<T>(result: Result<T, ExecutionError>) -> Result<T, Executi
     }
 }
 
-fn remember_device<B: Inner>(device: &B::Device) {
+/// The limits of `device`, which the report waits for from now on.
+pub(crate) fn limits<B: Inner>(device: &B::Device) -> Limits {
     let key = (TypeId::of::<B::Runtime>(), device.to_id());
-    let mut devices = DEVICES.lock().unwrap_or_else(PoisonError::into_inner);
-    if devices.iter().all(|(known, _)| *known != key) {
-        let device = device.clone();
-        let wait = move || {
-            // The report has no way to return an error, so it is kept for the next read.
-            if let Err(error) = B::sync(&device) {
-                failure().get_or_insert(error.to_string());
-            }
-        };
-        devices.push((key, Arc::new(wait)));
+    let mut devices = devices();
+    if let Some(known) = devices.iter().find(|known| known.key == key) {
+        return known.limits;
     }
+    let (limits, device) = (Limits::of(&B::Runtime::client(device)), device.clone());
+    let wait = Arc::new(move || {
+        // The report has no way to return an error, so it is kept for the next read.
+        if let Err(error) = B::sync(&device) {
+            failure().get_or_insert(error.to_string());
+        }
+    });
+    devices.push(Known { key, limits, wait });
+    limits
 }
 
-/// Waits for this thread's work on every device that our kernels have run on.
+/// Waits for this thread's work on every device that we have met.
 pub(crate) fn wait_for_devices() {
-    let devices = DEVICES
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .clone();
-    devices.iter().for_each(|(_, wait)| wait());
-}
-
-pub(super) fn limits<B: Inner>(device: &B::Device) -> Limits {
-    Limits::of(&B::Runtime::client(device))
+    let waits: Vec<Wait> = devices().iter().map(|known| known.wait.clone()).collect();
+    waits.iter().for_each(|wait| wait());
 }
 
 /// The type in which a tensor's elements are stored.

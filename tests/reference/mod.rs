@@ -4,4 +4,4 @@ mod array;
 mod operators;
 
 pub use array::Array;
-pub use operators::{Convolution, bce, bce_with_logits, fold};
+pub use operators::{Convolution, bce, bce_with_logits, cross_entropy, fold};

@@ -65,6 +65,47 @@ impl Array {
     pub fn softmax(&self, axis: usize) -> Self {
         self.log_softmax(axis).map(f64::exp)
     }
+
+    /// Each row along `axis`, brought to a mean of 0 and a variance of 1.
+    pub fn normalised(&self, axis: usize, epsilon: f64) -> Self {
+        let centred = self.zip(&self.reduce(&[axis], fold::mean), |x, mean| x - mean);
+        let variance = centred.map(|x| x * x).reduce(&[axis], fold::mean);
+        centred.zip(&variance, |x, variance| x / (variance + epsilon).sqrt())
+    }
+
+    /// The gradient of `function` here, by central differences.
+    pub fn slopes(&self, function: impl Fn(&Self) -> f64) -> Self {
+        const STEP: f64 = 1e-6;
+        let moved = |at: usize, step: f64| {
+            let mut moved = self.clone();
+            moved.values[at] += step;
+            function(&moved)
+        };
+        let slope = |at| (moved(at, STEP) - moved(at, -STEP)) / (2.0 * STEP);
+        Self::new(&self.shape, (0..self.values.len()).map(slope))
+    }
+}
+
+/// The loss of each row of `logits` along `axis`; NaN where its target is no class.
+pub fn cross_entropy(
+    logits: &Array,
+    axis: usize,
+    targets: &Array,
+    weights: &Array,
+    smoothing: f64,
+) -> Array {
+    let terms = logits
+        .log_softmax(axis)
+        .zip(weights, |log, weight| -log * weight);
+    let spread = terms.reduce(&[axis], fold::mean);
+    Array::from_fn(&targets.shape, |row| {
+        let (class, mut at) = (targets.at(row), row.to_vec());
+        at[axis] = class as usize;
+        match (0.0..logits.shape[axis] as f64).contains(&class) {
+            true => (1.0 - smoothing) * terms.at(&at) + smoothing * spread.at(row),
+            false => f64::NAN,
+        }
+    })
 }
 
 pub fn bce(probability: f64, target: f64) -> f64 {

@@ -28,6 +28,12 @@ impl Tolerance {
         absolute: 0.0,
     };
 
+    /// For a function of our own that claims the precision of f32.
+    pub const FEW_BITS: Self = Self {
+        relative: 1e-6,
+        absolute: 0.0,
+    };
+
     /// For a function computed in f32 and rounded to `dtype` once. The f32 part allows for
     /// Vulkan's `exp` and `log`, which may err by some twenty units in the last place.
     pub fn of(dtype: DType) -> Self {

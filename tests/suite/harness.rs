@@ -152,7 +152,9 @@ pub fn assert_panics<T>(parts: &[&str], action: impl FnOnce() -> T) {
     let Err(payload) = outcome else {
         panic!("expected a panic with {parts:?}");
     };
-    let message = payload.downcast::<String>().expect("a formatted message");
+    let literal = payload.downcast_ref::<&str>().map(ToString::to_string);
+    let message = literal.or_else(|| payload.downcast_ref::<String>().cloned());
+    let message = message.expect("a message");
     assert!(
         parts.iter().all(|part| message.contains(part)),
         "{parts:?} are not all in: {message}"

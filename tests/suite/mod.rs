@@ -3,11 +3,14 @@
 #[macro_use]
 mod harness;
 
+mod attention;
+mod bce;
 mod compare;
 mod conv2d;
+mod cross_entropy;
 mod deferred;
 mod delegation;
-mod loss;
+mod ops_bce;
 mod passed_on;
 mod plans;
 mod reduce;
@@ -31,7 +34,7 @@ pub fn run() -> ExitCode {
     arguments.test_threads = Some(1);
     let subjects = [
         plans::reduce::trials(),
-        plans::softmax::trials(),
+        plans::rows::trials(),
         plans::conv2d::trials(),
         delegation::trials(),
         passed_on::trials(),
@@ -41,7 +44,10 @@ pub fn run() -> ExitCode {
         reduce_edges::trials(),
         transforms::trials(),
         softmax::trials(),
-        loss::trials(),
+        attention::trials(),
+        cross_entropy::trials(),
+        bce::trials(),
+        ops_bce::trials(),
         conv2d::trials(),
         training::trials(),
     ];

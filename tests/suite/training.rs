@@ -129,8 +129,8 @@ fn training_follows_ndarray() {
     let before = burn_jet::report();
     let actual = losses::<Autodiff<Jet>>(model.moved());
     let report = burn_jet::report().since(&before);
-    for family in [Family::Softmax, Family::Loss, Family::Conv2d] {
-        assert_eq!(report.kernel_calls(family), 9, "{report}");
+    for (family, each) in [(Family::Loss, 2), (Family::Conv2d, 1)] {
+        assert_eq!(report.kernel_calls(family), 9 * each, "{report}");
     }
     assert!(actual.values[7] < 0.8 * actual.values[0], "{actual:?}");
     // burn's matmul and convolution gradients may round to TF32, at each step.

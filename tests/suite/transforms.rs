@@ -36,7 +36,7 @@ trials! {
 fn on_load(action: impl FnOnce() -> Array) -> Array {
     let (result, calls) = traced(action);
     assert!(
-        calls.len() == 1 && calls[0].ends_with("transform on load"),
+        calls.len() == 1 && calls[0].ends_with(" on load"),
         "{calls:?}"
     );
     result
@@ -220,9 +220,7 @@ fn norms<B: Backend>(input: &Array) -> [Array; 5] {
 fn variance_and_norms_match_ndarray() {
     let input = random(&[3, 6, 50], 1.0, 3.0, DType::F32, 5);
     let (ours, calls) = traced(|| norms::<Jet>(&input));
-    let transformed = calls
-        .iter()
-        .filter(|call| call.contains("transform on load"));
+    let transformed = calls.iter().filter(|call| call.contains(" on load"));
     assert_eq!(transformed.count(), 5, "{calls:?}");
     for (case, (actual, expected)) in ours.iter().zip(norms::<NdArray>(&input)).enumerate() {
         Tolerance::of_sum(DType::F32, 50, 1.0).check_case(actual, &expected, case);

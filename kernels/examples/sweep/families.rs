@@ -3,23 +3,27 @@
 use std::{fmt::Debug, rc::Rc};
 
 use burn_jet_kernels::{
-    Layout, Limits, View, conv2d, dtype, loss,
+    Layout, Limits, conv2d, dtype,
+    loss::Bce,
     reduce::{self, Reduction},
-    softmax,
+    rows,
     transform::{Binary, Expression, Source},
 };
 
 use crate::{
     Candidate, Client,
     case::{Case, random},
+    formulas,
 };
 
 pub fn candidates<'a>(client: &'a Client, case: &Case) -> Vec<Candidate<'a>> {
     let limits = Limits::of(client);
     match case.operator.as_str() {
         "conv" => convolutions(client, limits, case),
-        "softmax" => softmaxes(client, limits, case),
-        _ => reductions(client, limits, case),
+        _ => match formulas::over_rows(case) {
+            Some((tensors, problem)) => over_rows(client, limits, tensors, problem),
+            None => reductions(client, limits, case),
+        },
     }
 }
 
@@ -39,7 +43,8 @@ fn reductions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candid
     let operator = case.operator.as_str();
     let layout = |dtype| case.layout(dtype);
     let mut source = Source::plain(layout(case.dtype));
-    if let "mse" | "bce" | "bce_logits" = operator {
+    let is_loss = operator == "mse" || operator.starts_with("bce");
+    if is_loss {
         source.tensors.push(layout(if operator == "mse" {
             case.dtype
         } else {
@@ -48,12 +53,16 @@ fn reductions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candid
         let e: &mut Expression = &mut source.expression;
         let (x, target) = (e.result(), e.input(1));
         match operator {
-            "bce" => loss::bce(e, x, target),
-            "bce_logits" => loss::bce_with_logits(e, x, target),
-            _ => {
+            "mse" => {
                 let error = e.binary(Binary::Sub, x, target);
                 e.binary(Binary::Mul, error, error)
             }
+            _ => Bce {
+                logits: operator.contains("logits"),
+                fast: operator.ends_with("fast"),
+                epsilon: None,
+            }
+            .forward(e, x, target, None),
         };
     }
     let handles: Vec<_> = source
@@ -63,15 +72,13 @@ fn reductions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candid
         .collect();
     let axes = &case.parameters;
     let problem = match operator {
-        "sum" | "mse" | "bce" | "bce_logits" => {
+        _ if is_loss || operator == "sum" => {
             reduce::Problem::new(source, axes, Reduction::Sum, case.dtype)
         }
         "max" => reduce::Problem::new(source, axes, Reduction::Max, case.dtype),
         "any" => reduce::Problem::new(source, axes, Reduction::Any, case.dtype),
         "argmax" => reduce::Problem::indexed(source, axes[0], Reduction::Max, dtype::I32),
-        _ => panic!(
-            "{operator} is none of sum, max, any, argmax, mse, bce, bce_logits, softmax and conv"
-        ),
+        _ => panic!("there is no operator {operator}: see --help"),
     };
     let problem = problem.expect("a valid case").over_pitch(&handles);
 
@@ -102,46 +109,85 @@ fn reductions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candid
     })
 }
 
-fn softmaxes<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
-    let View { handle, layout } = random(client, case.layout(case.dtype));
-    let problem = softmax::Problem::new(
-        Source::plain(layout),
-        case.parameters[0],
-        softmax::Form::Softmax,
-        false,
-    );
-    let problem = problem.expect("a valid case");
-    let mut plans = vec![softmax::plan(&problem, &limits)];
-    if let softmax::Plan::Registers(chosen) = plans[0] {
-        for held in [chosen.held / 2, chosen.held, chosen.held * 2]
+fn over_rows(
+    client: &Client,
+    limits: Limits,
+    tensors: Vec<Layout>,
+    problem: rows::Problem,
+) -> Vec<Candidate<'_>> {
+    let handles: Vec<_> = tensors
+        .into_iter()
+        .map(|layout| random(client, layout).handle)
+        .collect();
+    let chosen = rows::plan(&problem, &limits);
+    let mut plans = vec![chosen];
+    if chosen.in_flight == 0 {
+        let vectors = chosen.held * chosen.lanes;
+        for lanes in [chosen.lanes / 2, chosen.lanes, chosen.lanes * 2]
             .into_iter()
-            .filter(|&held| held > 0)
+            .filter(|&lanes| lanes > 0)
         {
-            let lanes = chosen.lanes * chosen.held / held;
-            for units in [128, 256, 512] {
-                let plan = softmax::Registers {
+            for units in [chosen.units, 2 * chosen.units] {
+                let (held, units) = (vectors.div_ceil(lanes), units.max(lanes));
+                plans.push(rows::Plan {
                     held,
                     lanes,
-                    units: units.max(lanes),
+                    units,
                     ..chosen
-                };
-                plans.extend(
-                    plan.check(&problem, &limits)
-                        .map(|()| softmax::Plan::Registers(plan)),
-                );
+                });
             }
         }
     }
-    plans.dedup();
+    let long = chosen.splits == 1 && chosen.lanes >= 512;
+    if long {
+        plans.truncate(1);
+        for (units, share, in_flight) in [
+            (1024, 2, 2),
+            (1024, 1, 4),
+            (1024, 0, 4),
+            (512, 4, 2),
+            (512, 2, 4),
+        ] {
+            let held = chosen.held * share / 2;
+            plans.push(rows::Plan {
+                units,
+                lanes: units,
+                held,
+                in_flight,
+                ..chosen
+            });
+        }
+    } else if chosen.lanes <= 64 {
+        for lanes in [8, 16, 32] {
+            for held in [0, chosen.held / 2] {
+                plans.push(rows::Plan {
+                    lanes,
+                    held,
+                    in_flight: 4,
+                    ..chosen
+                });
+            }
+        }
+    }
+    if chosen.held == 0 {
+        for in_flight in [chosen.in_flight / 2, chosen.in_flight, chosen.in_flight * 2] {
+            for splits in [
+                chosen.splits / 2,
+                chosen.splits,
+                chosen.splits * 2,
+                chosen.splits * 4,
+            ] {
+                plans.push(rows::Plan {
+                    in_flight,
+                    splits,
+                    ..chosen
+                });
+            }
+        }
+    }
+    plans.retain(|plan| plan.check(&problem, &limits).is_ok());
     launchable(plans, move |plan| {
-        softmax::launch(
-            client,
-            &limits,
-            &problem,
-            plan,
-            std::slice::from_ref(&handle),
-        )
-        .expect("a checked plan");
+        rows::launch(client, &limits, &problem, plan, &handles).expect("a checked plan");
     })
 }
 

@@ -10,8 +10,9 @@
 
 mod case;
 mod families;
+mod formulas;
 
-use std::time::Instant;
+use std::{collections::HashSet, time::Instant};
 
 use clap::Parser;
 use cubecl::{Runtime, client::ComputeClient, cuda::CudaRuntime, future::block_on};
@@ -22,12 +23,17 @@ type Client = ComputeClient<CudaRuntime>;
 
 #[derive(Parser)]
 struct Arguments {
-    /// The cases to time.
+    /// The cases to time. The operators are sum, max, any, argmax, mse, bce, bce_logits (both also
+    /// with _fast), log_softmax and conv; softmax, ce and layer_norm (all also with _backward), and
+    /// bce_backward.
     #[arg(required = true)]
     cases: Vec<Case>,
     /// How many of the fastest plans to show. With 0, only the chosen plan is timed.
     #[arg(long, default_value_t = 4)]
     best: usize,
+    /// Launch each plan once and time nothing, for a profiler.
+    #[arg(long)]
+    once: bool,
 }
 
 /// A plan, ready to be launched.
@@ -41,15 +47,23 @@ fn main() {
     let client = CudaRuntime::client(&Default::default());
     for case in &arguments.cases {
         let mut candidates = families::candidates(&client, case);
+        let mut seen = HashSet::new();
+        candidates.retain(|candidate| seen.insert(candidate.name.clone()));
         if arguments.best == 0 {
             candidates.truncate(1);
         }
-        // The device idles while a case is prepared, and is slow for a moment afterwards.
-        (0..5).for_each(|_| _ = microseconds(&client, &candidates[0]));
-        let timed = candidates
-            .iter()
-            .map(|candidate| (microseconds(&client, candidate), &candidate.name));
-        let mut timed: Vec<_> = timed.collect();
+        if arguments.once {
+            for candidate in &candidates {
+                println!("{}: {}", case.text, candidate.name);
+                batch(&client, candidate, 1);
+            }
+            continue;
+        }
+        let names = candidates.iter().map(|candidate| &candidate.name);
+        let mut timed: Vec<_> = microseconds(&client, &candidates)
+            .into_iter()
+            .zip(names)
+            .collect();
         println!(
             "{}\n  chosen {:8.1} µs  {}",
             case.text, timed[0].0, timed[0].1
@@ -61,15 +75,32 @@ fn main() {
     }
 }
 
-/// The time of one launch: the better of two batches, after one launch that compiles it.
-fn microseconds(client: &Client, candidate: &Candidate) -> f64 {
-    let batch = |launches: u32| {
-        let start = Instant::now();
-        (0..launches).for_each(|_| (candidate.launch)());
-        block_on(client.sync()).expect("the kernel runs");
-        start.elapsed().as_secs_f64() * 1e6 / f64::from(launches)
+/// The median time of each candidate. The device is slow after the idle time of a compilation, so
+/// all are compiled first, and then take turns.
+fn microseconds(client: &Client, candidates: &[Candidate]) -> Vec<f64> {
+    let round = |launches: u32| {
+        Vec::from_iter(
+            candidates
+                .iter()
+                .map(|candidate| batch(client, candidate, launches)),
+        )
     };
-    batch(1);
-    let launches = (5000.0 / batch(1)).clamp(1.0, 100.0) as u32;
-    batch(launches).min(batch(launches))
+    round(1);
+    let launches = (10_000.0 / round(2)[0]).clamp(1.0, 200.0) as u32;
+    (0..5).for_each(|_| _ = batch(client, &candidates[0], launches));
+    let rounds = [(); 3].map(|()| round(launches));
+    let median = |candidate: usize| {
+        let mut times = rounds.each_ref().map(|round| round[candidate]);
+        times.sort_by(f64::total_cmp);
+        times[1]
+    };
+    (0..candidates.len()).map(median).collect()
+}
+
+/// The microseconds for each of `launches` launches.
+fn batch(client: &Client, candidate: &Candidate, launches: u32) -> f64 {
+    let start = Instant::now();
+    (0..launches).for_each(|_| (candidate.launch)());
+    block_on(client.sync()).expect("the kernel runs");
+    start.elapsed().as_secs_f64() * 1e6 / f64::from(launches)
 }

@@ -6,6 +6,8 @@ pub(crate) enum Operator {
     Sum,
     Prod,
     Max,
+    /// A maximum in one instruction, which may pass over a NaN.
+    MaxOfNumbers,
     Min,
 }
 
@@ -17,6 +19,7 @@ impl Operator {
         match self {
             Self::Sum => InputScalar::new(0, dtype),
             Self::Prod => InputScalar::new(1, dtype),
+            Self::MaxOfNumbers => InputScalar::new(f32::NEG_INFINITY, dtype),
             Self::Max if dtype.is_float() => InputScalar::new(f32::NEG_INFINITY, dtype),
             Self::Min if dtype.is_float() => InputScalar::new(f32::INFINITY, dtype),
             Self::Max if dtype.is_signed_int() => InputScalar::new(i64::MIN >> (64 - bits), dtype),
@@ -63,6 +66,13 @@ impl<A: Float, N: Size> Partial<A, N> {
         partial.value = value;
         partial.index = index;
         partial
+    }
+
+    /// The values now. A plain read of the field would follow later changes.
+    pub fn current(&self) -> Vector<A, N> {
+        #[allow(unused_mut, reason = "cubecl copies into a mutable variable only")]
+        let mut copy = self.value;
+        copy
     }
 
     /// Takes in values that lie after all that it has seen.
@@ -115,6 +125,7 @@ fn combine<A: Float, N: Size>(
         Operator::Sum => held + new,
         Operator::Prod => held * new,
         Operator::Max => select_many(or_nan::<A, N>(new.greater_than(held), new), new, held),
+        Operator::MaxOfNumbers => max(held, new),
         Operator::Min => select_many(or_nan::<A, N>(new.less_than(held), new), new, held),
     }
 }

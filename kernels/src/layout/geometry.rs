@@ -40,7 +40,7 @@ pub(crate) struct Geometry {
 
 impl Geometry {
     /// The tensor with the most elements of its own; the first among equals.
-    fn lead(shape: &[usize], tensors: &[Layout]) -> usize {
+    pub fn lead(shape: &[usize], tensors: &[Layout]) -> usize {
         let own_elements = |tensor: &Layout| -> usize {
             let axes = (0..shape.len()).filter(|&axis| stride(tensor, axis) != 0);
             axes.map(|axis| shape[axis]).product()
@@ -141,6 +141,17 @@ impl Geometry {
     /// Whether a tensor stays on one element along the axis that vectors run along.
     pub fn is_broadcast(&self, tensor: usize, direction: Direction) -> bool {
         self.split(direction).0.strides[tensor] == 0
+    }
+
+    /// Whether a tensor has one element for each output.
+    pub fn is_fixed(&self, tensor: usize) -> bool {
+        self.reduced.iter().all(|axis| axis.strides[tensor] == 0)
+    }
+
+    /// Whether a tensor repeats along an axis that the lead moves along.
+    pub fn is_shared(&self, tensor: usize) -> bool {
+        let mut axes = self.kept.iter().chain(&self.reduced);
+        axes.any(|axis| axis.strides[tensor] == 0 && axis.strides[self.lead] != 0)
     }
 
     /// How far a step along `axis` moves the lead tensor off its vector boundaries.

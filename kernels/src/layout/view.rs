@@ -89,9 +89,13 @@ pub struct View {
 }
 
 impl View {
-    /// Allocates a tensor, without writing to it.
+    /// Allocates a tensor, without writing to it. A pitched one has its pitch after the last row too.
     pub(crate) fn empty<R: Runtime>(client: &ComputeClient<R>, layout: Layout) -> Self {
-        let handle = client.empty(layout.extent() * layout.dtype.size());
+        let axes = layout.shape.iter().zip(&layout.strides);
+        let spans = axes
+            .filter(|(len, _)| **len > 1)
+            .map(|(len, stride)| len * stride);
+        let handle = client.empty(spans.fold(layout.extent(), usize::max) * layout.dtype.size());
         Self { handle, layout }
     }
 

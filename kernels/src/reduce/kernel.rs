@@ -89,25 +89,30 @@ pub(super) fn reduce_kernel<A: Float, N: Size>(
                 head = reader.head(&origins, size);
             }
             let loads = (work.len - head) / size;
+            // A lane's first element of the edges is in flight while it reads the vectors.
+            let edge = Edge {
+                head,
+                body: loads * size,
+                split,
+            };
+            let mut early = Sequence::<Sequence<Vector<A, Const<1>>>>::new();
+            if comptime!(variant.edges) {
+                let position = min(edge.position(team.lane()), work.len - 1);
+                early.push(reader.fetch::<A, Const<1>>(&origins, position, true));
+            }
             let body = accumulate::<A, N>(
                 reader, &origins, team, work, split, head, loads, size, variant,
             );
             let mut partial = body.fold();
             if comptime!(variant.edges) {
-                // The head goes with the first split and the tail with the last, so that the
-                // splits stay in the order of their indices.
-                if split == 0 {
-                    add_edge::<A>(&mut partial, reader, &origins, team, 0, head);
-                }
-                if split == work.splits - 1 {
-                    add_edge::<A>(
-                        &mut partial,
-                        reader,
-                        &origins,
-                        team,
-                        head + loads * size,
-                        work.len,
-                    );
+                let mut element = team.lane();
+                edge.add::<A>(&mut partial, reader, work, element, early.index(0usize));
+                element += team.lanes();
+                while edge.position(element) < work.len {
+                    let fetched =
+                        reader.fetch::<A, Const<1>>(&origins, edge.position(element), true);
+                    edge.add::<A>(&mut partial, reader, work, element, &fetched);
+                    element += team.lanes();
                 }
             }
             team.combine::<A, Const<1>>(&mut partial);
@@ -194,24 +199,41 @@ fn without_padding<A: Float, N: Size>(
     value
 }
 
-/// Takes in one lane's share of the single elements from `start` to `end`.
+/// The single elements of a row: the `head` before its vectors, and the tail after them.
+#[derive(CubeType)]
+struct Edge {
+    head: usize,
+    /// The number of elements in the vectors.
+    body: usize,
+    split: usize,
+}
+
 #[cube]
-fn add_edge<A: Float>(
-    partial: &mut Partial<A, Const<1>>,
-    reader: &Reader,
-    origins: &Sequence<usize>,
-    team: &Team,
-    start: usize,
-    end: usize,
-) {
-    let mut position = team.lane() + start;
-    while position < end {
-        let fetched = reader.fetch::<A, Const<1>>(origins, position, true);
-        partial.merge(
-            reader.program.evaluate::<A, Const<1>>(&fetched),
-            Vector::new(position),
+impl Edge {
+    fn position(&self, element: usize) -> usize {
+        select(element < self.head, element, element + self.body)
+    }
+
+    /// Takes in an element if there is one. The head goes with the first split and the tail with
+    /// the last, so that the splits stay in the order of their indices.
+    fn add<A: Float>(
+        &self,
+        partial: &mut Partial<A, Const<1>>,
+        reader: &Reader,
+        work: &Work,
+        element: usize,
+        fetched: &Sequence<Vector<A, Const<1>>>,
+    ) {
+        let position = self.position(element);
+        let owns = select(
+            element < self.head,
+            self.split == 0,
+            self.split + 1 == work.splits,
         );
-        position += team.lanes();
+        if position < work.len && owns {
+            let value = reader.program.evaluate::<A, Const<1>>(fetched);
+            partial.merge(value, Vector::new(position));
+        }
     }
 }
 

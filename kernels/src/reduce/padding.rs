@@ -5,7 +5,7 @@
 
 use cubecl::server::Handle;
 
-use super::Output;
+use super::{Output, problem::SEGMENT_BYTES};
 use crate::{View, layout::Geometry, transform::Source};
 
 /// A source's innermost axis, and its length before and after [`Padding::apply`] widened it.
@@ -34,11 +34,17 @@ impl Padding {
             return None;
         }
 
+        // Long rows lose nothing to their edges, and need no test of each position.
+        let reduced = axes.contains(&axis);
+        if reduced && len * 16 / vector >= SEGMENT_BYTES {
+            return None;
+        }
+
         let padding = Self {
             axis,
             len,
             wide: len.next_multiple_of(vector),
-            reduced: axes.contains(&axis),
+            reduced,
         };
         let mut wide = source.clone();
         wide.shape[axis] = padding.wide;

@@ -60,11 +60,14 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     let units = UNITS.min(limits.units);
     let rounds = loads.div_ceil(in_flight);
     let useful = rounds.next_power_of_two().min(units);
+    let wanted = limits.multiprocessors * cubes_per_multiprocessor(direction, load_bytes);
     let lanes = match direction {
-        // With rows to spare, two rounds to a lane halve the cost of combining planes.
-        Direction::Rows if useful > limits.plane && teams >= 16 * limits.multiprocessors => {
-            rounds.div_ceil(2).next_power_of_two().min(units)
-        }
+        // With rows to spare, more rounds to a lane share the cost of combining, which grows with
+        // the vector: 103 µs for `any` of bytes in rows of 4099, and 110 with two rounds.
+        Direction::Rows if useful > limits.plane && teams >= 16 * limits.multiprocessors => rounds
+            .div_ceil(if vector >= 8 { 4 } else { 2 })
+            .next_power_of_two()
+            .min(units),
         Direction::Rows => useful,
         Direction::Columns => {
             let lanes = |bytes: usize| {
@@ -72,8 +75,12 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
                 useful.min(units / side_by_side.min(teams.next_power_of_two()).min(units))
             };
             let (wide, narrow) = (lanes(COLUMN_BYTES), lanes(COLUMN_BYTES / 4));
-            let needs_split = |lanes: usize| rounds.div_ceil(lanes) > ROUNDS_WITHOUT_SPLIT;
-            if needs_split(wide) && !needs_split(narrow) {
+            let needs_split = |lanes: usize| {
+                rounds.div_ceil(lanes) > ROUNDS_WITHOUT_SPLIT
+                    && 2 * teams.div_ceil(units / lanes) <= wanted
+            };
+            let is_short = rounds.div_ceil(narrow) <= ROUNDS_WITHOUT_SPLIT;
+            if needs_split(wide) && is_short {
                 narrow
             } else {
                 wide
@@ -82,10 +89,11 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     };
 
     let cubes = teams.div_ceil(units / lanes);
-    let wanted = limits.multiprocessors * cubes_per_multiprocessor(problem, direction, load_bytes);
     let rounds = rounds.div_ceil(lanes);
     let splits = match rounds <= ROUNDS_WITHOUT_SPLIT {
         true => 1,
+        // So many cubes fill the device by themselves.
+        _ if cubes >= 8 * limits.multiprocessors => 1,
         false => (wanted / cubes)
             .min(rounds / 2)
             .min(geometry.len() / SPLIT_ELEMENTS),
@@ -96,17 +104,14 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
         in_flight,
         units,
         lanes,
-        splits: splits.max(1),
+        // Each split has whole rounds.
+        splits: rounds.div_ceil(rounds.div_ceil(splits.max(1))),
     }
 }
 
 /// How many of the `loads` behind an output, of `vector` elements each, a unit issues at once.
 fn in_flight(problem: &Problem, direction: Direction, vector: usize, loads: usize) -> usize {
     let load_bytes = vector * problem.source.streamed_bytes(&problem.geometry);
-    let bytes = match problem.source.expression.is_costly() {
-        true => BYTES_IN_FLIGHT / 2,
-        false => BYTES_IN_FLIGHT,
-    };
     let most = match (direction, loads) {
         (_, 1) => 1,
         // Neighbouring lanes then read whole sectors: 96 µs for rows of 32, and over 101 with 4.
@@ -117,17 +122,15 @@ fn in_flight(problem: &Problem, direction: Direction, vector: usize, loads: usiz
         (Direction::Columns, 256..) => 16,
         _ => 8,
     };
-    (bytes / load_bytes).next_power_of_two().min(most)
+    (BYTES_IN_FLIGHT / load_bytes).next_power_of_two().min(most)
 }
 
 /// How many cubes for each multiprocessor the splits should come to.
-fn cubes_per_multiprocessor(problem: &Problem, direction: Direction, load_bytes: usize) -> usize {
+fn cubes_per_multiprocessor(direction: Direction, load_bytes: usize) -> usize {
     match direction {
-        // Arithmetic is the limit, so it must be spread evenly: binary cross-entropy takes 107 µs
-        // with 32, and 112 with 16.
-        Direction::Rows if problem.source.expression.is_costly() => 32,
-        // On an H100 that leaves the second launch a single round of loads.
-        Direction::Rows => 15,
+        // The last wave must be short: the channel sums of [1024, 512, 13, 13] take 158 µs, and 171
+        // with 15. With more, the second launch would need a second round of loads.
+        Direction::Rows => 60,
         // Each split stores a whole row of partial results, so one wave of cubes is best.
         Direction::Columns if load_bytes >= 16 => 4,
         Direction::Columns => 8,
@@ -139,18 +142,27 @@ fn cubes_per_multiprocessor(problem: &Problem, direction: Direction, load_bytes:
 /// They are in the cache, so latency is all that counts: as many lanes and loads as can be used.
 pub(super) fn finishing_plan(problem: &Problem, limits: &Limits) -> Plan {
     let usual = plan(problem, limits);
-    let len = problem.geometry.len();
-    let in_flight = 8;
+    let (len, in_flight) = (problem.geometry.len(), 8);
+    let most = match usual.direction {
+        Direction::Rows if len > in_flight * UNITS => limits.units,
+        _ => usual.units,
+    };
     // Only segments come in such numbers, and they have no indices to look up.
-    if len > 4 * in_flight * UNITS && problem.indices.is_none() {
-        return Plan { in_flight, ..usual };
-    }
+    let many =
+        usual.direction == Direction::Rows && len > in_flight * most && problem.indices.is_none();
+    let vector = if many { usual.vector } else { 1 };
+    let lanes = len.div_ceil(in_flight * vector);
     Plan {
-        vector: 1,
+        direction: usual.direction,
+        vector,
         in_flight,
-        lanes: len.div_ceil(in_flight).next_power_of_two().min(usual.units),
-        splits: 1,
-        ..usual
+        units: most,
+        lanes: lanes.next_power_of_two().min(most),
+        splits: if many && lanes > 2 * most {
+            lanes / most
+        } else {
+            1
+        },
     }
 }
 

@@ -41,7 +41,7 @@ impl Reduction {
 }
 
 /// The shortest run that gets a partial result of its own, which keeps those under 1% of the input.
-const SEGMENT_BYTES: usize = 1024;
+pub(super) const SEGMENT_BYTES: usize = 1024;
 
 /// A checked reduction, in normal form.
 #[derive(Debug, Clone)]
@@ -73,6 +73,8 @@ impl Problem {
         dtype: ElemType,
     ) -> Result<Self, Error> {
         source.check(axes)?;
+        let plain = source.expression.is_elementwise();
+        ensure!(plain, Problem, "a transform on load must be elementwise");
         // An extreme of unsigned values shows by itself whether any, or all, are not zero.
         if reduction.parts().1 == Finish::NonZero && !source.dtype.is_unsigned_int() {
             let value = source.expression.result();

@@ -1,25 +1,8 @@
 use cubecl::ir::ElemType;
 
-use super::{Binary, Unary};
+use super::{Binary, Stage, Step, Unary, Value, step::uniform};
 
-/// The result of a step of an [`Expression`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Value(pub(super) usize);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Step {
-    Input(usize),
-    Constant(usize),
-    Unary(Unary, Value),
-    Binary(Binary, Value, Value),
-    Select(Value, Value, Value),
-    Clamp(Value, Value, Value),
-    /// The binary cross-entropy of a probability and its target.
-    Bce(Value, Value),
-    Round(ElemType, Value),
-}
-
-/// Elementwise arithmetic on some tensors, as a list of steps. Its value is the last step's.
+/// Arithmetic on some tensors, as a list of steps. Its value is the last step's.
 ///
 /// The steps are compiled into the kernel. The constants are launch arguments, so a new one
 /// compiles nothing.
@@ -27,6 +10,17 @@ pub(crate) enum Step {
 pub struct Expression {
     pub(super) steps: Vec<Step>,
     pub(super) constants: Vec<f32>,
+    stages: Vec<Stage>,
+    picks: Option<usize>,
+}
+
+/// The parts of a softmax of `x`.
+pub(crate) struct Exponentials {
+    /// `x` less its row's maximum.
+    pub shifted: Value,
+    pub exponential: Value,
+    /// The row's sum of those exponentials.
+    pub sum: Value,
 }
 
 impl Expression {
@@ -82,16 +76,87 @@ impl Expression {
         }
     }
 
-    /// Whether the steps hold a logarithm, which takes about as long as the load of its operand.
-    pub(crate) fn is_costly(&self) -> bool {
-        use Unary::{Log, Log1p, LogSigmoid};
-        let is_log = |step: &Step| {
-            matches!(
-                step,
-                Step::Bce(..) | Step::Unary(Log | Log1p | LogSigmoid, _)
-            )
+    /// `x` times a number.
+    pub fn scaled(&mut self, x: Value, factor: f32) -> Value {
+        let factor = self.constant(factor);
+        self.binary(Binary::Mul, x, factor)
+    }
+
+    /// `1 - x`.
+    pub(crate) fn complement(&mut self, x: Value) -> Value {
+        let one = self.constant(1.0);
+        self.binary(Binary::Sub, one, x)
+    }
+
+    /// `x`, or `floor` where that is greater. NaN stays.
+    pub(crate) fn at_least(&mut self, x: Value, floor: Value) -> Value {
+        let below = self.binary(Binary::Lower, x, floor);
+        self.select(below, floor, x)
+    }
+
+    /// Names the integer `tensor` that picks a position in each row.
+    pub fn pick_by(&mut self, tensor: usize) {
+        self.picks = Some(tensor);
+    }
+
+    /// The sum of `x` over its row.
+    pub fn row_sum(&mut self, x: Value) -> Value {
+        let total = self.totals();
+        self.stages.push(Stage { max: None, sum: x });
+        self.push(Step::Total(total))
+    }
+
+    /// The exponentials of `x` less its row's maximum, by `exp`. One reading gives both totals.
+    pub(crate) fn exponentials(&mut self, x: Value, exp: Unary) -> Exponentials {
+        let first = self.totals();
+        let max = self.push(Step::Total(first));
+        let shifted = self.binary(Binary::Sub, x, max);
+        let exponential = self.unary(exp, shifted);
+        self.stages.push(Stage {
+            max: Some(x),
+            sum: exponential,
+        });
+        Exponentials {
+            shifted,
+            exponential,
+            sum: self.push(Step::Total(first + 1)),
+        }
+    }
+
+    pub(crate) fn stages(&self) -> &[Stage] {
+        &self.stages
+    }
+
+    /// The number of totals that each row has.
+    pub fn totals(&self) -> usize {
+        let totals = |stage: &Stage| 1 + usize::from(stage.max.is_some());
+        self.stages.iter().map(totals).sum()
+    }
+
+    pub(crate) fn picks(&self) -> Option<usize> {
+        self.picks
+    }
+
+    /// Whether each element depends on its own place in the tensors alone.
+    pub(crate) fn is_elementwise(&self) -> bool {
+        self.stages.is_empty() && self.picks.is_none()
+    }
+
+    /// The most values of one element that must wait while a total is combined.
+    pub(crate) fn values_across_totals(&self, is_fixed: impl Fn(usize) -> bool) -> usize {
+        let (steps, uniform) = (&self.steps, uniform(&self.steps, is_fixed));
+        let waiting = |total: usize| {
+            let used_later = |value| {
+                steps[total..]
+                    .iter()
+                    .any(|step| step.operands().any(|operand| operand == value))
+            };
+            (0..total)
+                .filter(|&value| !uniform[value] && used_later(value))
+                .count()
         };
-        self.steps.iter().any(is_log)
+        let totals = (0..steps.len()).filter(|&at| matches!(steps[at], Step::Total(_)));
+        totals.map(waiting).max().unwrap_or(0)
     }
 
     /// The tensors that the steps read.

@@ -2,15 +2,18 @@
 //! no intermediate tensor is written.
 
 mod expression;
+mod math;
 mod ops;
 mod program;
 mod reader;
 mod source;
+mod step;
 
-pub(crate) use expression::Step;
-pub use expression::{Expression, Value};
+pub use expression::Expression;
+pub(crate) use math::{log_of_normal, log1p, quick_exp};
 pub use ops::{Binary, Unary};
-pub(crate) use ops::{log_with_offset, log1p};
 pub(crate) use program::{Program, program};
 pub(crate) use reader::{Reader, reader};
 pub use source::Source;
+pub use step::Value;
+pub(crate) use step::{Stage, Step, reads};

@@ -2,6 +2,8 @@
 
 use cubecl::prelude::*;
 
+use super::math::{log_sigmoid, log1p, quick_exp, quick_log};
+
 /// A function of one value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Unary {
@@ -23,6 +25,10 @@ pub enum Unary {
     LogSigmoid,
     /// 0 for zero, and 1 for anything else, NaN too.
     NonZero,
+    /// The hardware's approximation.
+    QuickExp,
+    /// The hardware's approximation.
+    QuickLog,
     Recip,
     Round,
     Sin,
@@ -77,10 +83,10 @@ pub(super) fn unary<A: Float, N: Size>(#[comptime] op: Unary, x: Vector<A, N>) -
         Unary::Floor => x.floor(),
         Unary::Log => x.ln(),
         Unary::Log1p => log1p(x),
-        Unary::LogSigmoid => {
-            select_many(x.greater_than(zero), zero, x) - log1p((zero - x.abs()).exp())
-        }
+        Unary::LogSigmoid => log_sigmoid(x),
         Unary::NonZero => select_many(x.equal(zero), zero, Vector::new(A::from_int(1))),
+        Unary::QuickExp => quick_exp(x),
+        Unary::QuickLog => quick_log(x),
         Unary::Recip => Vector::new(A::from_int(1)) / x,
         Unary::Round => x.round(),
         Unary::Sin => x.sin(),
@@ -113,35 +119,10 @@ pub(super) fn binary<A: Float, N: Size>(
 }
 
 #[cube]
-fn indicator<A: Float, N: Size>(holds: Vector<bool, N>) -> Vector<A, N> {
+pub(super) fn indicator<A: Float, N: Size>(holds: Vector<bool, N>) -> Vector<A, N> {
     select_many(
         holds,
         Vector::new(A::from_int(1)),
         Vector::new(A::from_int(0)),
     )
-}
-
-#[cube]
-pub(crate) fn log1p<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
-    log_with_offset::<A, N>(x + Vector::new(A::new(1.0)), x)
-}
-
-/// `ln(value)` to the precision of f32 on every device, given `offset = value - 1` unrounded.
-///
-/// WGSL's `log1p` is `log(x + 1)`, which loses a small `x`, and Vulkan lets `log` err by 2^-21 near
-/// 1. Within 1/8 of 1 we sum the Taylor series instead, whose first omitted term is below 2^-24 of
-/// the result. Outside, a rounded `value` costs at most 2^-21 of it.
-#[cube]
-pub(crate) fn log_with_offset<A: Float, N: Size>(
-    value: Vector<A, N>,
-    offset: Vector<A, N>,
-) -> Vector<A, N> {
-    let mut series = Vector::new(A::new(-1.0 / 8.0));
-    #[unroll]
-    for step in 0..7u32 {
-        let coefficient = comptime!((-1.0f32).powi(step as i32) / (7 - step) as f32);
-        series = series * offset + Vector::new(A::new(coefficient));
-    }
-    let near = offset.abs().less_than(Vector::new(A::new(0.125)));
-    select_many(near, series * offset, value.ln())
 }

@@ -3,10 +3,10 @@
 use cubecl::{ir::Type, prelude::*};
 
 use super::{
-    Expression, Step,
-    ops::{binary, unary},
+    Expression, Step, Value,
+    ops::{binary, indicator, unary},
 };
-use crate::loss::bce_of;
+use crate::loss::{LOG_FLOOR, bce_of};
 
 define_scalar!(Narrow);
 define_size!(NarrowSize);
@@ -15,21 +15,41 @@ define_size!(NarrowSize);
 pub(crate) struct Program {
     constants: Sequence<f32>,
     #[cube(comptime)]
-    steps: Vec<Step>,
+    pub steps: Vec<Step>,
 }
 
 #[cube]
 impl Program {
-    /// The expression's value, given an element of each tensor.
+    /// An elementwise expression's value, given an element of each tensor.
     pub fn evaluate<A: Float, N: Size>(&self, inputs: &Sequence<Vector<A, N>>) -> Vector<A, N> {
         let mut values = Sequence::<Vector<A, N>>::new();
         let count = comptime!(self.steps.len());
         #[unroll]
         for at in 0..count {
-            let value = step::<A, N>(comptime!(self.steps[at]), inputs, &self.constants, &values);
+            let value =
+                self.step::<A, N>(at, inputs, &values, &Sequence::new(), Vector::new(false));
             values.push(value);
         }
         *values.index(comptime!(count - 1))
+    }
+
+    /// The value of step `at`, given the `values` of those before it, and what its row provides.
+    pub fn step<A: Float, N: Size>(
+        &self,
+        #[comptime] at: usize,
+        inputs: &Sequence<Vector<A, N>>,
+        values: &Sequence<Vector<A, N>>,
+        totals: &Sequence<Vector<A, N>>,
+        hit: Vector<bool, N>,
+    ) -> Vector<A, N> {
+        step::<A, N>(
+            comptime!(self.steps[at]),
+            inputs,
+            &self.constants,
+            values,
+            totals,
+            hit,
+        )
     }
 }
 
@@ -39,8 +59,12 @@ fn step<A: Float, N: Size>(
     inputs: &Sequence<Vector<A, N>>,
     constants: &Sequence<f32>,
     values: &Sequence<Vector<A, N>>,
+    totals: &Sequence<Vector<A, N>>,
+    hit: Vector<bool, N>,
 ) -> Vector<A, N> {
     match step {
+        Step::Total(total) => *totals.index(total),
+        Step::Hit => indicator::<A, N>(hit),
         Step::Input(tensor) => *inputs.index(tensor),
         Step::Constant(constant) => Vector::cast_from(*constants.index(constant)),
         Step::Unary(op, x) => unary::<A, N>(op, *values.index(comptime!(x.0))),
@@ -59,15 +83,32 @@ fn step<A: Float, N: Size>(
             *values.index(comptime!(low.0)),
             *values.index(comptime!(high.0)),
         ),
-        Step::Bce(p, t) => {
-            bce_of::<A, N>(*values.index(comptime!(p.0)), *values.index(comptime!(t.0)))
-        }
+        Step::Bce(p, t, weight, floor) => bce_of::<A, N>(
+            *values.index(comptime!(p.0)),
+            *values.index(comptime!(t.0)),
+            value_or::<A, N>(values, weight, 1.0f32),
+            value_or::<A, N>(values, floor, LOG_FLOOR),
+            comptime!(floor.is_some()),
+        ),
         Step::Round(dtype, x) => {
             set_polyfill::<Narrow, NarrowSize>(comptime!(Type::scalar(dtype)));
             Vector::cast_from(Vector::<Narrow, N>::cast_from(
                 *values.index(comptime!(x.0)),
             ))
         }
+    }
+}
+
+#[cube]
+fn value_or<A: Float, N: Size>(
+    values: &Sequence<Vector<A, N>>,
+    #[comptime] value: Option<Value>,
+    #[comptime] default: f32,
+) -> Vector<A, N> {
+    if comptime!(value.is_some()) {
+        *values.index(comptime!(value.unwrap().0))
+    } else {
+        Vector::new(A::new(default))
     }
 }
 

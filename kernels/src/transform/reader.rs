@@ -2,7 +2,7 @@
 
 use cubecl::{prelude::*, server::Handle};
 
-use super::{Program, Source, program};
+use super::{Program, Source, program, step::uniform};
 use crate::{
     Direction,
     layout::{Buffer, BufferArg, Geometry, Indexer, indexer},
@@ -15,6 +15,8 @@ pub(crate) struct Access {
     gathered: bool,
     /// It has one value for each output, which the compiler then loads once.
     fixed: bool,
+    /// Its place among the singles, unless its own buffer is one of scalars.
+    single: Option<usize>,
 }
 
 /// Reads the tensors at a position, for its program to combine.
@@ -24,7 +26,7 @@ pub(crate) struct Access {
 pub(crate) struct Reader {
     /// The tensors, as vectors.
     buffers: Sequence<Buffer>,
-    /// The same tensors as scalars, if the kernel also reads single elements.
+    /// Those of them that are vectors again as scalars, if the kernel also reads single elements.
     singles: Sequence<Buffer>,
     pub program: Program,
     pub kept: Indexer,
@@ -50,6 +52,11 @@ impl Reader {
     /// The number of elements in a row before its first aligned vector.
     pub fn head(&self, origins: &Sequence<usize>, #[comptime] size: usize) -> usize {
         (size - *origins.index(comptime!(self.lead)) % size) % size
+    }
+
+    /// Whether a step of the program has one value for each output.
+    pub fn is_uniform(&self, #[comptime] at: usize) -> comptime_type!(bool) {
+        comptime!(uniform(&self.program.steps, |tensor| self.accesses[tensor].fixed)[at])
     }
 
     fn offset(
@@ -88,7 +95,14 @@ impl Reader {
         #[comptime] tensor: usize,
     ) -> Vector<A, N> {
         let offset = self.offset(origins, position, tensor);
-        self.singles.index(tensor).read::<A, N>(offset)
+        let single = comptime!(self.accesses[tensor].single);
+        if comptime!(single.is_some()) {
+            self.singles
+                .index(comptime!(single.unwrap()))
+                .read::<A, N>(offset)
+        } else {
+            self.buffers.index(tensor).read::<A, N>(offset)
+        }
     }
 
     /// Each tensor's vector at `position`, or else its `single` element.
@@ -120,27 +134,27 @@ pub(crate) fn reader<R: Runtime>(
     vector: usize,
     singles: bool,
 ) -> ReaderLaunch<R> {
-    let tensors = || 0..handles.len();
-    let broadcast = |tensor| geometry.is_broadcast(tensor, direction);
-    let access = |tensor| Access {
-        gathered: !broadcast(tensor) && !geometry.is_in_step(tensor, direction, vector),
-        fixed: geometry
-            .reduced
-            .iter()
-            .all(|axis| axis.strides[tensor] == 0),
-    };
-    let accesses: Vec<Access> = tensors().map(access).collect();
-    let buffer = |tensor: usize, single: bool| {
-        let vector = if single { 1 } else { vector };
-        BufferArg::new(&handles[tensor], source.tensors[tensor].dtype, vector)
-    };
-    let vectors = |tensor| buffer(tensor, broadcast(tensor) || accesses[tensor].gathered);
+    let (mut vectors, mut scalars) = (SequenceArg::new(), SequenceArg::new());
+    let mut accesses = Vec::with_capacity(handles.len());
+    for (tensor, handle) in handles.iter().enumerate() {
+        let buffer = |vector| BufferArg::new(handle, source.tensors[tensor].dtype, vector);
+        let broadcast = geometry.is_broadcast(tensor, direction);
+        let gathered = !broadcast && !geometry.is_in_step(tensor, direction, vector);
+        let vector = if broadcast || gathered { 1 } else { vector };
+        let single = (singles && vector > 1).then_some(scalars.values.len());
+        vectors.push(buffer(vector));
+        if single.is_some() {
+            scalars.push(buffer(1));
+        }
+        accesses.push(Access {
+            gathered,
+            fixed: geometry.is_fixed(tensor),
+            single,
+        });
+    }
     ReaderLaunch::new(
-        tensors().map(vectors).collect(),
-        tensors()
-            .filter(|_| singles)
-            .map(|tensor| buffer(tensor, true))
-            .collect(),
+        vectors,
+        scalars,
         program(&source.expression),
         indexer(&geometry.kept),
         indexer(&geometry.reduced),

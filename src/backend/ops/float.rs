@@ -9,6 +9,7 @@ use crate::{
     backend::{Inner, Jet, delegate::Wrapper},
     deferred::{Elementwise, JetTensor},
     route::{
+        classes,
         reduce::{self, Operator},
         softmax,
     },
@@ -170,6 +171,19 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         Elementwise::Cast(tensor).defer_as(dtype.into())
     }
 
+    fn float_gather(dim: usize, tensor: JetTensor<B>, indices: JetTensor<B>) -> JetTensor<B> {
+        softmax::gather(dim, tensor, indices)
+    }
+
+    fn float_scatter_add(
+        dim: usize,
+        tensor: JetTensor<B>,
+        indices: JetTensor<B>,
+        value: JetTensor<B>,
+    ) -> JetTensor<B> {
+        classes::scatter_add(dim, tensor, indices, value)
+    }
+
     fn float_device(tensor: &JetTensor<B>) -> Device<Self> {
         tensor.device().clone()
     }
@@ -194,9 +208,6 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         ) -> FloatTensor<Self>;
         fn float_permute(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
         fn float_reshape(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
-        fn float_gather(
-            dim: usize, tensor: FloatTensor<Self>, indices: IntTensor<Self>,
-        ) -> FloatTensor<Self>;
         fn float_expand(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
     }
 
@@ -213,10 +224,6 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
             lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, dim: usize,
         ) -> FloatTensor<Self>;
         fn float_flip(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
-        fn float_scatter_add(
-            dim: usize, tensor: FloatTensor<Self>, indices: IntTensor<Self>,
-            value: FloatTensor<Self>,
-        ) -> FloatTensor<Self>;
         fn float_scatter_nd(
             data: FloatTensor<Self>, indices: IntTensor<Self>, values: FloatTensor<Self>,
             reduction: IndexingUpdateOp,

@@ -74,13 +74,14 @@ impl<B: Inner> Reduce<B> {
                     None => join(input, operator, &mut axes),
                     Some(_) => input,
                 };
-                let load = Load::of(&input, operator.compares(), &config);
+                let mut load = Load::of(&input, operator.compares(), &config);
                 // A loss is a family of its own, which disabling reductions leaves alone.
                 let is_loss = load.loss.is_some() && !input.dims().contains(&0);
                 if let Some(fallback) =
                     fallback.filter(|&why| why != Fallback::Disabled || !is_loss)
                 {
                     fallback.record(Family::Reduce, name, &config);
+                    load.finish();
                     drop(load);
                     return by_burn(input.into_ready(), axis.unwrap_or(0), dtype);
                 }
@@ -168,7 +169,7 @@ impl Call {
         } = self;
         let (name, reduction, _) = operator.facts();
         let (family, name) = match (load.loss, index_dtype) {
-            (Some(loss), _) => (Family::Loss, loss.name()),
+            (Some(loss), _) => (Family::Loss, loss),
             (None, Some(_)) => (Family::Reduce, operator.index_name()),
             (None, None) => (Family::Reduce, name),
         };
@@ -177,9 +178,10 @@ impl Call {
         } else {
             ", transform on store"
         };
-        let signed = !input.dtype().is_uint();
-        let (mut source, tensors) = PartialSource::new(input, load);
-        if operator == Operator::MaxAbs && signed {
+        let (input_shape, input_dtype) = (input.shape(), input.dtype());
+        drop(input);
+        let (mut source, tensors) = PartialSource::new(&input_shape, input_dtype, load);
+        if operator == Operator::MaxAbs && !input_dtype.is_uint() {
             let value = source.expression_mut().result();
             let size = source.expression_mut().unary(Unary::Abs, value);
             // The lowest value of a narrow integer wraps, as in burn's `abs`.

@@ -2,7 +2,7 @@
 
 pub mod conv2d;
 pub mod reduce;
-pub mod softmax;
+pub mod rows;
 
 use burn::tensor::{Bytes, DType, TensorData};
 use burn_jet_kernels::{Layout, Limits, View};
@@ -62,7 +62,8 @@ fn upload(array: &Array, dtype: DType, layout: Layout) -> View {
 fn read(view: View, dtype: DType) -> Array {
     assert_eq!(view.layout.dtype, dtype.into());
     let bytes: Bytes = client().read_one(view.handle).expect("the kernel runs");
-    let data = TensorData::from_bytes(bytes, [view.layout.extent()], dtype);
+    let bytes_len = bytes.len();
+    let data = TensorData::from_bytes(bytes, [bytes_len / dtype.size()], dtype);
     let memory: Vec<f64> = data.iter().collect();
     Array::new(
         &view.layout.shape,

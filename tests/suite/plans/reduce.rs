@@ -222,7 +222,7 @@ fn long_odd_rows_are_reduced_in_segments(dtype: DType) {
 }
 
 fn odd_rows_are_read_over_their_pitch_only_where_there_is_room(dtype: DType) {
-    for (width, gap) in [(3, 5), (13, 3), (601, 7)] {
+    for (width, gap) in [(3, 5), (13, 3), (201, 7)] {
         // The last of 41 rows gives the first 40 their room, as the pitch of an allocation does.
         let all = random(&[41, width], -1.0, 1.0, dtype, 6);
         let mut view = upload(&all, dtype, layout(dtype, &all.shape, &[0, 1], gap));

@@ -1,0 +1,86 @@
+//! The cases that are expressions over rows.
+
+use burn_jet_kernels::{
+    Layout, dtype,
+    layer_norm::LayerNorm,
+    loss::{Bce, CrossEntropy},
+    rows::Problem,
+    softmax::{self, Form},
+    transform::{Binary, Source, Value},
+};
+
+use crate::case::Case;
+
+/// The tensors and the problem of `case`, if it is one of these.
+pub fn over_rows(case: &Case) -> Option<(Vec<Layout>, Problem)> {
+    let (axis, float) = (case.parameters[0], case.dtype);
+    let len = case.shape[axis];
+    let mut source = Source::plain(case.layout(float));
+    let x = source.expression.result();
+    let with_lens = |dtype, len: &dyn Fn(usize) -> usize| {
+        Layout::row_major(dtype, &Vec::from_iter((0..case.shape.len()).map(len)))
+    };
+    let per_row = |dtype| with_lens(dtype, &|at| if at == axis { 1 } else { case.shape[at] });
+    let per_column = || with_lens(float, &|at| if at == axis { len } else { 1 });
+    let totals = |source: &mut Source| [(); 2].map(|()| read(source, per_row(dtype::F32)));
+    let pick = |source: &mut Source| {
+        source.expression.pick_by(source.tensors.len());
+        source.tensors.push(per_row(dtype::I32));
+    };
+    let norm = LayerNorm { len, epsilon: 1e-5 };
+    let loss = CrossEntropy {
+        classes: len,
+        smoothing: 0.0,
+    };
+
+    let s = &mut source;
+    match case.operator.as_str() {
+        "softmax" => softmax::forward(&mut s.expression, Form::Softmax, float),
+        "log_softmax" => softmax::forward(&mut s.expression, Form::LogSoftmax, float),
+        "softmax_backward" => {
+            let gradient = read(s, case.layout(float));
+            softmax::backward(&mut s.expression, Form::Softmax, x, gradient, float)
+        }
+        "ce" => {
+            pick(s);
+            loss.forward(&mut s.expression, None, float)
+        }
+        "ce_backward" => {
+            pick(s);
+            let totals = totals(s);
+            loss.gradient(&mut s.expression, x, totals, None, float)
+        }
+        "bce_backward" => {
+            let target = read(s, case.layout(dtype::I32));
+            Bce::default().gradient(&mut s.expression, x, target, None)
+        }
+        "layer_norm" => {
+            let normalised = norm.forward(&mut s.expression, x);
+            let [gain, shift] = [(); 2].map(|()| read(s, per_column()));
+            let scaled = s.expression.binary(Binary::Mul, normalised, gain);
+            s.expression.binary(Binary::Add, scaled, shift)
+        }
+        "layer_norm_backward" => {
+            let (gradient, gain, totals) = (
+                read(s, case.layout(float)),
+                read(s, per_column()),
+                totals(s),
+            );
+            let gradient = s.expression.binary(Binary::Mul, gradient, gain);
+            norm.backward(&mut s.expression, x, totals, gradient)
+        }
+        _ => return None,
+    };
+    let tensors = source.tensors.clone();
+    let problem = match case.operator.as_str() {
+        "ce" => Problem::picked(source, axis),
+        "bce_backward" => Problem::elementwise(source),
+        _ => Problem::new(source, axis),
+    };
+    Some((tensors, problem.expect("a valid case")))
+}
+
+fn read(source: &mut Source, tensor: Layout) -> Value {
+    source.tensors.push(tensor);
+    source.expression.input(source.tensors.len() - 1)
+}

@@ -1,0 +1,139 @@
+//! A row's totals on their way: in a lane, and in memory.
+
+use cubecl::prelude::*;
+
+use super::batch::{Batch, first_alone};
+use crate::{
+    Direction,
+    collective::{Operator, Partial},
+    layout::Buffer,
+    transform::{Value, quick_exp},
+};
+
+/// A maximum, and the sum of the exponentials of the distances from it, in one pass.
+#[derive(CubeType)]
+pub(super) struct Online<N: Size> {
+    pub max: Partial<f32, N>,
+    sum: Vector<f32, N>,
+    minus_infinity: f32,
+}
+
+#[cube]
+impl<N: Size> Online<N> {
+    pub fn new(minus_infinity: f32, #[comptime] max: Operator) -> Self {
+        Online::<N> {
+            max: Partial::<f32, N>::new(Vector::new(minus_infinity), Vector::new(0), max, false),
+            sum: Vector::new(0.0),
+            minus_infinity,
+        }
+    }
+
+    /// Takes in `x` of a batch of whole vectors.
+    pub fn append(
+        &mut self,
+        batch: &Batch<N>,
+        #[comptime] x: Value,
+        #[comptime] direction: Direction,
+    ) {
+        let before = self.max.current();
+        batch.compare(&mut self.max, x);
+        if comptime!(direction == Direction::Rows) {
+            // One maximum for the whole vector is one exponential for rescaling its sums.
+            self.max.value = Vector::cast_from(self.max.fold().value);
+        }
+        let base = self.base(self.max.value);
+        self.sum *= quick_exp::<f32, N>(before - base);
+        #[unroll]
+        for slot in 0..batch.len() {
+            if batch.counts(slot) {
+                self.sum += quick_exp::<f32, N>(batch.value(slot, x) - base);
+            }
+        }
+    }
+
+    /// Takes in the maximum and the sum of other elements.
+    pub fn merge(&mut self, max: Vector<f32, N>, sum: Vector<f32, N>) {
+        let before = self.max.current();
+        self.max.append(max, 0);
+        let base = self.base(self.max.value);
+        self.sum = self.sum * (before - base).exp() + sum * (max - base).exp();
+    }
+
+    /// The sum, with distances taken from `base`.
+    pub fn sum_from(&self, base: Vector<f32, N>) -> Vector<f32, N> {
+        self.sum * (self.max.value - base).exp()
+    }
+
+    /// What distances are taken from while more may follow: `-inf` would make NaN of `-inf`.
+    pub fn base(&self, max: Vector<f32, N>) -> Vector<f32, N> {
+        let nothing = max.equal(Vector::new(self.minus_infinity));
+        select_many(nothing, Vector::new(0.0), max)
+    }
+}
+
+/// The totals of each split of each row, between launches.
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Scratch {
+    buffer: Buffer,
+    total_stride: usize,
+    row_stride: usize,
+    split_stride: usize,
+    #[cube(comptime)]
+    direction: Direction,
+}
+
+#[cube]
+impl Scratch {
+    fn offset(&self, #[comptime] total: usize, row: usize, split: usize) -> usize {
+        self.total_stride * total + row * self.row_stride + split * self.split_stride
+    }
+
+    pub fn read<N: Size>(
+        &self,
+        #[comptime] total: usize,
+        row: usize,
+        split: usize,
+    ) -> Vector<f32, N> {
+        self.buffer.read::<f32, N>(self.offset(total, row, split))
+    }
+
+    /// As `read`, for a sum, which must count once when the vector is added up.
+    pub fn read_sum<N: Size>(
+        &self,
+        #[comptime] total: usize,
+        row: usize,
+        split: usize,
+    ) -> Vector<f32, N> {
+        let direction = comptime!(self.direction);
+        let sum = self.read::<N>(total, row, split);
+        match direction {
+            Direction::Rows => first_alone::<N>(sum),
+            Direction::Columns => sum,
+        }
+    }
+
+    pub fn write<N: Size>(
+        &mut self,
+        #[comptime] total: usize,
+        row: usize,
+        split: usize,
+        value: Vector<f32, N>,
+    ) {
+        let offset = self.offset(total, row, split);
+        write_per_row::<N>(&mut self.buffer, offset, value, self.direction);
+    }
+}
+
+/// Stores a team's value for each of its rows.
+#[cube]
+pub(super) fn write_per_row<N: Size>(
+    buffer: &mut Buffer,
+    offset: usize,
+    value: Vector<f32, N>,
+    #[comptime] direction: Direction,
+) {
+    match direction {
+        Direction::Rows => buffer.write::<f32, Const<1>>(offset, Vector::new(value[0])),
+        Direction::Columns => buffer.write::<f32, N>(offset, value),
+    }
+}

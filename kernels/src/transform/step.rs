@@ -1,0 +1,66 @@
+//! The steps of an expression, and what can be told from them before a kernel is compiled.
+
+use cubecl::ir::ElemType;
+
+use super::{Binary, Unary};
+
+/// The result of a step of an [`Expression`](super::Expression).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Value(pub(crate) usize);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Step {
+    Input(usize),
+    Constant(usize),
+    /// One of the row's totals, counted over all stages.
+    Total(usize),
+    /// 1 at the row's picked position, and 0 elsewhere.
+    Hit,
+    Unary(Unary, Value),
+    Binary(Binary, Value, Value),
+    Select(Value, Value, Value),
+    Clamp(Value, Value, Value),
+    /// The binary cross-entropy of a probability and its target, with a weight of positives and a
+    /// floor of the logarithms.
+    Bce(Value, Value, Option<Value>, Option<Value>),
+    Round(ElemType, Value),
+}
+
+/// The totals that one reading of a row gives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Stage {
+    /// The value whose maximum comes first, if `sum` is the exponential of the distance from it.
+    pub max: Option<Value>,
+    pub sum: Value,
+}
+
+impl Step {
+    pub fn operands(self) -> impl Iterator<Item = usize> {
+        let operands = match self {
+            Self::Input(_) | Self::Constant(_) | Self::Total(_) | Self::Hit => [None; 4],
+            Self::Unary(_, a) | Self::Round(_, a) => [Some(a), None, None, None],
+            Self::Binary(_, a, b) => [Some(a), Some(b), None, None],
+            Self::Select(a, b, c) | Self::Clamp(a, b, c) => [Some(a), Some(b), Some(c), None],
+            Self::Bce(a, b, c, d) => [Some(a), Some(b), c, d],
+        };
+        operands.into_iter().flatten().map(|value| value.0)
+    }
+}
+
+/// Whether the steps read `tensor`.
+pub(crate) fn reads(steps: &[Step], tensor: usize) -> bool {
+    steps.contains(&Step::Input(tensor))
+}
+
+/// For each step, whether it has one value throughout a row, given which tensors have.
+pub(super) fn uniform(steps: &[Step], is_fixed: impl Fn(usize) -> bool) -> Vec<bool> {
+    let mut uniform: Vec<bool> = Vec::with_capacity(steps.len());
+    for step in steps {
+        uniform.push(match *step {
+            Step::Input(tensor) => is_fixed(tensor),
+            Step::Hit => false,
+            _ => step.operands().all(|operand| uniform[operand]),
+        });
+    }
+    uniform
+}

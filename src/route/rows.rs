@@ -1,0 +1,81 @@
+//! Launches an expression over rows.
+
+use burn_backend::{DType, Shape};
+use burn_jet_kernels::rows::{self as kernel, Problem};
+
+use super::{
+    source::PartialSource,
+    stream::{self, element},
+};
+use crate::{
+    Family,
+    backend::{Inner, Ready},
+    deferred::Load,
+};
+
+/// Which of an expression's values are stored.
+#[derive(Clone, Copy)]
+pub(super) enum Extent {
+    /// All, with rows along this axis.
+    Along(usize),
+    /// The picked one of each row along this axis.
+    Picked(usize),
+    /// All, of an expression without rows.
+    Elementwise,
+}
+
+/// What the kernel is asked for.
+pub(super) struct Call {
+    pub family: Family,
+    pub operator: &'static str,
+    /// The shape that the tensors broadcast to.
+    pub shape: Shape,
+    pub dtype: DType,
+    pub extent: Extent,
+    /// The type of each row's totals, if they are wanted.
+    pub totals: Option<DType>,
+}
+
+impl Call {
+    /// Registers the kernel. Returns the result, and the totals.
+    pub fn launch<B: Inner>(self, load: Load<B>) -> (Ready<B>, Vec<Ready<B>>) {
+        let Self {
+            shape,
+            dtype,
+            extent,
+            totals,
+            ..
+        } = self;
+        let per_row = |axis: usize| {
+            let mut per_row = shape.clone();
+            per_row[axis] = 1;
+            per_row
+        };
+        let mut outputs = match extent {
+            Extent::Picked(axis) => vec![(per_row(axis), dtype)],
+            _ => vec![(shape.clone(), dtype)],
+        };
+        if let (Some(dtype), Extent::Along(axis) | Extent::Picked(axis)) = (totals, extent) {
+            outputs.resize(1 + load.expression.totals(), (per_row(axis), dtype));
+        }
+        let (source, tensors) = PartialSource::new(&shape, dtype, load);
+        let launch = move |client: &_, limits: &_, views| {
+            let (complete, handles) = source.complete(views);
+            let mut problem = match extent {
+                Extent::Along(axis) => Problem::new(complete, axis),
+                Extent::Picked(axis) => Problem::picked(complete, axis),
+                Extent::Elementwise => Problem::elementwise(complete),
+            }?;
+            if let Some(dtype) = totals {
+                problem = problem.with_totals(element(dtype));
+            }
+            let plan = kernel::plan(&problem, limits);
+            let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
+            let views = [output.values].into_iter().chain(output.totals);
+            Ok((views.collect(), source.describe(plan)))
+        };
+        let mut outputs =
+            stream::register::<B>(self.family, self.operator, tensors, outputs, launch);
+        (outputs.remove(0), outputs)
+    }
+}
