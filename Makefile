@@ -4,7 +4,7 @@
 #
 # Each target first installs what it needs and does not find.
 
-FEATURES := cuda wgpu vulkan autotune
+FEATURES := autodiff cuda wgpu vulkan autotune
 PYTHON_TOOLS := target/python-tools/bin
 
 .PHONY: demo test lint lint-format lint-python lint-clippy lint-features

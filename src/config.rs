@@ -118,7 +118,7 @@ impl Config {
 
     /// Puts these settings in force for the calls that follow.
     pub fn install(self) {
-        queue::flush();
+        queue::flush_all();
         *INSTALLED.write().unwrap_or_else(PoisonError::into_inner) = Some(self);
     }
 

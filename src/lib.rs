@@ -15,13 +15,18 @@
 //!
 //! [`report`] tells which calls took which kernel, and [`Config`] holds the settings.
 
+#[macro_use]
 mod backend;
+#[cfg(feature = "autodiff")]
+mod autodiff;
 mod config;
 mod deferred;
 pub mod ops;
 mod report;
 mod route;
 
+#[cfg(feature = "autodiff")]
+pub use autodiff::Autodiff;
 pub use backend::Jet;
 pub use config::{Config, ConfigError, Family};
 pub use report::{Report, Route, Row, report};

@@ -5,6 +5,7 @@
 mod batch;
 mod compare;
 mod data;
+#[path = "../common/device/mod.rs"]
 mod device;
 mod evaluate;
 mod model;

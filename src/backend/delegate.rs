@@ -1,28 +1,18 @@
-//! Passes a call on to the inner backend `B`, given only its signature.
+//! Passes a call on to the backend below a wrapper, given only its signature.
 
-use burn_backend::{
-    BoolDType, DType, DTypeUsageSet, Distribution, FloatDType, IntDType, Scalar, Shape, TensorData,
-    TensorPrimitive,
-    ops::{
-        AttentionModuleOptions, ConvOptions, ConvTransposeOptions, DeformConv2dBackward,
-        DeformConvOptions, GridSampleOptions, InterpolateOptions, MaxPool1dBackward,
-        MaxPool1dWithIndices, MaxPool2dBackward, MaxPool2dWithIndices,
-    },
-    quantization::QuantizationParametersPrimitive,
-    tensor::IndexingUpdateOp,
-};
+use burn_backend::DTypeUsageSet;
 use burn_fusion::{FusionRuntime, FusionTensor};
 
-use super::{Inner, Jet, Ready};
-use crate::deferred::{JetTensor, queue};
+use super::{Inner, Jet, shared::*};
+use crate::deferred::{Deferred, Layer};
 
 /// Passes calls on after the deferred operations that came before them, so that burn fuses the
 /// same stream of operations as it would without us.
 macro_rules! pass_on {
-    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {$(
+    (to $below:ty; $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {$(
         fn $name($($argument: $type),*) -> $result {
-            $crate::deferred::queue::flush();
-            Wrapper::from_inner(B::$name($(Wrapper::into_inner($argument)),*))
+            <Self as $crate::deferred::Layer>::flush();
+            call_below!($below, $name($($argument),*))
         }
     )*};
 }
@@ -31,25 +21,33 @@ macro_rules! pass_on {
 /// views, lookups and new tensors, which models make in the middle of a chain, such as a loss's
 /// class weights.
 macro_rules! pass_on_quietly {
-    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {$(
+    (to $below:ty; $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {$(
         fn $name($($argument: $type),*) -> $result {
-            Wrapper::from_inner(B::$name($(Wrapper::into_inner($argument)),*))
+            call_below!($below, $name($($argument),*))
         }
     )*};
 }
 
+/// Calls a method of the backend below `Self`, with the arguments and the result converted.
+macro_rules! call_below {
+    ($below:ty, $name:ident($($argument:expr),*)) => {{
+        use $crate::backend::delegate::Wrapper;
+        Wrapper::<Self>::from_inner(<$below>::$name($(Wrapper::<Self>::into_inner($argument)),*))
+    }};
+}
+
 /// Passes on the reading of a tensor, and reports a kernel of ours that failed on the way.
 macro_rules! pass_on_read {
-    (fn $name:ident($tensor:ident: $type:ty);) => {
+    (to $below:ty; fn $name:ident($tensor:ident: $type:ty);) => {
         fn $name(
             $tensor: $type,
         ) -> impl Future<Output = Result<TensorData, burn_backend::ExecutionError>> + Send {
-            $crate::deferred::queue::flush();
-            let tensor = Wrapper::into_inner($tensor);
+            <Self as $crate::deferred::Layer>::flush();
+            let tensor = $crate::backend::delegate::Wrapper::<Self>::into_inner($tensor);
             async move {
                 // burn lets go of a tensor before its read is queued, and another thread's last
                 // use can then overtake the read and free it. `Learner`'s checkpoints meet this.
-                let data = B::$name(tensor.clone()).await;
+                let data = <$below>::$name(tensor.clone()).await;
                 drop(tensor);
                 $crate::route::stream::checked(data)
             }
@@ -57,30 +55,30 @@ macro_rules! pass_on_read {
     };
 }
 
-/// An argument or a result, and its counterpart in the inner backend.
-pub(super) trait Wrapper {
+/// An argument or a result of the wrapper `L`, and its counterpart in the backend below.
+pub(crate) trait Wrapper<L> {
     type Inner;
 
     fn into_inner(self) -> Self::Inner;
     fn from_inner(inner: Self::Inner) -> Self;
 }
 
-impl<B: Inner> Wrapper for JetTensor<B> {
-    type Inner = Ready<B>;
+impl<L: Layer> Wrapper<L> for Deferred<L> {
+    type Inner = L::Ready;
 
-    fn into_inner(self) -> Ready<B> {
+    fn into_inner(self) -> L::Ready {
         if self.is_recorded() {
-            queue::flush();
+            L::flush();
         }
         self.into_ready()
     }
 
-    fn from_inner(inner: Ready<B>) -> Self {
+    fn from_inner(inner: L::Ready) -> Self {
         Self::ready(inner)
     }
 }
 
-impl<T: Wrapper> Wrapper for Option<T> {
+impl<L, T: Wrapper<L>> Wrapper<L> for Option<T> {
     type Inner = Option<T::Inner>;
 
     fn into_inner(self) -> Self::Inner {
@@ -92,7 +90,7 @@ impl<T: Wrapper> Wrapper for Option<T> {
     }
 }
 
-impl<T: Wrapper> Wrapper for Vec<T> {
+impl<L, T: Wrapper<L>> Wrapper<L> for Vec<T> {
     type Inner = Vec<T::Inner>;
 
     fn into_inner(self) -> Self::Inner {
@@ -104,68 +102,75 @@ impl<T: Wrapper> Wrapper for Vec<T> {
     }
 }
 
-impl<T: Wrapper> Wrapper for (T, T) {
-    type Inner = (T::Inner, T::Inner);
+impl<L, T: Wrapper<L>, U: Wrapper<L>> Wrapper<L> for (T, U) {
+    type Inner = (T::Inner, U::Inner);
 
     fn into_inner(self) -> Self::Inner {
         (self.0.into_inner(), self.1.into_inner())
     }
 
     fn from_inner(inner: Self::Inner) -> Self {
-        (T::from_inner(inner.0), T::from_inner(inner.1))
+        (T::from_inner(inner.0), U::from_inner(inner.1))
     }
 }
 
-impl<B: Inner> Wrapper for TensorPrimitive<Jet<B>> {
-    type Inner = TensorPrimitive<B>;
+/// Converts burn's containers of tensors between a wrapper and the backend below it.
+macro_rules! containers {
+    ([$($generics:tt)*] $wrapper:ty => $below:ty) => {
+        impl<$($generics)*> Wrapper<$wrapper> for TensorPrimitive<$wrapper> {
+            type Inner = TensorPrimitive<$below>;
 
-    fn into_inner(self) -> Self::Inner {
-        match self {
-            Self::Float(tensor) => TensorPrimitive::Float(tensor.into_ready()),
-            Self::QFloat(tensor) => TensorPrimitive::QFloat(tensor),
-        }
-    }
-
-    fn from_inner(inner: Self::Inner) -> Self {
-        match inner {
-            TensorPrimitive::Float(tensor) => Self::Float(JetTensor::ready(tensor)),
-            TensorPrimitive::QFloat(tensor) => Self::QFloat(tensor),
-        }
-    }
-}
-
-/// Structs of tensors, converted field by field.
-macro_rules! by_fields {
-    ($($name:ident { $($field:ident),* })*) => {$(
-        impl<B: Inner> Wrapper for $name<Jet<B>> {
-            type Inner = $name<B>;
-
-            fn into_inner(self) -> $name<B> {
-                $name { $($field: self.$field.into_inner()),* }
+            fn into_inner(self) -> Self::Inner {
+                match self {
+                    Self::Float(tensor) => TensorPrimitive::Float(tensor.into_ready()),
+                    Self::QFloat(tensor) => TensorPrimitive::QFloat(tensor),
+                }
             }
 
-            fn from_inner(inner: $name<B>) -> Self {
-                Self { $($field: Wrapper::from_inner(inner.$field)),* }
+            fn from_inner(inner: Self::Inner) -> Self {
+                match inner {
+                    TensorPrimitive::Float(tensor) => Self::Float(Deferred::ready(tensor)),
+                    TensorPrimitive::QFloat(tensor) => Self::QFloat(tensor),
+                }
             }
         }
-    )*};
+
+        containers! {
+            @each [$($generics)*] $wrapper => $below;
+            DeformConv2dBackward { x_grad, offset_grad, weight_grad, mask_grad, bias_grad }
+            MaxPool1dBackward { x_grad }
+            MaxPool1dWithIndices { output, indices }
+            MaxPool2dBackward { x_grad }
+            MaxPool2dWithIndices { output, indices }
+            QuantizationParametersPrimitive { scales }
+        }
+    };
+    (@each $generics:tt $wrapper:ty => $below:ty; $($name:ident $fields:tt)*) => {
+        $(containers!(@one $generics $wrapper => $below; $name $fields);)*
+    };
+    (@one [$($generics:tt)*] $wrapper:ty => $below:ty; $name:ident { $($field:ident),* }) => {
+        impl<$($generics)*> Wrapper<$wrapper> for $name<$wrapper> {
+            type Inner = $name<$below>;
+
+            fn into_inner(self) -> Self::Inner {
+                $name { $($field: Wrapper::<$wrapper>::into_inner(self.$field)),* }
+            }
+
+            fn from_inner(inner: Self::Inner) -> Self {
+                Self { $($field: Wrapper::<$wrapper>::from_inner(inner.$field)),* }
+            }
+        }
+    };
 }
 
-by_fields! {
-    DeformConv2dBackward { x_grad, offset_grad, weight_grad, mask_grad, bias_grad }
-    MaxPool1dBackward { x_grad }
-    MaxPool1dWithIndices { output, indices }
-    MaxPool2dBackward { x_grad }
-    MaxPool2dWithIndices { output, indices }
-    QuantizationParametersPrimitive { scales }
-}
+containers!([B: Inner] Jet<B> => B);
 
 /// Types that both backends share, each after its generic parameters.
 macro_rules! unchanged {
     ($([$($generics:tt)*] $($type:ty),+;)*) => {$(unchanged!(@each [$($generics)*] $($type),+);)*};
     (@each $generics:tt $($type:ty),+) => {$(unchanged!(@one $generics $type);)+};
     (@one [$($generics:tt)*] $type:ty) => {
-        impl<$($generics)*> Wrapper for $type {
+        impl<L, $($generics)*> Wrapper<L> for $type {
             type Inner = Self;
 
             fn into_inner(self) -> Self {
@@ -180,7 +185,7 @@ macro_rules! unchanged {
 }
 
 unchanged! {
-    [] bool, u16, usize, [usize; 2], Scalar, Shape, TensorData, Distribution;
+    [] (), bool, u16, u64, usize, String, [usize; 2], Scalar, Shape, TensorData, Distribution;
     [] DType, FloatDType, IntDType, BoolDType, DTypeUsageSet;
     [] AttentionModuleOptions, GridSampleOptions, IndexingUpdateOp, InterpolateOptions;
     [const N: usize] ConvOptions<N>, ConvTransposeOptions<N>, DeformConvOptions<N>;

@@ -1,7 +1,9 @@
 //! The backend: what it overrides, and what it passes on to burn.
 
 #[macro_use]
-mod delegate;
+pub(crate) mod delegate;
+#[macro_use]
+pub(crate) mod shared;
 mod ops;
 
 use std::marker::PhantomData;
@@ -98,6 +100,7 @@ impl<B: Inner> Backend for Jet<B> {
     }
 
     pass_on_quietly! {
+        to B;
         fn ad_enabled(device: &Self::Device) -> bool;
         fn supports_dtype(device: &Self::Device, dtype: DType) -> bool;
         fn dtype_usage(device: &Self::Device, dtype: DType) -> DTypeUsageSet;
@@ -111,10 +114,10 @@ impl<B: Inner> TransactionOps<Self> for Jet<B> {
     ) -> impl Future<Output = Result<TransactionPrimitiveData, ExecutionError>> + Send {
         queue::flush();
         let tensors = (
-            transaction.read_floats.into_inner(),
+            Wrapper::<Self>::into_inner(transaction.read_floats),
             transaction.read_qfloats,
-            transaction.read_ints.into_inner(),
-            transaction.read_bools.into_inner(),
+            Wrapper::<Self>::into_inner(transaction.read_ints),
+            Wrapper::<Self>::into_inner(transaction.read_bools),
         );
         let (floats, quantized, ints, bools) = tensors.clone();
         let read = B::tr_execute(TransactionPrimitive::new(floats, quantized, ints, bools));

@@ -3,21 +3,55 @@
 //! A match compares every scalar, axis and tensor identity. No link is a cast, so a chain has one
 //! dtype throughout.
 
+use burn_backend::Scalar;
 use burn_jet_kernels::{
     loss::{Bce, LOG_FLOOR},
     softmax::Form,
     transform::{Binary, Unary},
 };
 
-use super::{Elementwise, JetTensor, Op};
+use super::{Deferred, Elementwise, JetTensor, Layer, Op};
 use crate::{
-    backend::Inner,
+    backend::{Inner, Jet},
     route::{
         bce::{Elements, Weight},
         reduce::Operator,
         softmax::Softmax,
     },
 };
+
+/// An operation as a chain sees it, on tensors of type `T`.
+pub(crate) enum Link<T> {
+    Unary(Unary, T),
+    Binary(Binary, T, T),
+    Scalar(Binary, T, Scalar),
+    /// The tensor, raised to a floor.
+    Floored(T, Scalar),
+}
+
+/// A wrapper whose deferred operations can be matched.
+pub(crate) trait Chained: Layer {
+    fn link(op: Self::Op) -> Option<Link<Deferred<Self>>>;
+}
+
+impl<B: Inner> Chained for Jet<B> {
+    fn link(op: Op<B>) -> Option<Link<JetTensor<B>>> {
+        let Op::Elementwise(op) = op else {
+            return None;
+        };
+        match op {
+            Elementwise::Unary(op, x, _) => Some(Link::Unary(op, x)),
+            Elementwise::Binary(op, a, b) => Some(Link::Binary(op, a, b)),
+            Elementwise::Scalar(op, x, scalar) => Some(Link::Scalar(op, x, scalar)),
+            // burn's `clamp_min` is a comparison and a fill.
+            Elementwise::MaskFill(x, mask, floor) => {
+                let compared = with_scalar(&mask, Binary::Lower, floor.elem())?;
+                compared.is(&x).then_some(Link::Floored(x, floor))
+            }
+            _ => None,
+        }
+    }
+}
 
 /// Matches `op(lhs, rhs)` as the last step of `exp(s) / sum(exp(s))` or `s - ln(sum(exp(s)))`,
 /// where `s = x - max(x)`.
@@ -48,7 +82,7 @@ pub(crate) fn softmax<B: Inner>(
 }
 
 /// Matches the elements of burn's `BinaryCrossEntropyLoss`.
-pub(super) fn loss<B: Inner>(tensor: &JetTensor<B>) -> Option<Elements<JetTensor<B>>> {
+pub(crate) fn loss<L: Chained>(tensor: &Deferred<L>) -> Option<Elements<Deferred<L>>> {
     let elements = |logits, input, target| Elements {
         formula: Bce {
             logits,
@@ -75,52 +109,41 @@ pub(super) fn loss<B: Inner>(tensor: &JetTensor<B>) -> Option<Elements<JetTensor
     same.then(|| elements(false, probability, target))
 }
 
-fn elementwise<B: Inner>(tensor: &JetTensor<B>) -> Option<Elementwise<B>> {
-    match tensor.recorded()? {
-        Op::Elementwise(op) => Some(op),
+fn unary<L: Chained>(tensor: &Deferred<L>, wanted: Unary) -> Option<Deferred<L>> {
+    match L::link(tensor.recorded()?)? {
+        Link::Unary(op, x) if op == wanted => Some(x),
         _ => None,
     }
 }
 
-fn unary<B: Inner>(tensor: &JetTensor<B>, wanted: Unary) -> Option<JetTensor<B>> {
-    match elementwise(tensor)? {
-        Elementwise::Unary(op, x, _) if op == wanted => Some(x),
+fn binary<L: Chained>(tensor: &Deferred<L>, wanted: Binary) -> Option<(Deferred<L>, Deferred<L>)> {
+    match L::link(tensor.recorded()?)? {
+        Link::Binary(op, a, b) if op == wanted => Some((a, b)),
         _ => None,
     }
 }
 
-fn binary<B: Inner>(tensor: &JetTensor<B>, wanted: Binary) -> Option<(JetTensor<B>, JetTensor<B>)> {
-    match elementwise(tensor)? {
-        Elementwise::Binary(op, a, b) if op == wanted => Some((a, b)),
-        _ => None,
-    }
-}
-
-fn with_scalar<B: Inner>(
-    tensor: &JetTensor<B>,
+fn with_scalar<L: Chained>(
+    tensor: &Deferred<L>,
     wanted: Binary,
     value: f64,
-) -> Option<JetTensor<B>> {
-    match elementwise(tensor)? {
-        Elementwise::Scalar(op, x, scalar) if op == wanted && scalar.elem::<f64>() == value => {
-            Some(x)
-        }
+) -> Option<Deferred<L>> {
+    match L::link(tensor.recorded()?)? {
+        Link::Scalar(op, x, scalar) if op == wanted && scalar.elem::<f64>() == value => Some(x),
         _ => None,
     }
 }
 
 /// burn's `neg` is a product with -1.
-fn negated<B: Inner>(tensor: &JetTensor<B>) -> Option<JetTensor<B>> {
+fn negated<L: Chained>(tensor: &Deferred<L>) -> Option<Deferred<L>> {
     with_scalar(tensor, Binary::Mul, -1.0)
 }
 
-/// burn's `clamp_min` is a comparison and a fill.
-fn floored<B: Inner>(tensor: &JetTensor<B>) -> Option<JetTensor<B>> {
-    let floor = f64::from(LOG_FLOOR);
-    let Elementwise::MaskFill(x, mask, fill) = elementwise(tensor)? else {
-        return None;
-    };
-    (fill.elem::<f64>() == floor && with_scalar(&mask, Binary::Lower, floor)?.is(&x)).then_some(x)
+fn floored<L: Chained>(tensor: &Deferred<L>) -> Option<Deferred<L>> {
+    match L::link(tensor.recorded()?)? {
+        Link::Floored(x, floor) if floor.elem::<f64>() == f64::from(LOG_FLOOR) => Some(x),
+        _ => None,
+    }
 }
 
 /// The input and the axis of a reduction along one axis.

@@ -23,6 +23,9 @@ pub(crate) enum Elementwise<B: Inner> {
     /// The tensor, the mask, and the value where the mask holds.
     MaskFill(JetTensor<B>, JetTensor<B>, Scalar),
     MaskWhere(JetTensor<B>, JetTensor<B>, JetTensor<B>),
+    /// The tensor times a factor, repeated to the result's shape: the gradient of a sum or a mean.
+    /// It has that rank, or one element.
+    Spread(JetTensor<B>, f64),
 }
 
 impl<B: Inner> Elementwise<B> {
@@ -30,6 +33,18 @@ impl<B: Inner> Elementwise<B> {
     pub fn defer(self) -> JetTensor<B> {
         let dtype = self.operands()[0].dtype();
         self.defer_as(dtype)
+    }
+
+    /// `tensor` times `factor`, repeated to `shape`. It is written only if burn needs its values.
+    pub fn spread(tensor: JetTensor<B>, factor: f64, shape: Shape) -> JetTensor<B> {
+        let (dtype, spread) = (tensor.dtype(), Self::Spread(tensor, factor));
+        if !check::is_kernel_float(dtype) || shape.contains(&0) {
+            queue::flush();
+            return JetTensor::ready(spread.by_burn(&shape, dtype));
+        }
+        let spread = JetTensor::defer(Op::Elementwise(spread), shape, dtype);
+        spread.mark_absorbed();
+        spread
     }
 
     /// Records the operation, whose result has `dtype`. Bad operands panic now, at their call.
@@ -45,7 +60,7 @@ impl<B: Inner> Elementwise<B> {
             return JetTensor::defer(Op::Elementwise(self), shape, dtype);
         }
         queue::flush();
-        JetTensor::ready(self.by_burn(dtype))
+        JetTensor::ready(self.by_burn(&shape, dtype))
     }
 
     pub(super) fn operands(&self) -> Vec<&JetTensor<B>> {
@@ -54,6 +69,7 @@ impl<B: Inner> Elementwise<B> {
             | Self::Scalar(_, x, _)
             | Self::Clamp(x, ..)
             | Self::Cast(x)
+            | Self::Spread(x, _)
             | Self::Not(x) => vec![x],
             Self::Binary(_, a, b) | Self::MaskFill(a, b, _) => vec![a, b],
             Self::MaskWhere(x, mask, value) => vec![x, mask, value],
@@ -61,21 +77,12 @@ impl<B: Inner> Elementwise<B> {
     }
 
     fn checked_shape(&self) -> Shape {
-        const WHAT: &str = "an elementwise operation";
-        if let Self::Binary(_, a, b) | Self::MaskWhere(a, _, b) = self {
-            check::same_dtype(WHAT, a, b);
-        }
         let operands = self.operands();
-        let broadcast = |shape: Shape, operand: &&JetTensor<B>| {
-            check::same_device(WHAT, operands[0], operand);
-            shape.broadcast(operand.dims()).unwrap_or_else(|_| {
-                let shapes = (&shape[..], &operand.dims()[..]);
-                panic!(
-                    "burn-jet: {WHAT} cannot broadcast shapes {:?} and {:?}",
-                    shapes.0, shapes.1
-                )
-            })
-        };
+        if let Self::Binary(_, a, b) | Self::MaskWhere(a, _, b) = self {
+            check::same_dtype(check::ELEMENTWISE, a, b);
+        }
+        let broadcast =
+            |shape, operand: &&JetTensor<B>| check::broadcast(operands[0], &shape, operand);
         operands[1..].iter().fold(operands[0].shape(), broadcast)
     }
 
@@ -87,7 +94,7 @@ impl<B: Inner> Elementwise<B> {
                 Unary::Abs | Unary::Ceil | Unary::Floor | Unary::Round | Unary::Trunc,
                 ..,
             ) => true,
-            Self::Unary(Unary::Log1p | Unary::LogSigmoid, ..) => false,
+            Self::Unary(Unary::Log1p | Unary::LogSigmoid, ..) | Self::Spread(..) => false,
             Self::Unary(_, x, _)
             | Self::Binary(Binary::Pow, x, _)
             | Self::Scalar(Binary::Pow, x, _) => x.dtype() == DType::F32,
@@ -110,7 +117,8 @@ impl<B: Inner> Elementwise<B> {
                 let [low, high] = [low, high].map(constant);
                 expression.clamp(values[0], low, high)
             }
-            Self::Cast(_) => values[0],
+            Self::Cast(_) | Self::Spread(_, 1.0) => values[0],
+            Self::Spread(_, factor) => expression.scaled(values[0], factor as f32),
             Self::Not(_) => {
                 let zero = expression.constant(0.0);
                 expression.binary(Binary::Equal, values[0], zero)
@@ -124,7 +132,7 @@ impl<B: Inner> Elementwise<B> {
     }
 
     /// Hands the operation to burn.
-    pub(super) fn by_burn(self, dtype: DType) -> Ready<B> {
+    pub(super) fn by_burn(self, shape: &Shape, dtype: DType) -> Ready<B> {
         match self {
             Self::Unary(_, x, by_burn) => by_burn(x.into_ready()),
             Self::Binary(op, a, b) => {
@@ -163,6 +171,15 @@ impl<B: Inner> Elementwise<B> {
                 from if from.is_bool() => B::bool_into_float(x.into_ready(), dtype.into()),
                 _ => B::int_into_float(x.into_ready(), dtype.into()),
             },
+            // A product with ones, as in burn's own gradients, fuses with what follows it.
+            Self::Spread(x, factor) => {
+                let factors = B::float_full(shape.clone(), factor.into(), x.device(), dtype.into());
+                let mut x = x.into_ready();
+                if x.shape.num_dims() != shape.num_dims() {
+                    x = B::float_reshape(x, vec![1; shape.num_dims()].into());
+                }
+                B::float_mul(factors, x)
+            }
             Self::Not(x) => B::bool_not(x.into_ready()),
             Self::MaskFill(x, mask, value) => {
                 // The mask is often a comparison of `x`, which must come before its last use.
@@ -178,7 +195,7 @@ impl<B: Inner> Elementwise<B> {
 }
 
 /// A scalar as burn hands it to an operation on `dtype`.
-fn rounded(scalar: Scalar, dtype: DType) -> f32 {
+pub(crate) fn rounded(scalar: Scalar, dtype: DType) -> f32 {
     match dtype {
         DType::F16 => scalar.elem::<f16>().to_f32(),
         DType::BF16 => scalar.elem::<bf16>().to_f32(),

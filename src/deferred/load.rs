@@ -31,6 +31,8 @@ pub(crate) struct Load<B: Inner> {
     pub unfused: Vec<WeakTensor<B>>,
     /// How many deferred operations it has taken in.
     pub operations: usize,
+    /// How many it applies to the result of a row, where that tells a reader something.
+    pub on_store: usize,
     /// The tensors already turned into steps.
     visited: Vec<(JetTensor<B>, Value)>,
     /// Losses that stay with burn because their family is disabled.
@@ -48,6 +50,7 @@ impl<B: Inner> Load<B> {
             loss: None,
             unfused: Vec::new(),
             operations: 0,
+            on_store: 0,
             visited: Vec::new(),
             declined: Vec::new(),
             config: config.clone(),
@@ -64,14 +67,18 @@ impl<B: Inner> Load<B> {
             exact,
             ..Self::new(config)
         };
-        // A result that is held elsewhere will be written in any case, and is then less to read
-        // than the two or more whole tensors behind it.
-        let shared = input.holders() > 1;
-        let whole = |tensor: &&JetTensor<B>| tensor.dims() == input.dims();
-        load.read_while(input, 0, |load| {
-            !shared || load.tensors.iter().filter(whole).count() <= 1
-        });
+        load.read_unless_shared(input, 0);
         load
+    }
+
+    /// As [`read`](Self::read). But a result that is held elsewhere will be written in any case,
+    /// and is then less to read than the two or more whole tensors behind it.
+    pub fn read_unless_shared(&mut self, input: &JetTensor<B>, later: usize) -> Value {
+        let (shared, earlier) = (input.holders() > 1, self.tensors.len());
+        let whole = |tensor: &&JetTensor<B>| tensor.dims() == input.dims();
+        self.read_while(input, later, |load| {
+            !shared || load.tensors[earlier..].iter().filter(whole).count() <= 1
+        })
     }
 
     /// The value of `input`, with as many of its deferred operations as leave room for `later`
@@ -131,7 +138,7 @@ impl<B: Inner> Load<B> {
         let value = match self.apply(tensor, depth) {
             Some(value) => {
                 self.operations += 1;
-                self.expression.round(value, element(tensor.dtype()))
+                value
             }
             None => {
                 let place = self.bind(tensor);
@@ -147,7 +154,13 @@ impl<B: Inner> Load<B> {
         let depth = depth.checked_sub(1)?;
         let op = match tensor.recorded()? {
             Op::Elementwise(op) => op,
-            Op::Bce(loss) if !self.exact => return Some(self.add_loss(&loss, depth)),
+            Op::Bce(loss) if !self.exact => {
+                // Our own backward pass reads its targets as they were given.
+                let unfused = self.unfused.len();
+                let value = self.add_loss(&loss, depth);
+                self.unfused.truncate(unfused);
+                return Some(value);
+            }
             _ => return None,
         };
         if let Some(loss) = chains::loss(tensor).filter(|_| !self.exact) {
@@ -169,13 +182,20 @@ impl<B: Inner> Load<B> {
         if matches!(&op, Elementwise::Cast(x) if !x.dtype().is_float()) {
             self.unfused.push(tensor.downgrade());
         }
-        Some(op.add_steps(&mut self.expression, &values))
+        let value = op.add_steps(&mut self.expression, &values);
+        // One over a count may be too small for f16, while the gradient that it scales is not.
+        Some(match op {
+            Elementwise::Spread(..) => value,
+            _ => self.expression.round(value, element(tensor.dtype())),
+        })
     }
 
     fn add_loss(&mut self, loss: &bce::Elements<JetTensor<B>>, depth: usize) -> Value {
         self.loss = Some(loss.name());
         let ([input, target], weight) = loss.values(self, |load, tensor| load.visit(tensor, depth));
-        loss.formula
-            .forward(&mut self.expression, input, target, weight)
+        let value = loss
+            .formula
+            .forward(&mut self.expression, input, target, weight);
+        self.expression.round(value, element(loss.input.dtype()))
     }
 }

@@ -4,11 +4,12 @@
 pub(crate) mod chains;
 mod elementwise;
 mod load;
+mod op;
 pub(crate) mod queue;
 mod store;
 mod tensor;
 
-pub(crate) use elementwise::Elementwise;
+pub(crate) use elementwise::{Elementwise, rounded};
 pub(crate) use load::Load;
-pub use tensor::JetTensor;
-pub(crate) use tensor::{Op, WeakTensor};
+pub(crate) use op::{JetTensor, Op, WeakTensor};
+pub(crate) use tensor::{Deferred, Layer};

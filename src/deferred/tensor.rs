@@ -6,108 +6,93 @@ use std::{
     },
 };
 
-use burn_backend::{DType, Shape, TensorMetadata};
-use burn_jet_kernels::transform::Expression;
+use burn_backend::{DType, DeviceOps, Shape, TensorMetadata};
 
-use super::{
-    Elementwise,
-    queue::{self, Pending},
-};
-use crate::{
-    backend::{Inner, Ready},
-    route::{bce, reduce::Reduce, softmax::Softmax},
-};
+use super::queue::{Level, Pending};
 
 /// The longest run of deferred operations. It bounds the inputs that one tensor keeps alive, and
 /// the depth of every recursion over them.
 const MAX_DEPTH: usize = 24;
 
-/// The float, int and bool tensor of [`Jet`](crate::Jet): one of the inner backend's, or the
-/// record of an operation that has not run yet.
-#[derive(Clone)]
-pub struct JetTensor<B: Inner>(Held<B>);
+/// A wrapper of a backend whose tensors can be deferred.
+pub(crate) trait Layer: Sized + 'static {
+    /// A tensor of the backend below.
+    type Ready: TensorMetadata + 'static;
+    /// An operation that has not run yet.
+    type Op: Clone + Send + Sync;
+    type Place: DeviceOps;
+    const LEVEL: Level;
 
-#[derive(Clone)]
-enum Held<B: Inner> {
-    Ready(Ready<B>),
-    Deferred(Arc<Node<B>>),
+    fn operands(op: &Self::Op) -> Vec<&Deferred<Self>>;
+    /// Runs the operation, whose result has the given shape and type.
+    fn compute(op: Self::Op, shape: &Shape, dtype: DType) -> Self::Ready;
+    /// Called when a kernel comes to stand in for the operation.
+    fn absorbed(_op: &Self::Op) {}
+    fn is_same(a: &Self::Ready, b: &Self::Ready) -> bool;
+    fn device_of(tensor: &Self::Ready) -> &Self::Place;
+    fn shape_of(tensor: &Self::Ready) -> &Shape;
+
+    /// Hands this thread's waiting operations to the backend below.
+    fn flush() {
+        Self::LEVEL.flush();
+    }
 }
 
-/// An operation that has not run yet.
-#[derive(Clone)]
-#[allow(
-    clippy::large_enum_variant,
-    reason = "it lives inside a node, on the heap"
-)]
-pub(crate) enum Op<B: Inner> {
-    Elementwise(Elementwise<B>),
-    Reduce(Reduce<B>),
-    Softmax(Softmax<B>),
-    Bce(bce::Elements<JetTensor<B>>),
+/// A wrapper's tensor: one of the backend below, or the record of an operation that has not run.
+#[expect(private_bounds, reason = "users only pass it to burn")]
+pub struct Deferred<L: Layer>(Held<L>);
+
+enum Held<L: Layer> {
+    Ready(L::Ready),
+    Deferred(Arc<Node<L>>),
 }
 
-struct Node<B: Inner> {
+impl<L: Layer> Clone for Deferred<L> {
+    fn clone(&self) -> Self {
+        Self(match &self.0 {
+            Held::Ready(tensor) => Held::Ready(tensor.clone()),
+            Held::Deferred(node) => Held::Deferred(node.clone()),
+        })
+    }
+}
+
+struct Node<L: Layer> {
     shape: Shape,
     dtype: DType,
-    device: B::Device,
+    device: L::Place,
     /// The length of the longest run of deferred operations that ended here when it was recorded.
     depth: usize,
     /// Whether a kernel of ours stands in for this operation, so that only a use of its own, or a
     /// `sync`, needs it computed.
     absorbed: AtomicBool,
     /// Held while the node is computed. Locks are taken from a result towards its inputs only.
-    state: Mutex<State<B>>,
+    state: Mutex<State<L>>,
 }
 
-#[allow(
-    clippy::large_enum_variant,
-    reason = "it lives inside a node, on the heap"
-)]
-enum State<B: Inner> {
-    Recorded(Op<B>),
-    Computed(Ready<B>),
+enum State<L: Layer> {
+    Recorded(L::Op),
+    Computed(L::Ready),
     /// Being computed, or left so by a panic.
     Taken,
 }
 
-impl<B: Inner> Op<B> {
-    fn operands(&self) -> Vec<&JetTensor<B>> {
+impl<L: Layer> State<L> {
+    fn into_ready(self, shape: &Shape, dtype: DType) -> L::Ready {
         match self {
-            Self::Elementwise(op) => op.operands(),
-            Self::Reduce(op) => vec![&op.input],
-            Self::Softmax(op) => vec![&op.input],
-            Self::Bce(op) => op.operands(),
-        }
-    }
-}
-
-impl<B: Inner> State<B> {
-    fn into_ready(self, shape: &Shape, dtype: DType) -> Ready<B> {
-        match self {
-            Self::Recorded(Op::Elementwise(op)) => match op.as_reduction() {
-                Some((reduce, on_store)) => {
-                    // Through `op`, the reduction's input would seem to have a second holder.
-                    drop(op);
-                    reduce.compute(shape, dtype, on_store)
-                }
-                None => op.by_burn(dtype),
-            },
-            Self::Recorded(Op::Reduce(op)) => op.compute(shape, dtype, Expression::identity()),
-            Self::Recorded(Op::Softmax(op)) => op.launch(None),
-            Self::Recorded(Op::Bce(op)) => op.compute(shape, dtype),
+            Self::Recorded(op) => L::compute(op, shape, dtype),
             Self::Computed(tensor) => tensor,
             Self::Taken => panic!("burn-jet: an earlier panic left this tensor uncomputed"),
         }
     }
 }
 
-impl<B: Inner> Node<B> {
-    fn state(&self) -> MutexGuard<'_, State<B>> {
+impl<L: Layer> Node<L> {
+    fn state(&self) -> MutexGuard<'_, State<L>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Computes the tensor unless that is done, and remembers it.
-    fn computed(&self) -> Ready<B> {
+    fn computed(&self) -> L::Ready {
         let mut state = self.state();
         let tensor = mem::replace(&mut *state, State::Taken).into_ready(&self.shape, self.dtype);
         *state = State::Computed(tensor.clone());
@@ -115,7 +100,7 @@ impl<B: Inner> Node<B> {
     }
 }
 
-impl<B: Inner> Pending for Node<B> {
+impl<L: Layer> Pending for Node<L> {
     fn is_recorded(&self) -> bool {
         matches!(*self.state(), State::Recorded(_))
     }
@@ -129,14 +114,15 @@ impl<B: Inner> Pending for Node<B> {
     }
 }
 
-impl<B: Inner> JetTensor<B> {
-    pub(crate) fn ready(tensor: Ready<B>) -> Self {
+#[expect(private_bounds, reason = "no method is public")]
+impl<L: Layer> Deferred<L> {
+    pub(crate) fn ready(tensor: L::Ready) -> Self {
         Self(Held::Ready(tensor))
     }
 
     /// Records `op`, whose result has the given shape and type.
-    pub(crate) fn defer(op: Op<B>, shape: Shape, dtype: DType) -> Self {
-        let operands = op.operands();
+    pub(crate) fn defer(op: L::Op, shape: Shape, dtype: DType) -> Self {
+        let operands = L::operands(&op);
         let device = operands[0].device().clone();
         let depth = operands.iter().map(|operand| operand.bounded_depth()).max();
         let node = Arc::new(Node {
@@ -147,7 +133,7 @@ impl<B: Inner> JetTensor<B> {
             absorbed: AtomicBool::new(false),
             state: Mutex::new(State::Recorded(op)),
         });
-        queue::push(Arc::downgrade(&node) as Weak<dyn Pending>);
+        L::LEVEL.push(Arc::downgrade(&node) as Weak<dyn Pending>);
         Self(Held::Deferred(node))
     }
 
@@ -165,10 +151,10 @@ impl<B: Inner> JetTensor<B> {
         }
     }
 
-    /// The inner backend's tensor, computed now if need be.
+    /// The tensor of the backend below, computed now if need be.
     ///
     /// The last holder hands it over whole, so that burn may reuse its memory, or never write it.
-    pub(crate) fn into_ready(self) -> Ready<B> {
+    pub(crate) fn into_ready(self) -> L::Ready {
         match self.0 {
             Held::Ready(tensor) => tensor,
             Held::Deferred(node) => match Arc::try_unwrap(node) {
@@ -190,7 +176,7 @@ impl<B: Inner> JetTensor<B> {
     }
 
     /// The operation behind the tensor, while it has not run.
-    pub(crate) fn recorded(&self) -> Option<Op<B>> {
+    pub(crate) fn recorded(&self) -> Option<L::Op> {
         match &self.0 {
             Held::Deferred(node) => match &*node.state() {
                 State::Recorded(op) => Some(op.clone()),
@@ -204,7 +190,7 @@ impl<B: Inner> JetTensor<B> {
     /// needs any more.
     pub(crate) fn claim(&self) {
         self.absorb();
-        queue::flush();
+        L::flush();
     }
 
     /// Marks the deferred operations behind this tensor as ones that a kernel of ours will cover.
@@ -212,13 +198,8 @@ impl<B: Inner> JetTensor<B> {
         if self.mark_absorbed()
             && let Some(op) = self.recorded()
         {
-            op.operands().into_iter().for_each(Self::absorb);
-            // `Autodiff` asks for a maximum's indices inside a softmax, and needs them only backward.
-            if let Op::Reduce(reduce) = &op
-                && let Some(indices) = reduce.indices().and_then(|indices| indices.0.upgrade())
-            {
-                indices.absorbed.store(true, Ordering::Relaxed);
-            }
+            L::operands(&op).into_iter().for_each(Self::absorb);
+            L::absorbed(&op);
         }
     }
 
@@ -238,38 +219,38 @@ impl<B: Inner> JetTensor<B> {
     /// Whether both are the same tensor, rather than equal ones.
     pub(crate) fn is(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Held::Ready(a), Held::Ready(b)) => a.id == b.id,
+            (Held::Ready(a), Held::Ready(b)) => L::is_same(a, b),
             (Held::Deferred(a), Held::Deferred(b)) => Arc::ptr_eq(a, b),
             _ => false,
         }
     }
 
-    pub(crate) fn downgrade(&self) -> WeakTensor<B> {
+    pub(crate) fn downgrade(&self) -> WeakDeferred<L> {
         match &self.0 {
-            Held::Deferred(node) => WeakTensor(Arc::downgrade(node)),
-            Held::Ready(_) => WeakTensor(Weak::new()),
+            Held::Deferred(node) => WeakDeferred(Arc::downgrade(node)),
+            Held::Ready(_) => WeakDeferred(Weak::new()),
         }
     }
 
-    pub(crate) fn device(&self) -> &B::Device {
+    pub(crate) fn device(&self) -> &L::Place {
         match &self.0 {
-            Held::Ready(tensor) => tensor.client.device(),
+            Held::Ready(tensor) => L::device_of(tensor),
             Held::Deferred(node) => &node.device,
         }
     }
 
     pub(crate) fn dims(&self) -> &Shape {
         match &self.0 {
-            Held::Ready(tensor) => &tensor.shape,
+            Held::Ready(tensor) => L::shape_of(tensor),
             Held::Deferred(node) => &node.shape,
         }
     }
 }
 
-impl<B: Inner> TensorMetadata for JetTensor<B> {
+impl<L: Layer> TensorMetadata for Deferred<L> {
     fn dtype(&self) -> DType {
         match &self.0 {
-            Held::Ready(tensor) => tensor.dtype,
+            Held::Ready(tensor) => tensor.dtype(),
             Held::Deferred(node) => node.dtype,
         }
     }
@@ -283,9 +264,9 @@ impl<B: Inner> TensorMetadata for JetTensor<B> {
     }
 }
 
-impl<B: Inner> fmt::Debug for JetTensor<B> {
+impl<L: Layer> fmt::Debug for Deferred<L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("JetTensor")
+        f.debug_struct("Deferred")
             .field("shape", self.dims())
             .field("dtype", &self.dtype())
             .field("device", self.device())
@@ -294,12 +275,23 @@ impl<B: Inner> fmt::Debug for JetTensor<B> {
 }
 
 /// A deferred tensor that a kernel can fill in as a by-product, if anything still holds it.
-#[derive(Clone)]
-pub(crate) struct WeakTensor<B: Inner>(Weak<Node<B>>);
+pub(crate) struct WeakDeferred<L: Layer>(Weak<Node<L>>);
 
-impl<B: Inner> WeakTensor<B> {
+impl<L: Layer> Clone for WeakDeferred<L> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<L: Layer> WeakDeferred<L> {
     pub fn is_held(&self) -> bool {
         self.0.strong_count() > 0
+    }
+
+    pub fn mark_absorbed(&self) {
+        if let Some(node) = self.0.upgrade() {
+            node.absorbed.store(true, Ordering::Relaxed);
+        }
     }
 
     pub fn compute_if_held(&self) {
@@ -309,7 +301,7 @@ impl<B: Inner> WeakTensor<B> {
     }
 
     /// Gives the tensor its value. If another thread is at it, that one computes its own.
-    pub fn supply(&self, tensor: Ready<B>) {
+    pub fn supply(&self, tensor: L::Ready) {
         if let Some(node) = self.0.upgrade()
             && let Ok(mut state) = node.state.try_lock()
             && matches!(*state, State::Recorded(_))

@@ -123,30 +123,33 @@ pub fn bce<B: JetBackend, const D: usize, R: Reduction>(
         return R::reduce(input, Tensor::mean);
     }
 
-    let fused = B::fused_bce(Elements {
+    let weight = match weight {
+        Weight::One => Weight::One,
+        Weight::Number(weight) => Weight::Number(weight),
+        Weight::Classes(weights) => Weight::Classes(weights.unsqueeze()),
+    };
+    let loss = Elements {
         formula,
-        input: input.clone().into_primitive().tensor(),
-        target: targets.clone().into_primitive().tensor(),
-        weight: match &weight {
-            Weight::One => Weight::One,
-            Weight::Number(weight) => Weight::Number(*weight),
-            Weight::Classes(weights) => Weight::Classes(weights.clone().into_primitive().tensor()),
-        },
-    });
+        input,
+        target: targets,
+        weight,
+    };
+    let fused = B::fused_bce(loss.clone().map(|tensor| tensor.into_primitive().tensor()));
     let elements = match fused {
         Some(elements) => Tensor::from_primitive(TensorPrimitive::Float(elements)),
-        None => by_burn(formula, input, targets, weight),
+        None => by_burn(loss),
     };
     R::reduce(elements, Tensor::mean)
 }
 
 /// The elements, by burn's operations. Their order keeps them from being matched as our chain.
-fn by_burn<B: Backend, const D: usize>(
-    formula: Bce,
-    x: Tensor<B, D>,
-    targets: Tensor<B, D>,
-    weight: Weight<Tensor<B, 1>>,
-) -> Tensor<B, D> {
+fn by_burn<B: Backend, const D: usize>(loss: Elements<Tensor<B, D>>) -> Tensor<B, D> {
+    let Elements {
+        formula,
+        input: x,
+        target: targets,
+        weight,
+    } = loss;
     let (log_p, log_q) = match formula.logits {
         true => (log_sigmoid(x.clone()), log_sigmoid(x.neg())),
         false => {
@@ -162,7 +165,7 @@ fn by_burn<B: Backend, const D: usize>(
     let positive = match weight {
         Weight::One => targets.clone(),
         Weight::Number(weight) => targets.clone() * weight,
-        Weight::Classes(weights) => targets.clone() * weights.unsqueeze(),
+        Weight::Classes(weights) => targets.clone() * weights,
     };
     (positive * log_p + (targets.neg() + 1) * log_q).neg()
 }

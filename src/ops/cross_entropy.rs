@@ -116,6 +116,7 @@ pub fn cross_entropy<B: JetBackend, R: Reduction>(
             .clone()
             .map(|weights| weights.into_primitive().tensor()),
         smoothing,
+        negated: false,
     });
     let losses = match fused {
         Some(losses) => Tensor::from_primitive(TensorPrimitive::Float(losses)),

@@ -39,6 +39,20 @@ impl<T> Elements<T> {
         }
     }
 
+    /// The same loss of other tensors.
+    pub(crate) fn map<U>(self, mut convert: impl FnMut(T) -> U) -> Elements<U> {
+        Elements {
+            formula: self.formula,
+            input: convert(self.input),
+            target: convert(self.target),
+            weight: match self.weight {
+                Weight::One => Weight::One,
+                Weight::Number(weight) => Weight::Number(weight),
+                Weight::Classes(weights) => Weight::Classes(convert(weights)),
+            },
+        }
+    }
+
     pub(crate) fn operands(&self) -> Vec<&T> {
         match &self.weight {
             Weight::Classes(weights) => vec![&self.input, &self.target, weights],

@@ -1,16 +1,18 @@
 //! Checks that panic with both sides of a mismatch, before anything is launched.
 
-use burn_backend::{DType, TensorMetadata};
+use burn_backend::{DType, Shape, TensorMetadata};
 use cubecl::device::Device;
 
-use crate::{backend::Inner, deferred::JetTensor};
+use crate::deferred::{Deferred, Layer};
+
+pub(crate) const ELEMENTWISE: &str = "an elementwise operation";
 
 /// Whether softmax, conv2d and the transforms on load take floats of this type.
 pub(crate) fn is_kernel_float(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }
 
-pub(crate) fn same_dtype<B: Inner>(what: &str, a: &JetTensor<B>, b: &JetTensor<B>) {
+pub(crate) fn same_dtype<L: Layer>(what: &str, a: &Deferred<L>, b: &Deferred<L>) {
     let (a, b) = (a.dtype(), b.dtype());
     assert!(
         a == b,
@@ -20,7 +22,7 @@ pub(crate) fn same_dtype<B: Inner>(what: &str, a: &JetTensor<B>, b: &JetTensor<B
     );
 }
 
-pub(crate) fn same_device<B: Inner>(what: &str, a: &JetTensor<B>, b: &JetTensor<B>) {
+pub(crate) fn same_device<L: Layer, M: Layer>(what: &str, a: &Deferred<L>, b: &Deferred<M>) {
     let (a, b) = (a.device(), b.device());
     assert!(
         a.to_id() == b.to_id(),
@@ -28,7 +30,7 @@ pub(crate) fn same_device<B: Inner>(what: &str, a: &JetTensor<B>, b: &JetTensor<
     );
 }
 
-pub(crate) fn has_axis<B: Inner>(what: &str, tensor: &JetTensor<B>, axis: usize) {
+pub(crate) fn has_axis<L: Layer>(what: &str, tensor: &Deferred<L>, axis: usize) {
     let shape = &tensor.dims()[..];
     assert!(
         axis < shape.len(),
@@ -37,12 +39,25 @@ pub(crate) fn has_axis<B: Inner>(what: &str, tensor: &JetTensor<B>, axis: usize)
 }
 
 /// Whether `indices` have the shape of `tensor`, but for length 1 along `axis`.
-pub(crate) fn has_one_for_each_row<B: Inner>(
-    indices: &JetTensor<B>,
-    tensor: &JetTensor<B>,
+pub(crate) fn has_one_for_each_row<L: Layer, M: Layer>(
+    indices: &Deferred<M>,
+    tensor: &Deferred<L>,
     axis: usize,
 ) -> bool {
     let mut per_row = tensor.shape();
     per_row[axis] = 1;
     *indices.dims() == per_row
+}
+
+/// What `shape` and `operand` broadcast to, in an elementwise operation that `first` is part of.
+pub(crate) fn broadcast<L: Layer, M: Layer>(
+    first: &Deferred<L>,
+    shape: &Shape,
+    operand: &Deferred<M>,
+) -> Shape {
+    same_device(ELEMENTWISE, first, operand);
+    shape.broadcast(operand.dims()).unwrap_or_else(|_| {
+        let (a, b) = (&shape[..], &operand.dims()[..]);
+        panic!("burn-jet: {ELEMENTWISE} cannot broadcast shapes {a:?} and {b:?}")
+    })
 }

@@ -27,6 +27,23 @@ pub struct Rows<F, I> {
     /// One for each class, whose axis is then the last.
     pub(crate) weights: Option<F>,
     pub(crate) smoothing: f32,
+    /// Whether the result is minus the loss, as when it is gathered from a log-softmax.
+    pub(crate) negated: bool,
+}
+
+#[cfg(feature = "autodiff")]
+impl<F, I> Rows<F, I> {
+    /// The same loss of other float tensors.
+    pub(crate) fn map<G>(self, convert: impl Fn(F) -> G) -> Rows<G, I> {
+        Rows {
+            logits: convert(self.logits),
+            axis: self.axis,
+            targets: self.targets,
+            weights: self.weights.map(convert),
+            smoothing: self.smoothing,
+            negated: self.negated,
+        }
+    }
 }
 
 impl<B: Inner> Rows<JetTensor<B>, JetTensor<B>> {
@@ -41,7 +58,7 @@ impl<B: Inner> Rows<JetTensor<B>, JetTensor<B>> {
         Fallback::of_floats(Family::Loss, NAME, &self.logits)
     }
 
-    fn formula(&self) -> CrossEntropy {
+    pub(super) fn formula(&self) -> CrossEntropy {
         CrossEntropy {
             classes: self.logits.dims()[self.axis],
             smoothing: self.smoothing,
@@ -57,8 +74,12 @@ impl<B: Inner> Rows<JetTensor<B>, JetTensor<B>> {
         let picks = load.bind(&self.targets);
         load.expression.pick_by(picks);
         let weights = self.weights.as_ref().map(|weights| load.bind(weights));
-        self.formula()
+        let loss = self
+            .formula()
             .forward(&mut load.expression, weights, element(dtype));
+        if self.negated {
+            load.expression.scaled(loss, -1.0);
+        }
         let call = Call {
             family: Family::Loss,
             operator: NAME,

@@ -1,4 +1,4 @@
-use burn_backend::{DType, TensorMetadata};
+use burn_backend::{DType, Shape, TensorMetadata};
 use burn_jet_kernels::Limits;
 
 use super::{check, stream};
@@ -15,6 +15,9 @@ pub(crate) enum Fallback {
     Addressing,
     #[error("no kernel for an empty input with an output that is not")]
     Empty,
+    #[cfg(feature = "autodiff")]
+    #[error("no kernel for the gradient of its targets or weights")]
+    Gradient,
     /// We have a kernel, which strict mode takes.
     #[error("ours is not known to be faster for {0}")]
     Slower(&'static str),
@@ -45,23 +48,37 @@ impl Fallback {
         Some(Self::Addressing)
     }
 
+    /// The fallback, if any, of an operator on floats of the given shape and type.
+    pub fn for_floats<B: Inner>(
+        family: Family,
+        operator: &str,
+        device: &B::Device,
+        shape: &Shape,
+        dtype: DType,
+        config: &Config,
+    ) -> Option<Self> {
+        Self::common::<B>(family, operator, device, shape.num_elements(), config)
+            .or((!check::is_kernel_float(dtype)).then_some(Self::Dtype(dtype)))
+            .or(shape.contains(&0).then_some(Self::Empty))
+    }
+
     /// Whether an operator on the floats of `input` goes to burn, which is then in the report.
     pub fn of_floats<B: Inner>(
         family: Family,
         operator: &'static str,
         input: &JetTensor<B>,
     ) -> bool {
-        let (config, dtype, elements) = (
-            Config::current(),
+        let (config, device) = (Config::current(), input.device());
+        Self::for_floats::<B>(
+            family,
+            operator,
+            device,
+            input.dims(),
             input.dtype(),
-            input.dims().num_elements(),
-        );
-        let fallback = Self::common::<B>(family, operator, input.device(), elements, &config)
-            .or((!check::is_kernel_float(dtype)).then_some(Self::Dtype(dtype)))
-            .or((elements == 0).then_some(Self::Empty));
-        fallback
-            .inspect(|why| why.record(family, operator, &config))
-            .is_some()
+            &config,
+        )
+        .inspect(|why| why.record(family, operator, &config))
+        .is_some()
     }
 
     /// Panics if strict mode forbids the fallback.

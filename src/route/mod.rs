@@ -9,6 +9,9 @@ pub(crate) mod classes;
 pub(crate) mod conv2d;
 pub(crate) mod cross_entropy;
 mod fallback;
+#[cfg(feature = "autodiff")]
+pub(crate) mod gradient;
+pub(crate) mod layer_norm;
 pub(crate) mod reduce;
 mod rows;
 pub(crate) mod softmax;

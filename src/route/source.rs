@@ -19,6 +19,7 @@ pub(super) struct PartialSource {
     dtype: ElemType,
     expression: Expression,
     operations: usize,
+    on_store: usize,
 }
 
 impl PartialSource {
@@ -41,6 +42,7 @@ impl PartialSource {
             dtype: element(dtype),
             expression: load.expression,
             operations: load.operations,
+            on_store: load.on_store,
         };
         load.unfused.iter().for_each(WeakTensor::compute_if_held);
         let tensors = load.tensors.into_iter().map(JetTensor::into_ready);
@@ -72,10 +74,14 @@ impl PartialSource {
 
     /// The report's name for a kernel that reads this source by `plan`.
     pub fn describe(&self, plan: impl Display) -> String {
-        match self.operations {
+        let loaded = match self.operations {
             0 => plan.to_string(),
             1 => format!("{plan}, 1 operation on load"),
             operations => format!("{plan}, {operations} operations on load"),
+        };
+        match self.on_store {
+            0 => loaded,
+            operations => format!("{loaded}, {operations} on store"),
         }
     }
 }

@@ -8,12 +8,13 @@ use std::{
     process::Command,
 };
 
-use syn::{ImplItem, Item, Type};
+use syn::{ImplItem, Item, Macro, Type};
 
 use super::harness::Skippable;
 
 trials! {
     every_method_of_the_inner_backend_is_implemented,
+    every_gradient_of_burns_autodiff_is_kept,
 }
 
 /// For each trait, the methods that are implemented.
@@ -34,6 +35,35 @@ fn every_method_of_the_inner_backend_is_implemented() -> Skippable {
             .get(name)
             .unwrap_or_else(|| panic!("Jet does not implement {name}"));
         missing.extend(methods.difference(own));
+    }
+    assert!(missing.is_empty(), "left on the default: {missing:?}");
+    Ok(())
+}
+
+fn every_gradient_of_burns_autodiff_is_kept() -> Skippable {
+    let burn = implemented(&sources_of("burn-autodiff")?, "Autodiff");
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let [jet, ours] = ["Jet", "Autodiff"].map(|backend| implemented(&sources, backend));
+    assert!(burn["ModuleOps"].contains("linear") && jet["IntTensorOps"].contains("int_add"));
+
+    let mut missing = Vec::new();
+    for name in [
+        "Backend",
+        "FloatTensorOps",
+        "ActivationOps",
+        "ModuleOps",
+        "QTensorOps",
+    ] {
+        // The default `neg` is a product, which our chains match.
+        missing.extend(
+            burn[name]
+                .difference(&ours[name])
+                .filter(|method| *method != "float_neg"),
+        );
+    }
+    for name in ["IntTensorOps", "BoolTensorOps"] {
+        let is_method = |token: &&String| token.starts_with("int_") || token.starts_with("bool_");
+        missing.extend(jet[name].difference(&ours[name]).filter(is_method));
     }
     assert!(missing.is_empty(), "left on the default: {missing:?}");
     Ok(())
@@ -86,32 +116,42 @@ fn rust_files(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The methods in the trait implementations for `backend` under `folder`. For a macro, every name
-/// that it is given counts.
+/// that it is given counts, and so does every name in a shared list of signatures.
 fn implemented(folder: &Path, backend: &str) -> Methods {
-    let mut methods = Methods::new();
-    for path in rust_files(folder) {
-        for item in syn::parse_file(&fs::read_to_string(path).unwrap())
+    let parse = |path| {
+        syn::parse_file(&fs::read_to_string(path).unwrap())
             .unwrap()
             .items
-        {
-            let Item::Impl(block) = item else { continue };
-            let (Some((_, name, _)), Type::Path(target)) = (&block.trait_, &*block.self_ty) else {
-                continue;
-            };
-            if target.path.segments[0].ident != backend {
-                continue;
-            }
-            let names = methods
-                .entry(name.segments.last().unwrap().ident.to_string())
-                .or_default();
-            for member in block.items {
-                match member {
-                    ImplItem::Fn(method) => names.extend([method.sig.ident.to_string()]),
-                    ImplItem::Macro(call) => {
-                        names.extend(call.mac.tokens.into_iter().map(|token| token.to_string()))
-                    }
-                    _ => {}
-                }
+    };
+    let items = Vec::from_iter(rust_files(folder).into_iter().flat_map(parse));
+    let names_in = |call: &Macro| {
+        let definition = items.iter().find_map(|item| match item {
+            Item::Macro(item) if item.ident.as_ref() == call.path.get_ident() => Some(&item.mac),
+            _ => None,
+        });
+        let text = format!("{} {}", call.tokens, definition.unwrap_or(call).tokens);
+        Vec::from_iter(
+            text.split(|c: char| !c.is_alphanumeric() && c != '_')
+                .map(String::from),
+        )
+    };
+    let mut methods = Methods::new();
+    for item in &items {
+        let Item::Impl(block) = item else { continue };
+        let (Some((_, name, _)), Type::Path(target)) = (&block.trait_, &*block.self_ty) else {
+            continue;
+        };
+        if target.path.segments[0].ident != backend {
+            continue;
+        }
+        let names = methods
+            .entry(name.segments.last().unwrap().ident.to_string())
+            .or_default();
+        for member in &block.items {
+            match member {
+                ImplItem::Fn(method) => names.extend([method.sig.ident.to_string()]),
+                ImplItem::Macro(call) => names.extend(names_in(&call.mac)),
+                _ => {}
             }
         }
     }

@@ -7,9 +7,12 @@ mod attention;
 mod bce;
 mod compare;
 mod conv2d;
+mod convergence;
 mod cross_entropy;
 mod deferred;
 mod delegation;
+mod gradients;
+mod graphs;
 mod ops_bce;
 mod passed_on;
 mod plans;
@@ -49,7 +52,10 @@ pub fn run() -> ExitCode {
         bce::trials(),
         ops_bce::trials(),
         conv2d::trials(),
+        gradients::trials(),
+        graphs::trials(),
         training::trials(),
+        convergence::trials(),
     ];
     let trials = subjects.into_iter().flatten().collect();
     libtest_mimic::run(&arguments, trials).exit_code()

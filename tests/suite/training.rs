@@ -1,4 +1,4 @@
-//! Whole models: burn's `Autodiff`, optimisers, records and `Learner`.
+//! Whole models: either `Autodiff`, optimisers, records and `Learner`.
 
 use burn::{
     backend::{Autodiff, NdArray},
@@ -134,7 +134,11 @@ fn training_follows_ndarray() {
     }
     assert!(actual.values[7] < 0.8 * actual.values[0], "{actual:?}");
     // burn's matmul and convolution gradients may round to TF32, at each step.
-    Tolerance::of_rounded_sum(DType::F32, DType::F16, 9, 1.0).check(&actual, &losses(model));
+    let tolerance = Tolerance::of_rounded_sum(DType::F32, DType::F16, 9, 1.0);
+    let fused = losses::<burn_jet::Autodiff<Jet>>(model.moved());
+    let expected = losses(model);
+    tolerance.check(&actual, &expected);
+    tolerance.check(&fused, &expected);
 }
 
 fn records_move_both_ways_between_backends() {
@@ -187,7 +191,7 @@ fn the_learner_trains_and_saves_checkpoints() {
         .build(items(120));
     let valid = DataLoaderBuilder::new(Images).batch_size(6).build(items(6));
     let learner = Learner::new(
-        Model::<Autodiff<Jet>>::new(),
+        Model::<burn_jet::Autodiff<Jet>>::new(),
         AdamConfig::new().init(),
         0.05,
     );

@@ -221,7 +221,11 @@ fn variance_and_norms_match_ndarray() {
     let input = random(&[3, 6, 50], 1.0, 3.0, DType::F32, 5);
     let (ours, calls) = traced(|| norms::<Jet>(&input));
     let transformed = calls.iter().filter(|call| call.contains(" on load"));
-    assert_eq!(transformed.count(), 5, "{calls:?}");
+    assert_eq!(transformed.count(), 4, "{calls:?}");
+    assert!(
+        calls.contains(&"layer_norm: jet: rows in registers".into()),
+        "{calls:?}"
+    );
     for (case, (actual, expected)) in ours.iter().zip(norms::<NdArray>(&input)).enumerate() {
         Tolerance::of_sum(DType::F32, 50, 1.0).check_case(actual, &expected, case);
     }

@@ -2,7 +2,7 @@ use cubecl::ir::ElemType;
 
 use crate::{
     softmax::{self, Form},
-    transform::{Binary, Expression, Step, Unary, Value},
+    transform::{Binary, Expression, Unary, Value},
 };
 
 /// The cross-entropy of a row of logits and a class, which the expression picks.
@@ -54,7 +54,7 @@ impl CrossEntropy {
         let shifted = e.binary(Binary::Sub, logit, max);
         let exponential = e.unary(softmax::exp_for(dtype), shifted);
         let mut scale = e.unary(Unary::Recip, sum);
-        let hit = e.push(Step::Hit);
+        let hit = e.hit();
         let (right, wrong) = (1.0 - self.smoothing + self.floor(), self.floor());
         let (right, wrong) = (e.constant(right), e.constant(wrong));
         let mut target = e.select(hit, right, wrong);

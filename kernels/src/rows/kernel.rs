@@ -82,7 +82,11 @@ struct Share {
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-#[allow(clippy::too_many_arguments)]
+#[allow(clippy::too_many_arguments, clippy::needless_range_loop)]
+#[allow(
+    clippy::collapsible_if,
+    reason = "a condition known at compile time must stand alone"
+)]
 pub(super) fn rows_kernel<I: Float, N: Size>(
     reader: &Reader,
     results: &mut Results,
@@ -174,7 +178,7 @@ fn locate<I: Float, N: Size>(
     #[comptime] variant: Variant,
 ) -> Row<N> {
     let origins = reader.origins(number);
-    let mut head = len - len;
+    let mut head = usize::cast_from(0u32);
     if comptime!(variant.edges) {
         head = reader.head(&origins, spacing);
     }
@@ -323,7 +327,7 @@ fn store_all<N: Size>(
     held.store(reader, results, origin, variant.result);
     if comptime!(variant.in_flight > 0) {
         let round = team.lanes() * variant.in_flight;
-        let mut next = share.start + (share.end - share.start + round - 1) / round * round;
+        let mut next = share.start + (share.end - share.start).div_ceil(round) * round;
         while next > share.start {
             next -= round;
             let first = next + team.lane();

@@ -99,6 +99,11 @@ impl Expression {
         self.picks = Some(tensor);
     }
 
+    /// 1 at each row's picked position, and 0 elsewhere.
+    pub fn hit(&mut self) -> Value {
+        self.push(Step::Hit)
+    }
+
     /// The sum of `x` over its row.
     pub fn row_sum(&mut self, x: Value) -> Value {
         let total = self.totals();

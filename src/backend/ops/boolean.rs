@@ -1,11 +1,5 @@
-use burn_backend::{
-    BoolDType, FloatDType, IntDType, Scalar, Shape, Slice, TensorData,
-    ops::BoolTensorOps,
-    tensor::{BoolTensor, Device, IntTensor},
-};
-
 use crate::{
-    backend::{Inner, Jet, delegate::Wrapper},
+    backend::{Inner, Jet, shared::*},
     deferred::{Elementwise, JetTensor},
     route::reduce::{self, Operator},
 };
@@ -28,57 +22,5 @@ impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
         tensor.device().clone()
     }
 
-    pass_on_read! {
-        fn bool_into_data(tensor: BoolTensor<Self>);
-    }
-
-    pass_on_quietly! {
-        fn bool_empty(shape: Shape, device: &Device<Self>, dtype: BoolDType) -> BoolTensor<Self>;
-        fn bool_zeros(shape: Shape, device: &Device<Self>, dtype: BoolDType) -> BoolTensor<Self>;
-        fn bool_ones(shape: Shape, device: &Device<Self>, dtype: BoolDType) -> BoolTensor<Self>;
-        fn bool_from_data(data: TensorData, device: &Device<Self>) -> BoolTensor<Self>;
-        fn bool_reshape(tensor: BoolTensor<Self>, shape: Shape) -> BoolTensor<Self>;
-        fn bool_gather(
-            dim: usize, tensor: BoolTensor<Self>, indices: IntTensor<Self>,
-        ) -> BoolTensor<Self>;
-        fn bool_swap_dims(tensor: BoolTensor<Self>, dim1: usize, dim2: usize) -> BoolTensor<Self>;
-        fn bool_permute(tensor: BoolTensor<Self>, axes: &[usize]) -> BoolTensor<Self>;
-        fn bool_expand(tensor: BoolTensor<Self>, shape: Shape) -> BoolTensor<Self>;
-    }
-
-    pass_on! {
-        fn bool_into_int(tensor: BoolTensor<Self>, out_dtype: IntDType) -> IntTensor<Self>;
-        fn bool_to_device(tensor: BoolTensor<Self>, device: &Device<Self>) -> BoolTensor<Self>;
-        fn bool_slice(tensor: BoolTensor<Self>, slices: &[Slice]) -> BoolTensor<Self>;
-        fn bool_slice_assign(
-            tensor: BoolTensor<Self>, slices: &[Slice], value: BoolTensor<Self>,
-        ) -> BoolTensor<Self>;
-        fn bool_mask_where(
-            tensor: BoolTensor<Self>, mask: BoolTensor<Self>, value: BoolTensor<Self>,
-        ) -> BoolTensor<Self>;
-        fn bool_mask_fill(
-            tensor: BoolTensor<Self>, mask: BoolTensor<Self>, value: Scalar,
-        ) -> BoolTensor<Self>;
-        fn bool_scatter_or(
-            dim: usize, tensor: BoolTensor<Self>, indices: IntTensor<Self>,
-            value: BoolTensor<Self>,
-        ) -> BoolTensor<Self>;
-        fn bool_select(
-            tensor: BoolTensor<Self>, dim: usize, indices: IntTensor<Self>,
-        ) -> BoolTensor<Self>;
-        fn bool_select_or(
-            tensor: BoolTensor<Self>, dim: usize, indices: IntTensor<Self>,
-            value: BoolTensor<Self>,
-        ) -> BoolTensor<Self>;
-        fn bool_repeat_dim(tensor: BoolTensor<Self>, dim: usize, times: usize) -> BoolTensor<Self>;
-        fn bool_cat(tensors: Vec<BoolTensor<Self>>, dim: usize) -> BoolTensor<Self>;
-        fn bool_equal(lhs: BoolTensor<Self>, rhs: BoolTensor<Self>) -> BoolTensor<Self>;
-        fn bool_equal_elem(lhs: BoolTensor<Self>, rhs: Scalar) -> BoolTensor<Self>;
-        fn bool_and(lhs: BoolTensor<Self>, rhs: BoolTensor<Self>) -> BoolTensor<Self>;
-        fn bool_or(lhs: BoolTensor<Self>, rhs: BoolTensor<Self>) -> BoolTensor<Self>;
-        fn bool_flip(tensor: BoolTensor<Self>, axes: &[usize]) -> BoolTensor<Self>;
-        fn bool_unfold(
-            tensor: BoolTensor<Self>, dim: usize, size: usize, step: usize,
-        ) -> BoolTensor<Self>;
-    }
+    shared_bool!(B);
 }

@@ -1,14 +1,5 @@
-use burn_backend::{
-    ops::{
-        AttentionModuleOptions, ConvOptions, ConvTransposeOptions, DeformConv2dBackward,
-        DeformConvOptions, InterpolateOptions, MaxPool1dBackward, MaxPool1dWithIndices,
-        MaxPool2dBackward, MaxPool2dWithIndices, ModuleOps,
-    },
-    tensor::{BoolTensor, FloatTensor, IntTensor},
-};
-
 use crate::{
-    backend::{Inner, Jet, delegate::Wrapper},
+    backend::{Inner, Jet, shared::*},
     deferred::JetTensor,
     route,
 };
@@ -23,150 +14,17 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         route::conv2d::forward(x, weight, bias, options)
     }
 
-    pass_on_quietly! {
-        fn has_ctc_loss_backward() -> bool;
+    fn layer_norm(
+        tensor: JetTensor<B>,
+        gamma: JetTensor<B>,
+        beta: Option<JetTensor<B>>,
+        epsilon: f64,
+    ) -> JetTensor<B> {
+        match route::layer_norm::is_fused(&tensor, &gamma, beta.as_ref()) {
+            true => route::layer_norm::forward(tensor, gamma, beta, epsilon, false).0,
+            false => route::layer_norm::by_parts(tensor, gamma, beta, epsilon),
+        }
     }
 
-    pass_on! {
-        fn conv1d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvOptions<1>,
-        ) -> FloatTensor<Self>;
-        fn conv1d_x_backward(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-            options: ConvOptions<1>,
-        ) -> FloatTensor<Self>;
-        fn conv1d_weight_backward(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-            options: ConvOptions<1>,
-        ) -> FloatTensor<Self>;
-        fn conv1d_bias_backward(
-            x: FloatTensor<Self>, bias: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-        ) -> FloatTensor<Self>;
-        fn conv2d_x_backward(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-            options: ConvOptions<2>,
-        ) -> FloatTensor<Self>;
-        fn conv2d_weight_backward(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-            options: ConvOptions<2>,
-        ) -> FloatTensor<Self>;
-        fn conv2d_bias_backward(
-            x: FloatTensor<Self>, bias: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-        ) -> FloatTensor<Self>;
-        fn deform_conv2d(
-            x: FloatTensor<Self>, offset: FloatTensor<Self>, weight: FloatTensor<Self>,
-            mask: Option<FloatTensor<Self>>, bias: Option<FloatTensor<Self>>,
-            options: DeformConvOptions<2>,
-        ) -> FloatTensor<Self>;
-        fn deform_conv2d_backward(
-            x: FloatTensor<Self>, offset: FloatTensor<Self>, weight: FloatTensor<Self>,
-            mask: Option<FloatTensor<Self>>, bias: Option<FloatTensor<Self>>,
-            output_grad: FloatTensor<Self>, options: DeformConvOptions<2>,
-        ) -> DeformConv2dBackward<Self>;
-        fn conv3d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvOptions<3>,
-        ) -> FloatTensor<Self>;
-        fn conv3d_x_backward(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-            options: ConvOptions<3>,
-        ) -> FloatTensor<Self>;
-        fn conv3d_weight_backward(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-            options: ConvOptions<3>,
-        ) -> FloatTensor<Self>;
-        fn conv3d_bias_backward(
-            x: FloatTensor<Self>, bias: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-        ) -> FloatTensor<Self>;
-        fn conv_transpose1d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvTransposeOptions<1>,
-        ) -> FloatTensor<Self>;
-        fn conv_transpose2d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvTransposeOptions<2>,
-        ) -> FloatTensor<Self>;
-        fn conv_transpose3d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvTransposeOptions<3>,
-        ) -> FloatTensor<Self>;
-        fn avg_pool1d(
-            x: FloatTensor<Self>, kernel_size: usize, stride: usize, padding: usize,
-            count_include_pad: bool, ceil_mode: bool,
-        ) -> FloatTensor<Self>;
-        fn avg_pool1d_backward(
-            x: FloatTensor<Self>, grad: FloatTensor<Self>, kernel_size: usize, stride: usize,
-            padding: usize, count_include_pad: bool, ceil_mode: bool,
-        ) -> FloatTensor<Self>;
-        fn avg_pool2d(
-            x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2],
-            count_include_pad: bool, ceil_mode: bool,
-        ) -> FloatTensor<Self>;
-        fn avg_pool2d_backward(
-            x: FloatTensor<Self>, grad: FloatTensor<Self>, kernel_size: [usize; 2],
-            stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool,
-        ) -> FloatTensor<Self>;
-        fn adaptive_avg_pool2d(x: FloatTensor<Self>, output_size: [usize; 2]) -> FloatTensor<Self>;
-        fn adaptive_avg_pool2d_backward(
-            x: FloatTensor<Self>, grad: FloatTensor<Self>,
-        ) -> FloatTensor<Self>;
-        fn adaptive_avg_pool1d(x: FloatTensor<Self>, output_size: usize) -> FloatTensor<Self>;
-        fn adaptive_avg_pool1d_backward(
-            x: FloatTensor<Self>, grad: FloatTensor<Self>,
-        ) -> FloatTensor<Self>;
-        fn max_pool1d(
-            x: FloatTensor<Self>, kernel_size: usize, stride: usize, padding: usize,
-            dilation: usize, ceil_mode: bool,
-        ) -> FloatTensor<Self>;
-        fn max_pool1d_with_indices(
-            x: FloatTensor<Self>, kernel_size: usize, stride: usize, padding: usize,
-            dilation: usize, ceil_mode: bool,
-        ) -> MaxPool1dWithIndices<Self>;
-        fn max_pool1d_with_indices_backward(
-            x: FloatTensor<Self>, kernel_size: usize, stride: usize, padding: usize,
-            dilation: usize, ceil_mode: bool, output_grad: FloatTensor<Self>,
-            indices: IntTensor<Self>,
-        ) -> MaxPool1dBackward<Self>;
-        fn max_pool2d(
-            x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2],
-            dilation: [usize; 2], ceil_mode: bool,
-        ) -> FloatTensor<Self>;
-        fn max_pool2d_with_indices(
-            x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2],
-            dilation: [usize; 2], ceil_mode: bool,
-        ) -> MaxPool2dWithIndices<Self>;
-        fn max_pool2d_with_indices_backward(
-            x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2],
-            dilation: [usize; 2], ceil_mode: bool, output_grad: FloatTensor<Self>,
-            indices: IntTensor<Self>,
-        ) -> MaxPool2dBackward<Self>;
-        fn interpolate(
-            x: FloatTensor<Self>, output_size: [usize; 2], options: InterpolateOptions,
-        ) -> FloatTensor<Self>;
-        fn interpolate_backward(
-            x: FloatTensor<Self>, grad: FloatTensor<Self>, output_size: [usize; 2],
-            options: InterpolateOptions,
-        ) -> FloatTensor<Self>;
-        fn attention(
-            query: FloatTensor<Self>, key: FloatTensor<Self>, value: FloatTensor<Self>,
-            mask: Option<BoolTensor<Self>>, attn_bias: Option<FloatTensor<Self>>,
-            options: AttentionModuleOptions,
-        ) -> FloatTensor<Self>;
-        fn ctc_loss(
-            log_probs: FloatTensor<Self>, targets: IntTensor<Self>, input_lengths: IntTensor<Self>,
-            target_lengths: IntTensor<Self>, blank: usize,
-        ) -> FloatTensor<Self>;
-        fn ctc_loss_backward(
-            log_probs: FloatTensor<Self>, targets: IntTensor<Self>, input_lengths: IntTensor<Self>,
-            target_lengths: IntTensor<Self>, grad_loss: FloatTensor<Self>, blank: usize,
-        ) -> FloatTensor<Self>;
-        fn rfft(
-            signal: FloatTensor<Self>, dim: usize, n: Option<usize>,
-        ) -> (FloatTensor<Self>, FloatTensor<Self>);
-        fn irfft(
-            spectrum_re: FloatTensor<Self>, spectrum_im: FloatTensor<Self>, dim: usize,
-            n: Option<usize>,
-        ) -> FloatTensor<Self>;
-    }
+    shared_module!(B);
 }

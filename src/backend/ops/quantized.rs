@@ -1,47 +1,9 @@
-use burn_backend::{
-    FloatDType, Shape, Slice, TensorData, TensorPrimitive,
-    ops::QTensorOps,
-    quantization::{QuantScheme, QuantizationParametersPrimitive},
-    tensor::{Device, FloatTensor, IntTensor, QuantizedTensor},
-};
-
-use crate::backend::{Inner, Jet, delegate::Wrapper};
+use crate::backend::{Inner, Jet, shared::*};
 
 impl<B: Inner> QTensorOps<Self> for Jet<B> {
     fn q_device(tensor: &QuantizedTensor<Self>) -> Device<Self> {
         B::q_device(tensor)
     }
 
-    pass_on_read! {
-        fn q_into_data(tensor: QuantizedTensor<Self>);
-    }
-
-    pass_on! {
-        fn q_from_data(data: TensorData, device: &Device<Self>) -> QuantizedTensor<Self>;
-        fn quantize(
-            tensor: FloatTensor<Self>, scheme: &QuantScheme,
-            qparams: QuantizationParametersPrimitive<Self>,
-        ) -> QuantizedTensor<Self>;
-        fn dequantize(tensor: QuantizedTensor<Self>, dtype: FloatDType) -> FloatTensor<Self>;
-        fn q_to_device(
-            tensor: QuantizedTensor<Self>, device: &Device<Self>,
-        ) -> QuantizedTensor<Self>;
-        fn q_reshape(tensor: QuantizedTensor<Self>, shape: Shape) -> QuantizedTensor<Self>;
-        fn q_expand(tensor: QuantizedTensor<Self>, shape: Shape) -> QuantizedTensor<Self>;
-        fn q_swap_dims(
-            tensor: QuantizedTensor<Self>, dim1: usize, dim2: usize,
-        ) -> QuantizedTensor<Self>;
-        fn q_permute(tensor: QuantizedTensor<Self>, axes: &[usize]) -> QuantizedTensor<Self>;
-        fn q_flip(tensor: QuantizedTensor<Self>, axes: &[usize]) -> QuantizedTensor<Self>;
-        fn q_select(
-            tensor: QuantizedTensor<Self>, dim: usize, indices: IntTensor<Self>,
-        ) -> QuantizedTensor<Self>;
-        fn q_slice(tensor: QuantizedTensor<Self>, slices: &[Slice]) -> QuantizedTensor<Self>;
-        fn q_gather(
-            dim: usize, tensor: QuantizedTensor<Self>, indices: IntTensor<Self>,
-        ) -> QuantizedTensor<Self>;
-        fn q_matmul(
-            lhs: TensorPrimitive<Self>, rhs: TensorPrimitive<Self>,
-        ) -> TensorPrimitive<Self>;
-    }
+    shared_quantized!(B);
 }

@@ -149,17 +149,29 @@ fn join<B: Inner>(
 }
 
 /// What our kernel is asked for.
-struct Call {
-    operator: Operator,
-    axes: Vec<usize>,
-    on_store: Expression,
-    dtype: DType,
-    index_dtype: Option<DType>,
+pub(in crate::route) struct Call {
+    pub operator: Operator,
+    pub axes: Vec<usize>,
+    pub on_store: Expression,
+    pub dtype: DType,
+    pub index_dtype: Option<DType>,
 }
 
 impl Call {
     /// Registers the kernel. Returns the values, and then the indices if they have a type.
     fn launch<B: Inner>(self, input: JetTensor<B>, load: Load<B>, shape: &Shape) -> Vec<Ready<B>> {
+        let source = (input.shape(), input.dtype());
+        drop(input);
+        self.launch_over(source, load, shape)
+    }
+
+    /// As `launch`, for a load whose value has the given shape and type.
+    pub fn launch_over<B: Inner>(
+        self,
+        (input_shape, input_dtype): (Shape, DType),
+        load: Load<B>,
+        shape: &Shape,
+    ) -> Vec<Ready<B>> {
         let Self {
             operator,
             axes,
@@ -178,8 +190,6 @@ impl Call {
         } else {
             ", transform on store"
         };
-        let (input_shape, input_dtype) = (input.shape(), input.dtype());
-        drop(input);
         let (mut source, tensors) = PartialSource::new(&input_shape, input_dtype, load);
         if operator == Operator::MaxAbs && !input_dtype.is_uint() {
             let value = source.expression_mut().result();

@@ -1,7 +1,7 @@
 //! Reductions. Each is checked at its call and then deferred, so that it can join the next one or
 //! become part of a softmax.
 
-mod compute;
+pub(super) mod compute;
 mod operator;
 
 use std::sync::{Arc, OnceLock};

@@ -1,4 +1,4 @@
-//! Chooses the device to train on.
+//! Chooses the device that an example runs on.
 
 #[cfg(feature = "wgpu")]
 mod adapter;
@@ -60,6 +60,6 @@ impl Device {
                 Err(reason) => eprintln!("note: {reason}"),
             }
         }
-        bail!("there is no device to train on")
+        bail!("there is no device to run on")
     }
 }

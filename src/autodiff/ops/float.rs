@@ -1,0 +1,200 @@
+use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
+use burn_jet_kernels::transform::{Binary, Unary};
+
+use crate::{
+    autodiff::{Autodiff, Burn, Op, Tensor, loss, reduce, softmax},
+    backend::{Inner, Jet, delegate::Wrapper, shared::*},
+    deferred::JetTensor,
+    route::reduce::Operator,
+};
+
+/// Defers arithmetic with a tensor and its twin with a scalar.
+macro_rules! arithmetic {
+    ($($tensor:ident, $scalar:ident => $op:ident;)*) => {$(
+        fn $tensor(lhs: Tensor<B, C>, rhs: Tensor<B, C>) -> Tensor<B, C> {
+            loss::complete(Op::Binary(Binary::$op, lhs, rhs).defer())
+        }
+
+        fn $scalar(lhs: Tensor<B, C>, rhs: Scalar) -> Tensor<B, C> {
+            Op::Scalar(Binary::$op, lhs, rhs).defer()
+        }
+    )*};
+}
+
+/// Overrides a reduction of a whole tensor and its twin along an axis.
+macro_rules! with_gradient {
+    ($($whole:ident, $along:ident => $operator:ident;)*) => {$(
+        fn $whole(tensor: Tensor<B, C>) -> Tensor<B, C> {
+            reduce::values(tensor, Operator::$operator, None, Jet::<B>::$whole)
+        }
+
+        fn $along(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
+            reduce::values(tensor, Operator::$operator, Some(dim), |x| Jet::<B>::$along(x, dim))
+        }
+    )*};
+}
+
+/// Overrides reductions whose results are not floats, and so have no gradient.
+macro_rules! without_gradient {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        fn $name(tensor: Tensor<B, C>, $($argument: $type),*) -> JetTensor<B> {
+            Jet::<B>::$name(Wrapper::<Self>::into_inner(tensor).primitive, $($argument),*)
+        }
+    )*};
+}
+
+impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, C> {
+    with_gradient! {
+        float_sum, float_sum_dim => Sum;
+        float_mean, float_mean_dim => Mean;
+        float_prod, float_prod_dim => Prod;
+        float_max, float_max_dim => Max;
+        float_min, float_min_dim => Min;
+        float_max_abs, float_max_abs_dim => MaxAbs;
+    }
+
+    without_gradient! {
+        float_any(dtype: BoolDType);
+        float_all(dtype: BoolDType);
+        float_any_dim(dim: usize, dtype: BoolDType);
+        float_all_dim(dim: usize, dtype: BoolDType);
+        float_argmax(dim: usize, dtype: IntDType);
+        float_argmin(dim: usize, dtype: IntDType);
+    }
+
+    fn float_max_dim_with_indices(
+        tensor: Tensor<B, C>,
+        dim: usize,
+        dtype: IntDType,
+    ) -> (Tensor<B, C>, JetTensor<B>) {
+        reduce::with_index(tensor, Operator::Max, dim, dtype)
+    }
+
+    fn float_min_dim_with_indices(
+        tensor: Tensor<B, C>,
+        dim: usize,
+        dtype: IntDType,
+    ) -> (Tensor<B, C>, JetTensor<B>) {
+        reduce::with_index(tensor, Operator::Min, dim, dtype)
+    }
+
+    arithmetic! {
+        float_add, float_add_scalar => Add;
+        float_sub, float_sub_scalar => Sub;
+        float_mul, float_mul_scalar => Mul;
+        float_div, float_div_scalar => Div;
+    }
+
+    fn float_log(tensor: Tensor<B, C>) -> Tensor<B, C> {
+        Op::Unary(Unary::Log, tensor, Burn::<B, C>::float_log).defer()
+    }
+
+    fn float_log1p(tensor: Tensor<B, C>) -> Tensor<B, C> {
+        Op::Unary(Unary::Log1p, tensor, Burn::<B, C>::float_log1p).defer()
+    }
+
+    fn float_clamp_min(tensor: Tensor<B, C>, min: Scalar) -> Tensor<B, C> {
+        Op::ClampMin(tensor, min).defer()
+    }
+
+    fn float_mask_fill(tensor: Tensor<B, C>, mask: JetTensor<B>, value: Scalar) -> Tensor<B, C> {
+        Op::MaskFill(tensor, mask, value).defer()
+    }
+
+    fn float_gather(dim: usize, tensor: Tensor<B, C>, indices: JetTensor<B>) -> Tensor<B, C> {
+        softmax::gather(dim, tensor, indices)
+    }
+
+    fn float_device(tensor: &Tensor<B, C>) -> Device<Self> {
+        tensor.device().clone()
+    }
+
+    fn float_is_require_grad(tensor: &Tensor<B, C>) -> bool {
+        // The result of an operation is no leaf.
+        !tensor.is_recorded() && Burn::<B, C>::float_is_require_grad(&tensor.clone().into_ready())
+    }
+
+    pass_on_quietly! {
+        to Burn<B, C>;
+        fn float_reshape(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
+        fn float_detach(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_set_require_grad(
+            tensor: FloatTensor<Self>, require_grad: bool,
+        ) -> FloatTensor<Self>;
+    }
+
+    pass_on! {
+        to Burn<B, C>;
+        fn float_abs(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_acos(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_acosh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_asin(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_asinh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_atan(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_atanh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_ceil(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_cos(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_cosh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_erf(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_exp(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_floor(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_recip(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_round(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_sign(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_sin(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_sinh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_sqrt(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_tan(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_tanh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_trunc(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_equal(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_equal_elem(
+            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_greater(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_greater_elem(
+            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_greater_equal(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_greater_equal_elem(
+            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_lower(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_lower_elem(
+            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_lower_equal(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_lower_equal_elem(
+            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_powf(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_powf_scalar_impl(tensor: FloatTensor<Self>, value: Scalar) -> FloatTensor<Self>;
+        fn float_cast(tensor: FloatTensor<Self>, dtype: FloatDType) -> FloatTensor<Self>;
+        fn float_mask_where(
+            tensor: FloatTensor<Self>, mask: BoolTensor<Self>, value: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn float_scatter_add(
+            dim: usize, tensor: FloatTensor<Self>, indices: IntTensor<Self>,
+            value: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn float_sort(tensor: FloatTensor<Self>, dim: usize, descending: bool) -> FloatTensor<Self>;
+        fn float_sort_with_indices(
+            tensor: FloatTensor<Self>, dim: usize, descending: bool, indices_dtype: IntDType,
+        ) -> (FloatTensor<Self>, IntTensor<Self>);
+        fn float_argsort(
+            tensor: FloatTensor<Self>, dim: usize, descending: bool, out_dtype: IntDType,
+        ) -> IntTensor<Self>;
+    }
+
+    shared_float!(Burn<B, C>);
+}

@@ -1,0 +1,48 @@
+use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
+
+use crate::{
+    autodiff::{Autodiff, Burn, Tensor, steps},
+    backend::{Inner, Jet, shared::*},
+    deferred::Layer,
+};
+
+impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
+    fn layer_norm(
+        tensor: Tensor<B, C>,
+        gamma: Tensor<B, C>,
+        beta: Option<Tensor<B, C>>,
+        epsilon: f64,
+    ) -> Tensor<B, C> {
+        Self::flush();
+        let (tensor, gamma, beta) = (
+            tensor.into_ready(),
+            gamma.into_ready(),
+            beta.map(Tensor::into_ready),
+        );
+        Tensor::ready(steps::layer_norm::<B, C>(tensor, gamma, beta, epsilon))
+    }
+
+    pass_on! {
+        to Burn<B, C>;
+        fn conv2d(
+            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
+            options: ConvOptions<2>,
+        ) -> FloatTensor<Self>;
+        fn embedding(weights: FloatTensor<Self>, indices: IntTensor<Self>) -> FloatTensor<Self>;
+        fn embedding_backward(
+            weights: FloatTensor<Self>, output_grad: FloatTensor<Self>, indices: IntTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn linear(
+            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
+        ) -> FloatTensor<Self>;
+        fn linear_x_backward(
+            weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn linear_weight_backward(
+            x: FloatTensor<Self>, output_grad: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn linear_bias_backward(output_grad: FloatTensor<Self>) -> FloatTensor<Self>;
+    }
+
+    shared_module!(Burn<B, C>);
+}

@@ -1,0 +1,137 @@
+//! Backward steps of our own in burn's graph.
+
+use std::fmt;
+
+use burn_autodiff::{
+    checkpoint::{base::Checkpointer, strategy::CheckpointStrategy},
+    grads::Gradients,
+    ops::{Backward, Ops, OpsKind},
+};
+
+use super::{Burn, Node};
+use crate::{
+    backend::{Inner, Jet, shared::*},
+    deferred::JetTensor,
+    route::{gradient, layer_norm},
+};
+
+/// Takes the gradient in a result, and which parents want theirs, to those gradients.
+type Gradient<B, const N: usize> =
+    dyn FnOnce(JetTensor<B>, [bool; N], &mut Checkpointer) -> [Option<JetTensor<B>>; N] + Send;
+
+struct Step<B: Inner, const N: usize>(Box<Gradient<B, N>>);
+
+impl<B: Inner, const N: usize> fmt::Debug for Step<B, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("burn_jet::Step")
+    }
+}
+
+impl<B: Inner, const N: usize> Backward<Jet<B>, N> for Step<B, N> {
+    type State = ();
+
+    fn backward(self, ops: Ops<(), N>, grads: &mut Gradients, checkpointer: &mut Checkpointer) {
+        let wanted = ops.parents.each_ref().map(Option::is_some);
+        let gradients = self.0(grads.consume::<Jet<B>>(&ops.node), wanted, checkpointer);
+        for (parent, gradient) in ops.parents.into_iter().zip(gradients) {
+            if let (Some(parent), Some(gradient)) = (parent, gradient) {
+                grads.register::<Jet<B>>(parent.id, gradient);
+            }
+        }
+    }
+}
+
+/// Adds `output` to the graph. With `saves_first`, the checkpointer keeps the first parent's value,
+/// or a way to compute it again.
+fn add<B: Inner, C: CheckpointStrategy, const N: usize>(
+    parents: [&Node<B>; N],
+    saves_first: bool,
+    output: JetTensor<B>,
+    step: Step<B, N>,
+) -> Node<B> {
+    let nodes = parents.map(|parent| parent.node.clone());
+    match step.prepare::<C>(nodes).compute_bound().stateful() {
+        OpsKind::Tracked(mut prepared) => {
+            if saves_first {
+                prepared.checkpoint(parents[0]);
+            }
+            prepared.finish((), output)
+        }
+        OpsKind::UnTracked(prepared) => prepared.finish(output),
+    }
+}
+
+/// Computes `forward` of `input`'s value. It also gives the function from the gradient in its
+/// result to that in `input`.
+pub(super) fn unary<B: Inner, C: CheckpointStrategy, F>(
+    input: Node<B>,
+    forward: impl FnOnce(JetTensor<B>) -> (JetTensor<B>, F),
+) -> Node<B>
+where
+    F: FnOnce(JetTensor<B>) -> JetTensor<B> + Send + 'static,
+{
+    // The value moves on alone, so that a kernel can see that nothing else holds it.
+    let Node::<B> {
+        primitive,
+        node,
+        rc: _alive,
+    } = input;
+    let (output, backward) = forward(primitive);
+    let step = Step::<B, 1>(Box::new(|gradient, _, _| [Some(backward(gradient))]));
+    step.prepare::<C>([node]).compute_bound().stateless(output)
+}
+
+/// Adds `output`, whose `backward` takes the value of `input` and then the gradient.
+pub(super) fn saving_input<B: Inner, C: CheckpointStrategy>(
+    input: Node<B>,
+    output: JetTensor<B>,
+    backward: impl FnOnce(JetTensor<B>, JetTensor<B>) -> JetTensor<B> + Send + 'static,
+) -> Node<B> {
+    let saved = input.node.id;
+    let step = Step(Box::new(
+        move |gradient, _, checkpointer: &mut Checkpointer| {
+            [Some(backward(
+                checkpointer.retrieve_node_output(saved),
+                gradient,
+            ))]
+        },
+    ));
+    add::<B, C, 1>([&input], true, output, step)
+}
+
+pub(super) fn layer_norm<B: Inner, C: CheckpointStrategy>(
+    input: Node<B>,
+    gain: Node<B>,
+    shift: Option<Node<B>>,
+    epsilon: f64,
+) -> Node<B> {
+    let shift_value = shift.as_ref().map(|shift| shift.primitive.clone());
+    if !layer_norm::is_fused(&input.primitive, &gain.primitive, shift_value.as_ref()) {
+        return Burn::<B, C>::layer_norm(input, gain, shift, epsilon);
+    }
+    // A missing shift stands as a parent that wants no gradient.
+    let shift = shift.unwrap_or_else(|| Node::<B>::new(gain.primitive.clone()));
+    let parents = [&input, &gain, &shift];
+    let tracked = parents.iter().any(|parent| parent.is_tracked());
+    let (saved, gain) = (input.node.id, gain.primitive.clone());
+    let (output, totals) = layer_norm::forward(
+        input.primitive.clone(),
+        gain.clone(),
+        shift_value,
+        epsilon,
+        tracked,
+    );
+    let step = Step(Box::new(
+        move |gradient, wanted, checkpointer: &mut Checkpointer| {
+            let input: JetTensor<B> = checkpointer.retrieve_node_output(saved);
+            gradient::LayerNorm {
+                input,
+                gain,
+                totals,
+                epsilon,
+            }
+            .gradients(gradient, wanted)
+        },
+    ));
+    add::<B, C, 3>(parents, true, output, step)
+}

@@ -1,0 +1,81 @@
+//! What `Jet` defers.
+
+use burn_backend::{DType, Shape};
+use burn_jet_kernels::transform::Expression;
+
+use super::{Deferred, Elementwise, Layer, queue::Level, tensor::WeakDeferred};
+use crate::{
+    backend::{Inner, Jet, Ready},
+    route::{bce, reduce::Reduce, softmax::Softmax},
+};
+
+/// The float, int and bool tensor of [`Jet`].
+pub(crate) type JetTensor<B> = Deferred<Jet<B>>;
+pub(crate) type WeakTensor<B> = WeakDeferred<Jet<B>>;
+
+/// An operation that has not run yet.
+#[derive(Clone)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "it lives inside a node, on the heap"
+)]
+pub(crate) enum Op<B: Inner> {
+    Elementwise(Elementwise<B>),
+    Reduce(Reduce<B>),
+    Softmax(Softmax<B>),
+    Bce(bce::Elements<JetTensor<B>>),
+}
+
+impl<B: Inner> Layer for Jet<B> {
+    type Ready = Ready<B>;
+    type Op = Op<B>;
+    type Place = B::Device;
+    const LEVEL: Level = Level::Jet;
+
+    fn operands(op: &Op<B>) -> Vec<&JetTensor<B>> {
+        match op {
+            Op::Elementwise(op) => op.operands(),
+            Op::Reduce(op) => vec![&op.input],
+            Op::Softmax(op) => vec![&op.input],
+            Op::Bce(op) => op.operands(),
+        }
+    }
+
+    fn compute(op: Op<B>, shape: &Shape, dtype: DType) -> Ready<B> {
+        match op {
+            Op::Elementwise(op) => match op.as_reduction() {
+                Some((reduce, on_store)) => {
+                    // Through `op`, the reduction's input would seem to have a second holder.
+                    drop(op);
+                    reduce.compute(shape, dtype, on_store)
+                }
+                None => op.by_burn(shape, dtype),
+            },
+            Op::Reduce(op) => op.compute(shape, dtype, Expression::identity()),
+            Op::Softmax(op) => op.launch(None),
+            Op::Bce(op) => op.compute(shape, dtype),
+        }
+    }
+
+    fn absorbed(op: &Op<B>) {
+        // burn's `Autodiff` asks for a maximum's indices inside a softmax, and needs them only
+        // backward.
+        if let Op::Reduce(reduce) = op
+            && let Some(indices) = reduce.indices()
+        {
+            indices.mark_absorbed();
+        }
+    }
+
+    fn is_same(a: &Ready<B>, b: &Ready<B>) -> bool {
+        a.id == b.id
+    }
+
+    fn device_of(tensor: &Ready<B>) -> &B::Device {
+        tensor.client.device()
+    }
+
+    fn shape_of(tensor: &Ready<B>) -> &Shape {
+        &tensor.shape
+    }
+}
