@@ -105,8 +105,11 @@ def build(case: Case, device: str, compiler: Compiler) -> Workload:
         return resnet(inputs, compiler, train=case.op == "resnet18_train")
     if case.op in ("conv", "conv_train"):
         return conv(inputs, compiler, case)
-    function, tensors = memory_bound(case.op, inputs)
-    leaves = 1 if case.op.endswith("_train") else 0
+    if case.op == "transformer_train":
+        return transformer(inputs, compiler)
+    op = case.op.removesuffix("_split")
+    function, tensors = memory_bound(op, inputs)
+    leaves = 1 if op.endswith("_train") else 0
     workload = of_function(function, tensors, leaves, compiler, TOLERANCES[case.dtype])
     workload.input_bytes = sum(tensor.nbytes for tensor in tensors)
     return workload
@@ -139,6 +142,11 @@ def memory_bound(op: str, inputs: Inputs) -> tuple[Function, list[Tensor]]:
             return functional.mse_loss, [uniform(), uniform()]
         case "ce" | "ce_train":
             return functional.cross_entropy, [uniform(2), inputs.targets(shape[1], shape[:1])]
+        case "ce_smoothed":
+            tensors = [uniform(2), inputs.targets(shape[1], shape[:1])]
+            return lambda x, t: functional.cross_entropy(x, t, label_smoothing=0.1), tensors
+        case "empty_op":
+            return torch.clone, [uniform()]
         # PyTorch takes float targets where burn takes integers, of the same size.
         case "bce" | "bce_train":
             targets = inputs.targets(2, shape).to(inputs.dtype)
@@ -248,3 +256,42 @@ def resnet(inputs: Inputs, compiler: Compiler, train: bool) -> Workload:
 
     call = stepper(model, compiler(model), images)
     return Workload(call, stepper(wide_model, wide_model, images.double()), MODEL_TOLERANCE)
+
+
+def transformer(inputs: Inputs, compiler: Compiler) -> Workload:
+    """The model of `examples/transformer`, from PyTorch's own modules, with its fused attention."""
+    (layers, width, tokens), context = inputs.params, inputs.shape[1]
+    nn = torch.nn
+    with torch.device(inputs.device):
+        layer = nn.TransformerEncoderLayer(
+            width, width // 64, 4 * width, dropout=0.1, activation="gelu", batch_first=True
+        )
+        encoder = nn.TransformerEncoder(layer, layers, enable_nested_tensor=False)
+        embedding, positions = nn.Embedding(tokens, width), nn.Embedding(context, width)
+        head = nn.Linear(width, tokens)
+        future = nn.Transformer.generate_square_subsequent_mask(context, torch.device(inputs.device))
+    modules = nn.ModuleList([encoder, embedding, positions, head])
+    optimizer = torch.optim.Adam(modules.parameters(), lr=1e-4, fused=True)
+    given, following = (inputs.targets(tokens, inputs.shape) for _ in range(2))
+    sample: list[Tensor] = []
+
+    def forward() -> tuple[Tensor, Tensor]:
+        features = encoder(embedding(given) + positions.weight, future, is_causal=True)
+        logits = head(features.flatten(0, 1))
+        return functional.cross_entropy(logits, following.flatten()), logits[:8].detach().clone()
+
+    compiled = compiler(forward)
+
+    def step() -> Outputs:
+        optimizer.zero_grad()
+        loss, rows = compiled()
+        loss.backward()
+        optimizer.step()
+        sample[:] = [rows]
+        return (loss.detach(),)
+
+    def reference() -> Outputs:
+        """The targets are random, so the loss is near what any row gives on average over them."""
+        return (sample[0].logsumexp(1).mean() - sample[0].mean(),)
+
+    return Workload(step, reference, MODEL_TOLERANCE)

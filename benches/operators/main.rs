@@ -22,6 +22,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use burn::backend::Autodiff;
 use clap::{Parser, ValueEnum};
 use cubecl::{
     config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig},
@@ -98,14 +99,22 @@ fn main() -> Result<ExitCode> {
     // Each backend takes minutes to monomorphise; the constant conditions keep a build to two.
     let run = if cfg!(debug_assertions) {
         match (options.device, options.backend) {
-            (Device::Wgpu, Peer::Jet) => runner::run::<burn_jet::Wgpu, WgpuRuntime>,
-            (Device::Wgpu, Peer::Stock) => runner::run::<burn::backend::Wgpu, WgpuRuntime>,
+            (Device::Wgpu, Peer::Jet) => {
+                runner::run::<burn_jet::Autodiff<burn_jet::Wgpu>, WgpuRuntime>
+            }
+            (Device::Wgpu, Peer::Stock) => {
+                runner::run::<Autodiff<burn::backend::Wgpu>, WgpuRuntime>
+            }
             (Device::Cuda, _) => bail!("--device cuda needs an optimised build: use `cargo bench`"),
         }
     } else {
         match (options.device, options.backend) {
-            (Device::Cuda, Peer::Jet) => runner::run::<burn_jet::Cuda, CudaRuntime>,
-            (Device::Cuda, Peer::Stock) => runner::run::<burn::backend::Cuda, CudaRuntime>,
+            (Device::Cuda, Peer::Jet) => {
+                runner::run::<burn_jet::Autodiff<burn_jet::Cuda>, CudaRuntime>
+            }
+            (Device::Cuda, Peer::Stock) => {
+                runner::run::<Autodiff<burn::backend::Cuda>, CudaRuntime>
+            }
             (Device::Wgpu, _) => {
                 bail!("--device wgpu needs a debug build: use `cargo test --bench operators`")
             }

@@ -28,6 +28,7 @@ pub struct Row<'a> {
     pub first_call_ms: Option<f64>,
     pub copy_share: Option<f64>,
     pub tflops: Option<f64>,
+    pub allocated_mib: Option<f64>,
     pub copy_gb_s: f64,
     pub cache: &'a str,
     pub gpu: &'a str,

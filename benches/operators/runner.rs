@@ -9,8 +9,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use burn::tensor::{DType, Tensor, backend::Backend};
+use burn::tensor::{
+    DType, Tensor,
+    backend::{AutodiffBackend, Backend},
+};
 use burn_cubecl::CubeRuntime;
+use cubecl::MemoryAllocationMode;
 
 use crate::{
     Options, Peer,
@@ -28,7 +32,10 @@ const DEVICE_LOST: u8 = 3;
 /// A case that moves less than this is served partly from L2, so its bandwidth is not memory's.
 const CACHED_BYTES: usize = 96 << 20;
 
-pub fn run<B: Backend, R: CubeRuntime>(options: &Options, cases: &[Case]) -> Result<ExitCode> {
+pub fn run<B: AutodiffBackend, R: CubeRuntime>(
+    options: &Options,
+    cases: &[Case],
+) -> Result<ExitCode> {
     let machine = Machine::measure::<R>(options)?;
     let copy_gb_s = rounded(machine.copy_bandwidth / 1e9, 1);
     eprintln!(
@@ -60,7 +67,7 @@ pub fn run<B: Backend, R: CubeRuntime>(options: &Options, cases: &[Case]) -> Res
             versions: &machine.versions,
             ..Row::default()
         };
-        if let Err(error) = catch(|| measure::<B>(case, &device, options, &machine, &mut row)) {
+        if let Err(error) = catch(|| measure::<B, R>(case, &device, options, &machine, &mut row)) {
             row.status = Status::Failed;
             row.note = one_line(&error);
         }
@@ -72,7 +79,7 @@ pub fn run<B: Backend, R: CubeRuntime>(options: &Options, cases: &[Case]) -> Res
         csv.flush()?;
 
         if row.status == Status::Failed
-            && let Err(error) = catch(|| probe::<B>(&device))
+            && let Err(error) = catch(|| probe::<B::InnerBackend>(&device))
         {
             eprintln!("the device no longer works: {}", one_line(&error));
             eprintln!("resume with --skip {}", options.skip + index + 1);
@@ -83,7 +90,7 @@ pub fn run<B: Backend, R: CubeRuntime>(options: &Options, cases: &[Case]) -> Res
 }
 
 /// Fills `row` step by step, so that it keeps what was measured before a failure.
-fn measure<B: Backend>(
+fn measure<B: AutodiffBackend, R: CubeRuntime>(
     case: &Case,
     device: &B::Device,
     options: &Options,
@@ -92,7 +99,7 @@ fn measure<B: Backend>(
 ) -> Result<()> {
     let sync = || B::sync(device).map_err(|error| anyhow!("{error}"));
     B::seed(device, 0);
-    let mut workload = workloads::build::<B>(case, device)?;
+    let mut workload = workloads::build::<B, R>(case, device)?;
     sync()?;
 
     let before = (options.backend == Peer::Jet).then(burn_jet::report);
@@ -118,7 +125,7 @@ fn measure<B: Backend>(
     let output_bytes: usize = outputs.into_iter().map(|output| output.bytes()).sum();
 
     let outputs_that_fit = (options.memory << 20) / output_bytes;
-    let seconds = timing::median_seconds(workload.call, sync, outputs_that_fit)?;
+    let seconds = timing::median_seconds(&mut workload.call, sync, outputs_that_fit)?;
     row.time_us = Some(rounded(seconds * 1e6, 2));
     match workload.work {
         Work::Traffic { input_bytes } => {
@@ -129,7 +136,33 @@ fn measure<B: Backend>(
         Work::Flops(flops) => row.tflops = Some(rounded(flops / seconds / 1e12, 3)),
         Work::Model => {}
     }
+    B::memory_cleanup(device);
+    let bytes = allocated_bytes::<R, _>(workload.call, sync)?;
+    row.allocated_mib = Some(rounded(bytes as f64 / f64::from(1 << 20), 2));
     Ok(())
+}
+
+/// The memory that one call takes beyond its inputs: its outputs, and what it frees again.
+///
+/// cubecl records no peak. But in its persistent mode it allocates exact sizes, and keeps each block
+/// for another of the same size, so that what it reserves is at least the peak.
+fn allocated_bytes<R: CubeRuntime, T>(
+    call: impl FnOnce() -> T,
+    sync: impl Fn() -> Result<()>,
+) -> Result<u64> {
+    let client = R::client(&Default::default());
+    let reserved = || -> Result<u64> {
+        sync()?;
+        Ok(client.memory_usage()?.bytes_reserved)
+    };
+    let before = reserved()?;
+    // SAFETY: no other thread uses the device.
+    unsafe { client.allocation_mode(MemoryAllocationMode::Persistent) };
+    let _outputs = call();
+    let after = reserved();
+    // SAFETY: as above.
+    unsafe { client.allocation_mode(MemoryAllocationMode::Auto) };
+    Ok(after?.saturating_sub(before))
 }
 
 /// The kernels that one call took, and the reasons for its fallbacks.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use burn::tensor::{
-    Distribution, Float, Tensor, backend::Backend, module::conv2d, ops::ConvOptions,
+    Distribution, Float, Tensor, backend::AutodiffBackend, module::conv2d, ops::ConvOptions,
 };
 
 use super::{
@@ -19,7 +19,11 @@ use crate::{
 const ROW_MAJOR: [usize; 4] = [0, 1, 2, 3];
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
-pub fn conv<B: Backend>(case: &Case, mut inputs: Inputs<B>, pass: Pass) -> Result<Workload> {
+pub fn conv<A: AutodiffBackend>(
+    case: &Case,
+    mut inputs: Inputs<A::InnerBackend>,
+    pass: Pass,
+) -> Result<Workload> {
     let geometry = Geometry::new(case)?;
     let Geometry {
         stride,
@@ -49,7 +53,7 @@ pub fn conv<B: Backend>(case: &Case, mut inputs: Inputs<B>, pass: Pass) -> Resul
 
     let (m, host_m) = inputs.stored::<4, Float>(geometry.output, CHANNELS_LAST, CENTRED);
     let call = move || -> Outputs {
-        let (x, w) = (leaf(&x), leaf(&w));
+        let (x, w) = (leaf::<A, 4>(&x), leaf::<A, 4>(&w));
         let y = conv2d(x.clone(), w.clone(), None, options.clone());
         let loss = (y * Tensor::from_inner(m.clone())).sum();
         let gradients = loss.backward();

@@ -3,7 +3,10 @@
 use anyhow::{Result, ensure};
 use burn::{
     nn::loss::{BinaryCrossEntropyLossConfig, CrossEntropyLossConfig, MseLoss, Reduction},
-    tensor::{DType, Distribution, Tensor, backend::Backend},
+    tensor::{
+        DType, Distribution, Tensor,
+        backend::{AutodiffBackend, Backend},
+    },
 };
 
 use super::{
@@ -38,31 +41,34 @@ pub fn mse<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload> {
     ))
 }
 
-pub fn cross_entropy<B: Backend>(
+pub fn cross_entropy<A: AutodiffBackend>(
     case: &Case,
-    mut inputs: Inputs<B>,
+    mut inputs: Inputs<A::InnerBackend>,
     pass: Pass,
+    smoothing: Option<f32>,
 ) -> Result<Workload> {
     let shape @ [rows, classes] = case.dims()?;
     let (x, host_x) = inputs.float(shape, LOGITS);
     let (targets, host_targets) = inputs.targets([rows], classes);
-    let config = CrossEntropyLossConfig::new();
+    let config = CrossEntropyLossConfig::new().with_smoothing(smoothing);
     let (plain, tracked) = (config.init(&inputs.device), config.init(&inputs.device));
     let call = move || -> Outputs {
         match pass {
             Pass::Forward => vec![Box::new(plain.forward(x.clone(), targets.clone()))],
-            Pass::Train => loss_and_gradient(&x, |x| {
+            Pass::Train => loss_and_gradient::<A>(&x, |x| {
                 tracked.forward(x, Tensor::from_inner(targets.clone()))
             }),
         }
     };
     Ok(Workload::new(inputs.traffic(), call, move |_| {
         let (x, targets) = (&host_x, &host_targets);
-        let mut expected = vec![Expected::scalar(
-            "loss",
-            x.dtype(),
-            mean_cross_entropy(x, targets),
-        )];
+        let mut loss = mean_cross_entropy(x, targets);
+        if let Some(share) = smoothing {
+            let picked = total(rows, |row| x.at(row * classes + targets.at(row) as usize));
+            let spread = total(rows * classes, |at| x.at(at)) / classes as f64;
+            loss.value += f64::from(share) * (picked - spread) / rows as f64;
+        }
+        let mut expected = vec![Expected::scalar("loss", x.dtype(), loss)];
         if pass == Pass::Train {
             let mut samples = Vec::new();
             for row in positions(rows, classes) {
@@ -113,9 +119,9 @@ pub enum Input {
     Logits,
 }
 
-pub fn bce<B: Backend>(
+pub fn bce<A: AutodiffBackend>(
     case: &Case,
-    mut inputs: Inputs<B>,
+    mut inputs: Inputs<A::InnerBackend>,
     input: Input,
     pass: Pass,
 ) -> Result<Workload> {
@@ -135,7 +141,7 @@ pub fn bce<B: Backend>(
     let call = move || -> Outputs {
         match pass {
             Pass::Forward => vec![Box::new(plain.forward(x.clone(), targets.clone()))],
-            Pass::Train => loss_and_gradient(&x, |x| {
+            Pass::Train => loss_and_gradient::<A>(&x, |x| {
                 tracked.forward(x, Tensor::from_inner(targets.clone()))
             }),
         }

@@ -1,6 +1,7 @@
 //! What each op of the table calls, and what its outputs must be.
 
 mod conv;
+mod empty;
 mod inputs;
 mod lanes;
 mod loss;
@@ -9,6 +10,7 @@ mod reduce;
 mod resnet;
 mod resnet_reference;
 mod softmax;
+mod transformer;
 
 use anyhow::{Result, bail};
 use burn::{
@@ -18,6 +20,8 @@ use burn::{
         backend::{AutodiffBackend, Backend},
     },
 };
+
+use burn_cubecl::CubeRuntime;
 
 use crate::{cases::Case, check::Expected, host::Host};
 use inputs::Inputs;
@@ -79,33 +83,57 @@ impl Workload {
     }
 }
 
-pub fn build<B: Backend>(case: &Case, device: &B::Device) -> Result<Workload> {
-    let inputs = Inputs::<B>::new(&case.dtype, device)?;
+pub fn build<A: AutodiffBackend, R: CubeRuntime>(
+    case: &Case,
+    device: &A::Device,
+) -> Result<Workload> {
+    let inputs = Inputs::<A::InnerBackend>::new(&case.dtype, device)?;
+    if let Some(op) = case.op.strip_suffix("_split") {
+        return with_losses::<Autodiff<A::InnerBackend>>(op, case, inputs);
+    }
     match case.op.as_str() {
+        op if op == "softmax_train" || op.starts_with("ce") || op.starts_with("bce") => {
+            with_losses::<A>(op, case, inputs)
+        }
+        "empty_op" => empty::custom_op::<R>(case),
         "softmax_masked" => softmax::masked(case, inputs),
-        "softmax_train" => softmax::train(case, inputs),
         "mse" => loss::mse(case, inputs),
-        "ce" => loss::cross_entropy(case, inputs, Pass::Forward),
-        "ce_train" => loss::cross_entropy(case, inputs, Pass::Train),
-        "bce" => loss::bce(case, inputs, loss::Input::Probabilities, Pass::Forward),
-        "bce_train" => loss::bce(case, inputs, loss::Input::Probabilities, Pass::Train),
-        "bce_logits" => loss::bce(case, inputs, loss::Input::Logits, Pass::Forward),
-        "bce_logits_train" => loss::bce(case, inputs, loss::Input::Logits, Pass::Train),
         "layer_norm" => norm::layer(case, inputs),
         "rms_norm" => norm::rms(case, inputs),
         "group_norm" => norm::group(case, inputs),
-        "conv" => conv::conv(case, inputs, Pass::Forward),
-        "conv_train" => conv::conv(case, inputs, Pass::Train),
+        "conv" => conv::conv::<A>(case, inputs, Pass::Forward),
+        "conv_train" => conv::conv::<A>(case, inputs, Pass::Train),
         "resnet18_infer" => resnet::infer(case, inputs),
-        "resnet18_train" => resnet::train(case, inputs),
+        "resnet18_train" => resnet::train::<A>(case, inputs),
+        "transformer_train" => transformer::train::<A>(case, inputs),
         "sum_chan" => reduce::channels(case, inputs),
         _ => match case.sizes()?.len() {
-            1 => of_any_rank::<B, 1>(case, inputs),
-            2 => of_any_rank::<B, 2>(case, inputs),
-            3 => of_any_rank::<B, 3>(case, inputs),
-            4 => of_any_rank::<B, 4>(case, inputs),
+            1 => of_any_rank::<_, 1>(case, inputs),
+            2 => of_any_rank::<_, 2>(case, inputs),
+            3 => of_any_rank::<_, 3>(case, inputs),
+            4 => of_any_rank::<_, 4>(case, inputs),
             rank => bail!("a shape has 1 to 4 axes, not {rank}"),
         },
+    }
+}
+
+/// The losses, and the gradients that either `Autodiff` can be timed on.
+fn with_losses<A: AutodiffBackend>(
+    op: &str,
+    case: &Case,
+    inputs: Inputs<A::InnerBackend>,
+) -> Result<Workload> {
+    let (name, pass) = match op.strip_suffix("_train") {
+        Some(name) => (name, Pass::Train),
+        None => (op, Pass::Forward),
+    };
+    match (name, pass) {
+        ("softmax", Pass::Train) => softmax::train::<A>(case, inputs),
+        ("ce", _) => loss::cross_entropy::<A>(case, inputs, pass, None),
+        ("ce_smoothed", Pass::Forward) => loss::cross_entropy::<A>(case, inputs, pass, Some(0.1)),
+        ("bce", _) => loss::bce::<A>(case, inputs, loss::Input::Probabilities, pass),
+        ("bce_logits", _) => loss::bce::<A>(case, inputs, loss::Input::Logits, pass),
+        _ => bail!("there is no op `{}`", case.op),
     }
 }
 
@@ -124,7 +152,7 @@ enum Pass {
     Train,
 }
 
-fn leaf<B: Backend, const D: usize>(x: &Tensor<B, D>) -> Tensor<Autodiff<B>, D> {
+fn leaf<A: AutodiffBackend, const D: usize>(x: &Tensor<A::InnerBackend, D>) -> Tensor<A, D> {
     Tensor::from_inner(x.clone()).require_grad()
 }
 
@@ -136,9 +164,9 @@ fn gradient<B: AutodiffBackend, const D: usize>(
 }
 
 /// A loss of `x`, and its gradient.
-fn loss_and_gradient<B: Backend>(
-    x: &Tensor<B, 2>,
-    loss: impl FnOnce(Tensor<Autodiff<B>, 2>) -> Tensor<Autodiff<B>, 1>,
+fn loss_and_gradient<A: AutodiffBackend>(
+    x: &Tensor<A::InnerBackend, 2>,
+    loss: impl FnOnce(Tensor<A, 2>) -> Tensor<A, 1>,
 ) -> Outputs {
     let x = leaf(x);
     // A bare leaf takes another route through softmax than a model's tensors do. A reshape to the

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use burn::{
-    backend::Autodiff,
     module::Module,
     nn::{
         BatchNorm, BatchNormConfig, Initializer, Linear, LinearConfig, PaddingConfig2d,
@@ -13,7 +12,7 @@ use burn::{
     tensor::{
         DType, Tensor,
         activation::relu,
-        backend::Backend,
+        backend::{AutodiffBackend, Backend},
         module::{adaptive_avg_pool2d, max_pool2d},
     },
 };
@@ -135,10 +134,13 @@ pub fn infer<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload>
     ))
 }
 
-pub fn train<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload> {
+pub fn train<A: AutodiffBackend>(
+    case: &Case,
+    mut inputs: Inputs<A::InnerBackend>,
+) -> Result<Workload> {
     let (images, _) = images(case, &mut inputs)?;
     let (targets, host_targets) = inputs.targets([images.dims()[0]], CLASSES);
-    let model = ResNet::<Autodiff<B>>::new(&inputs.device);
+    let model = ResNet::<A>::new(&inputs.device);
     let before = Before::read(&model);
     let criterion = CrossEntropyLossConfig::new().init(&inputs.device);
     let mut optimizer = SgdConfig::new().init();

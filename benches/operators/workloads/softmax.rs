@@ -6,7 +6,7 @@ use anyhow::Result;
 use burn::tensor::{
     Distribution, Tensor,
     activation::{log_softmax, softmax},
-    backend::Backend,
+    backend::{AutodiffBackend, Backend},
 };
 
 use super::{
@@ -86,14 +86,17 @@ pub fn masked<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload
 }
 
 /// `(softmax(x) * w).sum()` and its gradient.
-pub fn train<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload> {
+pub fn train<A: AutodiffBackend>(
+    case: &Case,
+    mut inputs: Inputs<A::InnerBackend>,
+) -> Result<Workload> {
     let (shape, axis) = (case.dims::<2>()?, case.axis()?);
     let (x, host_x) = inputs.float(shape, LOGITS);
     let (w, host_w) = inputs.float(shape, Distribution::Uniform(0.0, 1.0));
     Ok(Workload::new(
         inputs.traffic(),
         move || {
-            loss_and_gradient(&x, |x| {
+            loss_and_gradient::<A>(&x, |x| {
                 (softmax(x, axis) * Tensor::from_inner(w.clone())).sum()
             })
         },
