@@ -3,14 +3,40 @@
 use cubecl::prelude::*;
 
 /// The hardware's exponential. On CUDA it errs by `2 + 1.2 |x|` units in the last place.
-#[cube(fast_math = FastMath::ReducedPrecision | FastMath::NotNaN | FastMath::NotInf)]
+#[cube]
 pub(crate) fn quick_exp<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
-    x.exp()
+    if has_intrinsics().comptime() {
+        intrinsic_exp::<A, N>(x)
+    } else {
+        x.exp()
+    }
 }
 
 /// The hardware's logarithm: within 2^-21 from 0.5 to 2, and 3 units in the last place elsewhere.
-#[cube(fast_math = FastMath::ReducedPrecision | FastMath::NotNaN | FastMath::NotInf)]
+#[cube]
 pub(crate) fn quick_log<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
+    if has_intrinsics().comptime() {
+        intrinsic_log::<A, N>(x)
+    } else {
+        x.ln()
+    }
+}
+
+/// Whether this is CUDA, which alone counts its multiprocessors. There the flags below only select
+/// intrinsics, which handle infinities and NaN. In SPIR-V they would make those undefined.
+#[cube]
+fn has_intrinsics() -> comptime_type!(bool) {
+    let hardware = comptime::hardware_properties().comptime();
+    comptime!(hardware.num_streaming_multiprocessors.is_some())
+}
+
+#[cube(fast_math = FastMath::ReducedPrecision | FastMath::NotNaN | FastMath::NotInf)]
+fn intrinsic_exp<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
+    x.exp()
+}
+
+#[cube(fast_math = FastMath::ReducedPrecision | FastMath::NotNaN | FastMath::NotInf)]
+fn intrinsic_log<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
     x.ln()
 }
 
