@@ -19,7 +19,11 @@ use crate::{
 type Gradient<B, const N: usize> =
     dyn FnOnce(JetTensor<B>, [bool; N], &mut Checkpointer) -> [Option<JetTensor<B>>; N] + Send;
 
-struct Step<B: Inner, const N: usize>(Box<Gradient<B, N>>);
+struct Step<B: Inner, const N: usize> {
+    /// The shape of the result.
+    shape: Shape,
+    gradient: Box<Gradient<B, N>>,
+}
 
 impl<B: Inner, const N: usize> fmt::Debug for Step<B, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -32,7 +36,8 @@ impl<B: Inner, const N: usize> Backward<Jet<B>, N> for Step<B, N> {
 
     fn backward(self, ops: Ops<(), N>, grads: &mut Gradients, checkpointer: &mut Checkpointer) {
         let wanted = ops.parents.each_ref().map(Option::is_some);
-        let gradients = self.0(grads.consume::<Jet<B>>(&ops.node), wanted, checkpointer);
+        let incoming = summed_to(grads.consume::<Jet<B>>(&ops.node), &self.shape);
+        let gradients = (self.gradient)(incoming, wanted, checkpointer);
         for (parent, gradient) in ops.parents.into_iter().zip(gradients) {
             if let (Some(parent), Some(gradient)) = (parent, gradient) {
                 grads.register::<Jet<B>>(parent.id, gradient);
@@ -41,20 +46,30 @@ impl<B: Inner, const N: usize> Backward<Jet<B>, N> for Step<B, N> {
     }
 }
 
-/// Adds `output` to the graph. With `saves_first`, the checkpointer keeps the first parent's value,
-/// or a way to compute it again.
+/// `gradient`, summed along the axes where `shape` has length 1. burn's `mask_fill` and `cross`
+/// broadcast an operand, and leave that sum to the step before them.
+fn summed_to<B: Inner>(mut gradient: JetTensor<B>, shape: &Shape) -> JetTensor<B> {
+    for (axis, &len) in shape.iter().enumerate() {
+        if len == 1 && gradient.dims()[axis] != 1 {
+            gradient = Jet::<B>::float_sum_dim(gradient, axis);
+        }
+    }
+    gradient
+}
+
+/// Adds `output` to the graph, and has the checkpointer keep the first parent's value, or a way to
+/// compute it again.
 fn add<B: Inner, C: CheckpointStrategy, const N: usize>(
     parents: [&Node<B>; N],
-    saves_first: bool,
     output: JetTensor<B>,
-    step: Step<B, N>,
+    gradient: Box<Gradient<B, N>>,
 ) -> Node<B> {
     let nodes = parents.map(|parent| parent.node.clone());
+    let shape = output.shape();
+    let step = Step { shape, gradient };
     match step.prepare::<C>(nodes).compute_bound().stateful() {
         OpsKind::Tracked(mut prepared) => {
-            if saves_first {
-                prepared.checkpoint(parents[0]);
-            }
+            prepared.checkpoint(parents[0]);
             prepared.finish((), output)
         }
         OpsKind::UnTracked(prepared) => prepared.finish(output),
@@ -77,7 +92,10 @@ where
         rc: _alive,
     } = input;
     let (output, backward) = forward(primitive);
-    let step = Step::<B, 1>(Box::new(|gradient, _, _| [Some(backward(gradient))]));
+    let step = Step::<B, 1> {
+        shape: output.shape(),
+        gradient: Box::new(|gradient, _, _| [Some(backward(gradient))]),
+    };
     step.prepare::<C>([node]).compute_bound().stateless(output)
 }
 
@@ -88,15 +106,11 @@ pub(super) fn saving_input<B: Inner, C: CheckpointStrategy>(
     backward: impl FnOnce(JetTensor<B>, JetTensor<B>) -> JetTensor<B> + Send + 'static,
 ) -> Node<B> {
     let saved = input.node.id;
-    let step = Step(Box::new(
-        move |gradient, _, checkpointer: &mut Checkpointer| {
-            [Some(backward(
-                checkpointer.retrieve_node_output(saved),
-                gradient,
-            ))]
-        },
-    ));
-    add::<B, C, 1>([&input], true, output, step)
+    let step = move |gradient, _, checkpointer: &mut Checkpointer| {
+        let input = checkpointer.retrieve_node_output::<JetTensor<B>>(saved);
+        [Some(backward(input, gradient))]
+    };
+    add::<B, C, 1>([&input], output, Box::new(step))
 }
 
 pub(super) fn layer_norm<B: Inner, C: CheckpointStrategy>(
@@ -121,17 +135,14 @@ pub(super) fn layer_norm<B: Inner, C: CheckpointStrategy>(
         epsilon,
         tracked,
     );
-    let step = Step(Box::new(
-        move |gradient, wanted, checkpointer: &mut Checkpointer| {
-            let input: JetTensor<B> = checkpointer.retrieve_node_output(saved);
-            gradient::LayerNorm {
-                input,
-                gain,
-                totals,
-                epsilon,
-            }
-            .gradients(gradient, wanted)
-        },
-    ));
-    add::<B, C, 3>(parents, true, output, step)
+    let step = move |gradient, wanted, checkpointer: &mut Checkpointer| {
+        let saved = gradient::LayerNorm {
+            input: checkpointer.retrieve_node_output::<JetTensor<B>>(saved),
+            gain,
+            totals,
+            epsilon,
+        };
+        saved.gradients(gradient, wanted)
+    };
+    add::<B, C, 3>(parents, output, Box::new(step))
 }

@@ -4,7 +4,10 @@
 //! gradient with `scatter_add`. Neither checks an index. A check costs a launch, so only calls
 //! with the shape of a recent log-softmax get one.
 
-use std::{cell::RefCell, collections::VecDeque};
+use std::{
+    collections::VecDeque,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use burn_backend::{BoolDType, Scalar, TensorMetadata, get_device_settings};
 
@@ -14,29 +17,29 @@ use crate::{
     deferred::{JetTensor, queue},
 };
 
-/// How many shapes are remembered: more than a model has heads.
-const REMEMBERED: usize = 16;
+/// How many shapes are remembered: more than the losses that one backward pass usually sums.
+const REMEMBERED: usize = 256;
 
-thread_local! {
-    /// The rows and classes of this thread's recent log-softmaxes, the newest first.
-    static RECENT: RefCell<VecDeque<[usize; 2]>> = RefCell::default();
+/// The rows and classes of recent log-softmaxes, the newest first. A backward pass may run on
+/// another thread than its forward pass.
+static RECENT: Mutex<VecDeque<[usize; 2]>> = Mutex::new(VecDeque::new());
+
+fn recent() -> MutexGuard<'static, VecDeque<[usize; 2]>> {
+    RECENT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Notes a log-softmax of `shape` along `axis`.
 pub(super) fn note(shape: &[usize], axis: usize) {
-    if let (&[rows, classes], 1) = (shape, axis)
-        && !is_recent([rows, classes])
-    {
-        _ = RECENT.try_with(|recent| {
-            let mut recent = recent.borrow_mut();
-            recent.truncate(REMEMBERED - 1);
-            recent.push_front([rows, classes]);
-        });
+    if let (&[rows, classes], 1) = (shape, axis) {
+        let mut recent = recent();
+        recent.retain(|&shape| shape != [rows, classes]);
+        recent.truncate(REMEMBERED - 1);
+        recent.push_front([rows, classes]);
     }
 }
 
 fn is_recent(shape: [usize; 2]) -> bool {
-    RECENT.try_with(|recent| recent.borrow().contains(&shape)) == Ok(true)
+    recent().contains(&shape)
 }
 
 /// burn's `gather`. A class out of range has weight 0, and a logarithm of NaN.
@@ -50,6 +53,22 @@ pub(super) fn gather<B: Inner>(
         (&[rows, classes], &[_, 1], 1) if is_recent([rows, classes]) => Some(f64::NAN),
         _ => None,
     };
+    gather_or(fill, axis, tensor, indices)
+}
+
+/// The weight of each of `classes`, or 0 for one that is out of range.
+#[cfg(feature = "autodiff")]
+pub(super) fn weights<B: Inner>(weights: JetTensor<B>, classes: JetTensor<B>) -> JetTensor<B> {
+    gather_or(Some(0.0), 0, weights, classes)
+}
+
+/// `gather`, with `fill` for an index out of range. Without one, no index is checked.
+fn gather_or<B: Inner>(
+    fill: Option<f64>,
+    axis: usize,
+    tensor: JetTensor<B>,
+    indices: JetTensor<B>,
+) -> JetTensor<B> {
     // A lookup of class weights comes in the middle of a chain, which must keep waiting.
     if tensor.is_recorded() || indices.is_recorded() {
         queue::flush();

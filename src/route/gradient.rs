@@ -11,6 +11,7 @@ use burn_jet_kernels::{
 
 use super::{
     bce::Elements,
+    classes,
     cross_entropy::Rows,
     layer_norm,
     reduce::{Operator, compute},
@@ -118,6 +119,8 @@ pub(crate) fn cross_entropy<B: Inner>(
     if loss.negated {
         scale = load.expression.scaled(scale, -1.0);
     }
+    let class = load.expression.input(picks);
+    let scale = formula.checked(&mut load.expression, class, scale);
     let slope = formula.gradient(&mut load.expression, logit, totals, weights, element(dtype));
     load.expression.binary(Binary::Mul, slope, scale);
     let call = call(
@@ -140,7 +143,7 @@ fn row_weights<B: Inner>(
         Jet::<B>::float_cast(weights, FloatDType::F32),
     );
     let targets = Jet::<B>::int_reshape(loss.targets.clone(), Shape::new([rows.num_elements()]));
-    let own = Jet::<B>::float_gather(0, weights.clone(), targets);
+    let own = classes::weights(weights.clone(), targets);
     let own = Jet::<B>::float_mul_scalar(own, (1.0 - loss.smoothing).into());
     let spread = Jet::<B>::float_mul_scalar(Jet::<B>::float_mean(weights), loss.smoothing.into());
     Jet::<B>::float_reshape(Jet::<B>::float_add(own, spread), rows)

@@ -4,8 +4,9 @@ use crate::transform::{Binary, Expression, Step, Unary, Value, log_of_normal, lo
 
 /// The floor of each logarithm in binary cross-entropy, as in burn and PyTorch.
 pub const LOG_FLOOR: f32 = -100.0;
-/// The least that the gradient of a probability divides by, as in PyTorch.
-const VARIANCE_FLOOR: f32 = 1e-12;
+/// What the gradient of a probability divides by at 0 and 1, as in PyTorch. Between them it keeps
+/// burn's exact quotient, which the slope of a saturated sigmoid then cancels.
+const VARIANCE_AT_ENDS: f32 = 1e-12;
 
 /// A formula of binary cross-entropy: `-w t ln(p) - (1 - t) ln(1 - p)`.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -96,8 +97,10 @@ impl Bce {
             Some(_) => difference(e, x, q),
             None => e.binary(Binary::Sub, x, t),
         };
-        let (variance, floor) = (e.binary(Binary::Mul, x, q), e.constant(VARIANCE_FLOOR));
-        let variance = e.at_least(variance, floor);
+        let (variance, least) = (e.binary(Binary::Mul, x, q), e.constant(f32::MIN_POSITIVE));
+        let at_end = e.binary(Binary::Lower, variance, least);
+        let substitute = e.constant(VARIANCE_AT_ENDS);
+        let variance = e.select(at_end, substitute, variance);
         e.binary(Binary::Div, error, variance)
     }
 }

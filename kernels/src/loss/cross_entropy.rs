@@ -40,6 +40,17 @@ impl CrossEntropy {
         self.smoothing / self.classes as f32
     }
 
+    /// The `gradient` in a row's loss, or NaN if its `class` is out of range. A gradient of 0, as a
+    /// padded row has, stays 0.
+    pub fn checked(self, e: &mut Expression, class: Value, gradient: Value) -> Value {
+        let [first, last, nan] = [0.0, (self.classes - 1) as f32, f32::NAN].map(|x| e.constant(x));
+        let spoilt = e.select(gradient, nan, gradient);
+        let low = e.binary(Binary::Lower, class, first);
+        let high = e.binary(Binary::Greater, class, last);
+        let outside = e.binary(Binary::Add, low, high);
+        e.select(outside, spoilt, gradient)
+    }
+
     /// The gradient of a row's loss in its `logit`, given its maximum and its sum of exponentials.
     ///
     /// `weights` are each class's weight, and the row's sum of its weighted targets.
