@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
-use burn::prelude::*;
+use burn::{prelude::*, tensor::activation::softmax};
 
 use crate::{batch, data::Split, model::Cnn};
 
@@ -11,6 +11,8 @@ use crate::{batch, data::Split, model::Cnn};
 pub struct Accuracy {
     softmax: usize,
     binary: usize,
+    /// The sum of the probabilities that the softmax head gives to its own answers.
+    confidence: f64,
     images: usize,
 }
 
@@ -24,6 +26,7 @@ pub fn accuracy<B: Backend>(
     let mut accuracy = Accuracy {
         softmax: 0,
         binary: 0,
+        confidence: 0.0,
         images: data.len(),
     };
     for (indices, count) in batch::in_order(data.len(), batch_size) {
@@ -35,6 +38,11 @@ pub fn accuracy<B: Backend>(
             Ok(pairs.filter(|(class, label)| class == label).count())
         };
         let logits = model.forward(batch::images(data, &indices, device));
+        let highest = softmax(logits.softmax.clone(), 1)
+            .max_dim(1)
+            .try_into_data();
+        let highest = highest.context("the device failed in testing")?;
+        accuracy.confidence += highest.iter::<f64>().take(count).sum::<f64>();
         accuracy.softmax += correct(logits.softmax)?;
         accuracy.binary += correct(logits.binary)?;
     }
@@ -46,8 +54,9 @@ impl fmt::Display for Accuracy {
         let percent = |correct| 100.0 * correct as f64 / self.images as f64;
         write!(
             f,
-            "{:.2}% (softmax head), {:.2}% (one-against-the-rest head)",
+            "{:.2}% (softmax head, {:.0}% sure on average), {:.2}% (one-against-the-rest head)",
             percent(self.softmax),
+            100.0 * self.confidence / self.images as f64,
             percent(self.binary)
         )
     }
