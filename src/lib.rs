@@ -1,5 +1,5 @@
 //! A backend for [burn](https://burn.dev) whose CubeCL kernels replace burn's reductions, softmax,
-//! binary cross-entropy and conv2d. Everything else stays burn's own.
+//! cross-entropy losses and conv2d. Everything else stays burn's own.
 //!
 //! Put [`Cuda`] or [`Wgpu`] in the place of burn's type of the same name:
 //!
@@ -13,6 +13,7 @@
 //! println!("{}", burn_jet::report());
 //! ```
 //!
+//! For training, `burn_jet::Autodiff` adds fused gradients, and [`ops`] has losses that burn lacks.
 //! [`report`] tells which calls took which kernel, and [`Config`] holds the settings.
 
 #[macro_use]
