@@ -275,8 +275,17 @@ impl Plan {
             Plan,
             "the layout takes no vectors of {vector} on {lanes} lanes"
         );
-        // Each total passes through shared memory, in f32.
         let totals = problem.source.expression.totals();
+        let stored_totals = problem.totals.as_ref().map_or(0, |_| totals);
+        let scratch = usize::from(self.splits > 1 && totals > 0);
+        let buffers = problem.source.tensors.len() + 1 + stored_totals + scratch;
+        ensure!(
+            buffers <= limits.buffers,
+            Plan,
+            "it needs {buffers} buffers, and the device binds {}",
+            limits.buffers
+        );
+        // Each total passes through shared memory, in f32.
         let shared_bytes = 4
             * totals
             * units
@@ -336,6 +345,23 @@ mod tests {
         assert_eq!(planned(&[1 << 24], 0).to_string(), "split rows");
         assert_eq!(planned(&[16384, 4096], 0).to_string(), "split columns");
         assert_eq!(planned(&[4096, 1 << 18], 1).splits, 1);
+    }
+
+    #[test]
+    fn too_many_buffers_are_refused() {
+        let mut source = Source::plain(Layout::row_major(F32, &[4, 8]));
+        softmax::forward(&mut source.expression, Form::Softmax, F32);
+        let problem = Problem::new(source, 1).unwrap().with_totals(F32);
+        let check = |buffers| {
+            let limits = Limits {
+                buffers,
+                ..Limits::H100
+            };
+            plan(&problem, &limits).check(&problem, &limits)
+        };
+        assert!(check(4).is_ok());
+        let error = check(3).unwrap_err().to_string();
+        assert!(error.contains("needs 4 buffers"), "{error}");
     }
 
     #[test]
