@@ -74,6 +74,7 @@ fn compare<T: Task, B: AutodiffBackend>(kernels: &[&str]) {
     let recorder = BinBytesRecorder::<FullPrecisionSettings>::new();
     let weights =
         Recorder::<Stock>::record(&recorder, T::new::<Stock>().into_record(), ()).unwrap();
+    let expected = curve::<T, Stock>(&weights);
     let (actual, calls) = traced(|| curve::<T, B>(&weights));
     for kernel in kernels {
         let call = format!("{kernel}_backward: jet");
@@ -88,7 +89,7 @@ fn compare<T: Task, B: AutodiffBackend>(kernels: &[&str]) {
     );
     // burn's matmul may round to TF32, at each step.
     let tolerance = Tolerance::of_rounded_sum(DType::F32, DType::F16, STEPS, 1.0);
-    tolerance.check(&actual, &curve::<T, Stock>(&weights));
+    tolerance.check(&actual, &expected);
 }
 
 #[derive(Module, Debug)]
@@ -152,6 +153,8 @@ impl Task for MultiLabel {
     fn loss<B: AutodiffBackend>(model: &Perceptron<B>, batch: u64) -> Tensor<B, 1> {
         let (points, logits) = model.logits(batch);
         let labels = upload(&points.map(|x| f64::from(x > 0.0)), DType::I32);
+        // On CUDA, stock burn fuses the matmul with what follows into a kernel that fails to compile.
+        B::sync(&logits.device()).unwrap();
         BinaryCrossEntropyLossConfig::new()
             .init(&Default::default())
             .forward(sigmoid(logits), labels)
