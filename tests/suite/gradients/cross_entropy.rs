@@ -10,7 +10,7 @@ use burn_jet::ops::{self, CrossEntropyOptions, JetBackend, Sum};
 
 use super::{Balanced, F32, Fused, Split, classified, gradient, leaf, tolerance, with_steps};
 use crate::{
-    reference::{Array, fold},
+    reference::Array,
     suite::{
         cross_entropy::{configurations, mean_loss, options},
         harness::device,
@@ -79,10 +79,20 @@ fn a_class_out_of_range_spoils_the_gradient_of_its_row() {
     for config in configurations(None) {
         let config = config.with_pad_tokens(Some(vec![2_000_000_000]));
         let actual = gradient::<Fused, 2, 1>(&x, F32, |x| {
-            config.init(&device()).forward(x, upload(&t, DType::I32))
+            let loss = config.init(&device()).forward(x, upload(&t, DType::I32));
+            assert!(read(loss.clone()).values[0].is_nan(), "{config:?}");
+            loss
         });
-        let spoilt = actual.map(|x| x.is_nan().into()).reduce(&[1], fold::sum);
-        assert_eq!(spoilt.values, [0.0, 7.0, 7.0, 0.0], "{config:?}");
+        // Such a class has weight 0, which leaves its row as it does a padded one.
+        let rows = &actual.values[7..21];
+        match config.weights {
+            None => assert!(rows.iter().all(|x| x.is_nan()), "{config:?}"),
+            Some(_) => assert_eq!(rows, [0.0; 14], "{config:?}"),
+        }
+        assert!(
+            actual.values[0] > 0.0 && actual.values[6] < 0.0,
+            "{config:?}"
+        );
         assert_eq!(actual.values[21..], [0.0; 7], "{config:?}");
     }
 }
