@@ -269,7 +269,9 @@ def transformer(inputs: Inputs, compiler: Compiler) -> Workload:
         encoder = nn.TransformerEncoder(layer, layers, enable_nested_tensor=False)
         embedding, positions = nn.Embedding(tokens, width), nn.Embedding(context, width)
         head = nn.Linear(width, tokens)
-        future = nn.Transformer.generate_square_subsequent_mask(context, torch.device(inputs.device))
+        future = nn.Transformer.generate_square_subsequent_mask(
+            context, torch.device(inputs.device)
+        )
     modules = nn.ModuleList([encoder, embedding, positions, head])
     optimizer = torch.optim.Adam(modules.parameters(), lr=1e-4, fused=True)
     given, following = (inputs.targets(tokens, inputs.shape) for _ in range(2))
