@@ -9,7 +9,9 @@ pub(crate) mod queue;
 mod store;
 mod tensor;
 
-pub(crate) use elementwise::{Elementwise, rounded};
+pub(crate) use elementwise::Elementwise;
+#[cfg(feature = "autodiff")]
+pub(crate) use elementwise::rounded;
 pub(crate) use load::Load;
 pub(crate) use op::{JetTensor, Op, WeakTensor};
 pub(crate) use tensor::{Deferred, Layer};
