@@ -5,7 +5,7 @@ use std::fmt;
 use burn_autodiff::{
     checkpoint::{base::Checkpointer, strategy::CheckpointStrategy},
     grads::Gradients,
-    ops::{Backward, Ops, OpsKind},
+    ops::{Backward, Ops, OpsKind, broadcast_shape},
 };
 
 use super::{Burn, Node};
@@ -36,7 +36,8 @@ impl<B: Inner, const N: usize> Backward<Jet<B>, N> for Step<B, N> {
 
     fn backward(self, ops: Ops<(), N>, grads: &mut Gradients, checkpointer: &mut Checkpointer) {
         let wanted = ops.parents.each_ref().map(Option::is_some);
-        let incoming = summed_to(grads.consume::<Jet<B>>(&ops.node), &self.shape);
+        // burn's `mask_fill` and `cross` broadcast an operand, and leave the sum to the step before.
+        let incoming = broadcast_shape::<Jet<B>>(grads.consume::<Jet<B>>(&ops.node), &self.shape);
         let gradients = (self.gradient)(incoming, wanted, checkpointer);
         for (parent, gradient) in ops.parents.into_iter().zip(gradients) {
             if let (Some(parent), Some(gradient)) = (parent, gradient) {
@@ -44,17 +45,6 @@ impl<B: Inner, const N: usize> Backward<Jet<B>, N> for Step<B, N> {
             }
         }
     }
-}
-
-/// `gradient`, summed along the axes where `shape` has length 1. burn's `mask_fill` and `cross`
-/// broadcast an operand, and leave that sum to the step before them.
-fn summed_to<B: Inner>(mut gradient: JetTensor<B>, shape: &Shape) -> JetTensor<B> {
-    for (axis, &len) in shape.iter().enumerate() {
-        if len == 1 && gradient.dims()[axis] != 1 {
-            gradient = Jet::<B>::float_sum_dim(gradient, axis);
-        }
-    }
-    gradient
 }
 
 /// Adds `output` to the graph, and has the checkpointer keep the first parent's value, or a way to
