@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use comfy_table::{CellAlignment, Table, presets};
@@ -107,7 +110,7 @@ impl fmt::Display for Report {
     }
 }
 
-static CALLS: Mutex<BTreeMap<(Family, &'static str, Route), u64>> = Mutex::new(BTreeMap::new());
+static CALLS: Mutex<BTreeMap<(Family, &'static str, Route), Counter>> = Mutex::new(BTreeMap::new());
 
 /// For each operator that burn-jet replaces: its calls so far in this process, the kernel taken,
 /// and each fallback to burn with its reason.
@@ -117,35 +120,46 @@ pub fn report() -> Report {
     queue::compute_all();
     stream::wait_for_devices();
     let calls = CALLS.lock().unwrap_or_else(PoisonError::into_inner);
-    let rows = calls.iter().map(|((family, operator, route), &calls)| Row {
+    let rows = calls.iter().map(|((family, operator, route), calls)| Row {
         family: *family,
         operator,
         route: route.clone(),
-        calls,
+        calls: calls.0.load(Ordering::Relaxed),
     });
     Report {
-        rows: rows.collect(),
+        rows: rows.filter(|row| row.calls > 0).collect(),
     }
 }
 
-/// Counts a call. The first of each row goes to `tracing`, and so does every fallback.
-pub(crate) fn record(family: Family, operator: &'static str, route: Route) {
-    let first = {
-        let mut calls = CALLS.lock().unwrap_or_else(PoisonError::into_inner);
-        let count = calls.entry((family, operator, route.clone())).or_default();
-        *count += 1;
-        *count == 1
-    };
-    match route {
-        Route::Kernel(kernel) if first => {
-            tracing::info!(target: "burn_jet", %family, operator, kernel, "first call")
+/// The calls of one row.
+#[derive(Clone, Default)]
+pub(crate) struct Counter(Arc<AtomicU64>);
+
+impl Counter {
+    /// The counter of a row. A new row goes to `tracing`, and so does every fallback.
+    pub fn of(family: Family, operator: &'static str, route: Route) -> Self {
+        let (counter, first) = {
+            let mut calls = CALLS.lock().unwrap_or_else(PoisonError::into_inner);
+            let rows = calls.len();
+            let counter = calls.entry((family, operator, route.clone())).or_default();
+            (counter.clone(), calls.len() > rows)
+        };
+        match route {
+            Route::Kernel(kernel) if first => {
+                tracing::info!(target: "burn_jet", %family, operator, kernel, "first call")
+            }
+            Route::Kernel(_) => {}
+            Route::Burn(reason) if first => {
+                tracing::info!(target: "burn_jet", %family, operator, reason, "fallback")
+            }
+            Route::Burn(reason) => {
+                tracing::debug!(target: "burn_jet", %family, operator, reason, "fallback")
+            }
         }
-        Route::Kernel(_) => {}
-        Route::Burn(reason) if first => {
-            tracing::info!(target: "burn_jet", %family, operator, reason, "fallback")
-        }
-        Route::Burn(reason) => {
-            tracing::debug!(target: "burn_jet", %family, operator, reason, "fallback")
-        }
+        counter
+    }
+
+    pub fn count(&self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
     }
 }

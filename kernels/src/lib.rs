@@ -16,6 +16,7 @@ pub mod layer_norm;
 mod layout;
 pub mod loss;
 pub mod reduce;
+pub mod replay;
 pub mod rows;
 pub mod softmax;
 pub mod transform;

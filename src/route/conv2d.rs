@@ -2,12 +2,14 @@
 
 use burn_backend::{DType, Shape, TensorMetadata, ops::ConvOptions};
 use burn_jet_kernels::{
-    Limits,
-    conv2d::{self as kernel, Options, Problem},
+    Limits, View,
+    conv2d::{self as kernel, Options, Plan, Problem},
 };
+use cubecl::{Runtime, client::ComputeClient};
 
 use super::{
     Fallback, check,
+    job::{Job, Launched},
     stream::{self, element},
 };
 use crate::{
@@ -61,24 +63,27 @@ pub(crate) fn forward<B: Inner>(
     }
     let tensors = [input, weight].into_iter().chain(bias).collect();
     let outputs = vec![(shape, dtype)];
-    let mut outputs = stream::register::<B>(
-        Family::Conv2d,
-        NAME,
-        tensors,
-        outputs,
-        move |client, limits, views| {
-            let output = kernel::launch(
-                client,
-                limits,
-                &problem,
-                &plan,
-                [&views[0], &views[1]],
-                views.get(2),
-            )?;
-            Ok((vec![output], plan.to_string()))
-        },
-    );
-    JetTensor::ready(outputs.remove(0))
+    let job = Convolving { problem, plan };
+    JetTensor::ready(stream::register::<B>(Family::Conv2d, NAME, tensors, outputs, job).remove(0))
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Convolving {
+    problem: Problem,
+    plan: Plan,
+}
+
+impl Job for Convolving {
+    fn launch<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        inputs: Vec<View>,
+    ) -> Launched {
+        let (operands, bias) = ([&inputs[0], &inputs[1]], inputs.get(2));
+        let output = kernel::launch(client, limits, &self.problem, &self.plan, operands, bias)?;
+        Ok((vec![output], self.plan.to_string()))
+    }
 }
 
 fn checked_problem<B: Inner>(

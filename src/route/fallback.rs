@@ -2,7 +2,7 @@ use burn_backend::{DType, Shape, TensorMetadata};
 use burn_jet_kernels::Limits;
 
 use super::{check, stream};
-use crate::{Config, Family, Route, backend::Inner, deferred::JetTensor, report};
+use crate::{Config, Family, Route, backend::Inner, deferred::JetTensor, report::Counter};
 
 /// Why a call goes to burn's own operator.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -92,6 +92,6 @@ impl Fallback {
     /// Notes the fallback in the report, or panics if strict mode forbids it.
     pub fn record(self, family: Family, operator: &'static str, config: &Config) {
         self.allow(operator, config);
-        report::record(family, operator, Route::Burn(self.to_string()));
+        Counter::of(family, operator, Route::Burn(self.to_string())).count();
     }
 }

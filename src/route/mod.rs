@@ -11,6 +11,7 @@ pub(crate) mod cross_entropy;
 mod fallback;
 #[cfg(feature = "autodiff")]
 pub(crate) mod gradient;
+mod job;
 pub(crate) mod layer_norm;
 pub(crate) mod reduce;
 mod rows;

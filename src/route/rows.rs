@@ -1,9 +1,14 @@
 //! Launches an expression over rows.
 
 use burn_backend::{DType, Shape};
-use burn_jet_kernels::rows::{self as kernel, Problem};
+use burn_jet_kernels::{
+    Limits, View,
+    rows::{self as kernel, Problem},
+};
+use cubecl::{Runtime, client::ComputeClient};
 
 use super::{
+    job::{Job, Launched},
     source::PartialSource,
     stream::{self, element},
 };
@@ -14,7 +19,7 @@ use crate::{
 };
 
 /// Which of an expression's values are stored.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Extent {
     /// All, with rows along this axis.
     Along(usize),
@@ -59,23 +64,42 @@ impl Call {
             outputs.resize(1 + load.expression.totals(), (per_row(axis), dtype));
         }
         let (source, tensors) = PartialSource::new(&shape, dtype, load);
-        let launch = move |client: &_, limits: &_, views| {
-            let (complete, handles) = source.complete(views);
-            let mut problem = match extent {
-                Extent::Along(axis) => Problem::new(complete, axis),
-                Extent::Picked(axis) => Problem::picked(complete, axis),
-                Extent::Elementwise => Problem::elementwise(complete),
-            }?;
-            if let Some(dtype) = totals {
-                problem = problem.with_totals(element(dtype));
-            }
-            let plan = kernel::plan(&problem, limits);
-            let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
-            let views = [output.values].into_iter().chain(output.totals);
-            Ok((views.collect(), source.describe(plan)))
+        let job = Rows {
+            source,
+            extent,
+            totals,
         };
-        let mut outputs =
-            stream::register::<B>(self.family, self.operator, tensors, outputs, launch);
+        let mut outputs = stream::register::<B>(self.family, self.operator, tensors, outputs, job);
         (outputs.remove(0), outputs)
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Rows {
+    source: PartialSource,
+    extent: Extent,
+    totals: Option<DType>,
+}
+
+impl Job for Rows {
+    fn launch<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        inputs: Vec<View>,
+    ) -> Launched {
+        let (source, handles) = self.source.complete(inputs);
+        let mut problem = match self.extent {
+            Extent::Along(axis) => Problem::new(source, axis),
+            Extent::Picked(axis) => Problem::picked(source, axis),
+            Extent::Elementwise => Problem::elementwise(source),
+        }?;
+        if let Some(dtype) = self.totals {
+            problem = problem.with_totals(element(dtype));
+        }
+        let plan = kernel::plan(&problem, limits);
+        let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
+        let views = [output.values].into_iter().chain(output.totals);
+        Ok((views.collect(), self.source.describe(plan)))
     }
 }

@@ -14,6 +14,7 @@ use crate::{
 };
 
 /// A kernel's [`Source`], but for the strides, which are known only in the fusion stream.
+#[derive(PartialEq, Eq, Hash)]
 pub(super) struct PartialSource {
     shape: Vec<usize>,
     dtype: ElemType,

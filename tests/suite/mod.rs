@@ -18,6 +18,7 @@ mod passed_on;
 mod plans;
 mod reduce;
 mod reduce_edges;
+mod repeats;
 mod settings;
 mod softmax;
 mod tensors;
@@ -42,6 +43,7 @@ pub fn run() -> ExitCode {
         delegation::trials(),
         passed_on::trials(),
         deferred::trials(),
+        repeats::trials(),
         settings::trials(),
         reduce::trials(),
         reduce_edges::trials(),

@@ -6,7 +6,7 @@ use super::Problem;
 use crate::{Error, Limits, dtype, error::ensure};
 
 /// How a convolution is computed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Plan {
     /// Plain loops in f32.
     Direct {

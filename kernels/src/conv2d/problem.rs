@@ -3,7 +3,7 @@ use cubecl::ir::ElemType;
 use crate::{Error, error::ensure};
 
 /// How the filters move over the image. Pairs are height, then width.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Options {
     pub stride: [usize; 2],
     pub padding: [usize; 2],
@@ -12,7 +12,7 @@ pub struct Options {
 }
 
 /// A checked convolution. It holds no strides: every plan takes every layout.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Problem {
     pub(super) dtype: ElemType,
     pub(super) input: [usize; 4],

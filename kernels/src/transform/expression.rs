@@ -6,10 +6,11 @@ use super::{Binary, Stage, Step, Unary, Value, step::uniform};
 ///
 /// The steps are compiled into the kernel. The constants are launch arguments, so a new one
 /// compiles nothing.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Expression {
     pub(super) steps: Vec<Step>,
-    pub(super) constants: Vec<f32>,
+    /// The bits of each f32, so that NaN equals itself and the zeros differ.
+    pub(super) constants: Vec<u32>,
     stages: Vec<Stage>,
     picks: Option<usize>,
 }
@@ -43,7 +44,7 @@ impl Expression {
 
     /// A number.
     pub fn constant(&mut self, value: f32) -> Value {
-        self.constants.push(value);
+        self.constants.push(value.to_bits());
         self.push(Step::Constant(self.constants.len() - 1))
     }
 

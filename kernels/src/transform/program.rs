@@ -114,8 +114,9 @@ fn value_or<A: Float, N: Size>(
 
 /// The launch argument for `expression`.
 pub(crate) fn program<R: Runtime>(expression: &Expression) -> ProgramLaunch<R> {
+    let constants = expression.constants.iter().copied();
     ProgramLaunch::new(
-        expression.constants.iter().copied().collect(),
+        constants.map(f32::from_bits).collect(),
         expression.steps.clone(),
     )
 }

@@ -4,9 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use burn_backend::{DType, Shape, TensorMetadata};
 use burn_jet_kernels::{
-    reduce::{self as kernel, Problem},
+    Limits, View,
+    reduce::{self as kernel, Problem, Reduction},
     transform::{Expression, Unary},
 };
+use cubecl::{Runtime, client::ComputeClient};
 
 use super::{ByBurn, Operator};
 use crate::{
@@ -15,6 +17,7 @@ use crate::{
     deferred::{JetTensor, Load, Op, WeakTensor},
     route::{
         Fallback,
+        job::{Job, Launched},
         source::PartialSource,
         stream::{self, element},
     },
@@ -185,11 +188,6 @@ impl Call {
             (None, Some(_)) => (Family::Reduce, operator.index_name()),
             (None, None) => (Family::Reduce, name),
         };
-        let stored = if on_store == Expression::identity() {
-            ""
-        } else {
-            ", transform on store"
-        };
         let (mut source, tensors) = PartialSource::new(&input_shape, input_dtype, load);
         if operator == Operator::MaxAbs && !input_dtype.is_uint() {
             let value = source.expression_mut().result();
@@ -201,26 +199,49 @@ impl Call {
         }
         let outputs = [dtype].into_iter().chain(index_dtype);
         let outputs = outputs.map(|dtype| (shape.clone(), dtype)).collect();
-        stream::register::<B>(
-            family,
-            name,
-            tensors,
-            outputs,
-            move |client, limits, views| {
-                let (complete, handles) = source.complete(views);
-                let problem = match index_dtype {
-                    Some(index_dtype) => {
-                        Problem::indexed(complete, axes[0], reduction, element(index_dtype))?
-                    }
-                    None => Problem::new(complete, &axes, reduction, element(dtype))?
-                        .then(on_store.clone())?,
-                };
-                let problem = problem.over_pitch(&handles);
-                let plan = kernel::plan(&problem, limits);
-                let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
-                let views = [output.values].into_iter().chain(output.indices);
-                Ok((views.collect(), source.describe(plan) + stored))
-            },
-        )
+        let job = Reducing {
+            source,
+            reduction,
+            axes,
+            on_store,
+            dtype,
+            index_dtype,
+        };
+        stream::register::<B>(family, name, tensors, outputs, job)
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Reducing {
+    source: PartialSource,
+    reduction: Reduction,
+    axes: Vec<usize>,
+    on_store: Expression,
+    dtype: DType,
+    index_dtype: Option<DType>,
+}
+
+impl Job for Reducing {
+    fn launch<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        inputs: Vec<View>,
+    ) -> Launched {
+        let (source, handles) = self.source.complete(inputs);
+        let problem = match self.index_dtype {
+            Some(dtype) => Problem::indexed(source, self.axes[0], self.reduction, element(dtype))?,
+            None => Problem::new(source, &self.axes, self.reduction, element(self.dtype))?
+                .then(self.on_store.clone())?,
+        };
+        let problem = problem.over_pitch(&handles);
+        let plan = kernel::plan(&problem, limits);
+        let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
+        let views = [output.values].into_iter().chain(output.indices);
+        let mut name = self.source.describe(plan);
+        if self.on_store != Expression::identity() {
+            name += ", transform on store";
+        }
+        Ok((views.collect(), name))
     }
 }

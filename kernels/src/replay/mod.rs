@@ -1,0 +1,164 @@
+//! Launches that are prepared once and repeated.
+//!
+//! Planning a call and building cubecl's arguments take longer than a small kernel runs. Both
+//! depend only on the layouts and sizes of the inputs. So a [`Recorder`] runs them against a
+//! runtime that merely takes notes, and the [`Recording`] repeats the notes on any such inputs.
+
+mod tape;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cubecl::{
+    CompilationError, Compiler, CubeTask,
+    prelude::*,
+    server::{Handle, KernelArguments, MetadataBindingInfo},
+};
+use cubecl_runtime::kernel::CompiledKernel;
+
+pub use tape::Taped;
+use tape::{Notes, place_of, placeholder};
+
+use crate::{Error, Layout, View};
+
+/// Makes recordings for one device.
+pub struct Recorder<R: Runtime>(Mutex<ComputeClient<Taped<R>>>);
+
+impl<R: Runtime> Recorder<R> {
+    /// The recorder of `device`. A second one for the same device panics.
+    pub fn new(device: &R::Device) -> Self {
+        Self(Mutex::new(Taped::client(device)))
+    }
+
+    /// Notes what `launch` does with tensors like `inputs`. Nothing reaches the device.
+    pub fn record(
+        &self,
+        inputs: &[View],
+        launch: impl FnOnce(&ComputeClient<Taped<R>>, Vec<View>) -> Result<Vec<View>, Error>,
+    ) -> Result<Recording<R>, Error> {
+        let client = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let stand_in = |(place, view): (usize, &View)| {
+            view.layout.check(&view.handle)?;
+            Ok(View {
+                handle: placeholder(place, view.handle.size_in_used()),
+                layout: view.layout.clone(),
+            })
+        };
+        let views = inputs.iter().enumerate().map(stand_in);
+        let views = views.collect::<Result<_, Error>>()?;
+        client.info().begin(inputs.len());
+        let outputs = launch(&client, views);
+        let Notes {
+            allocations,
+            launches,
+            ..
+        } = tape::finish(&client);
+
+        let launch = |(task, count, arguments): tape::Launch<R>| Launch {
+            kernel: Arc::new(Kernel::new(task)),
+            count,
+            buffers: Vec::from_iter(arguments.buffers.iter().map(|b| place_of(b.offset_start))),
+            scalars: arguments.info,
+        };
+        let output = |view: View| (place_of(view.handle.offset_start), view.layout);
+        Ok(Recording {
+            allocations,
+            launches: launches.into_iter().map(launch).collect(),
+            outputs: outputs?.into_iter().map(output).collect(),
+        })
+    }
+}
+
+/// The allocations and launches of one call. Buffers go by their place: first the inputs, and then
+/// the allocations.
+pub struct Recording<R: Runtime> {
+    allocations: Vec<usize>,
+    launches: Vec<Launch<R>>,
+    outputs: Vec<(usize, Layout)>,
+}
+
+struct Launch<R: Runtime> {
+    kernel: Arc<Kernel<R::Compiler>>,
+    count: CubeCount,
+    buffers: Vec<usize>,
+    scalars: MetadataBindingInfo,
+}
+
+impl<R: Runtime> Recording<R> {
+    /// The layout of each output.
+    pub fn layouts(&self) -> impl Iterator<Item = &Layout> {
+        self.outputs.iter().map(|(_, layout)| layout)
+    }
+
+    /// Runs the call on the tensors in `buffers`, and returns its outputs.
+    ///
+    /// # Safety
+    ///
+    /// Each buffer must have the size of the recorded one, and start at a multiple of 16 bytes.
+    pub unsafe fn replay(
+        &self,
+        client: &ComputeClient<R>,
+        mut buffers: Vec<Handle>,
+    ) -> impl Iterator<Item = Handle> {
+        buffers.extend(self.allocations.iter().map(|&size| client.empty(size)));
+        for launch in &self.launches {
+            let binding = |&place: &usize| buffers[place].clone().binding();
+            let arguments = KernelArguments {
+                buffers: launch.buffers.iter().map(binding).collect(),
+                info: MetadataBindingInfo::new(
+                    launch.scalars.data.clone(),
+                    launch.scalars.dynamic_metadata_offset,
+                ),
+                tensor_maps: Vec::new(),
+            };
+            let kernel = Box::new(Again(launch.kernel.clone()));
+            // SAFETY: the recorded launch was sound for buffers of these sizes.
+            unsafe { client.launch_unchecked(kernel, launch.count.clone(), arguments) };
+        }
+        let output = move |&(place, _): &(usize, Layout)| buffers[place].clone();
+        self.outputs.iter().map(output)
+    }
+}
+
+struct Kernel<C: Compiler> {
+    task: Box<dyn CubeTask<C>>,
+    /// A digest of the task's own, which cubecl would copy once and hash twice at each launch.
+    id: KernelId,
+}
+
+impl<C: Compiler> Kernel<C> {
+    fn new(task: Box<dyn CubeTask<C>>) -> Self {
+        let whole = task.id();
+        let id = KernelId::new::<Self>().cube_dim(whole.cube_dim);
+        let id = id.info(whole.stable_hash());
+        Self { task, id }
+    }
+}
+
+/// One more launch of a kernel.
+struct Again<C: Compiler>(Arc<Kernel<C>>);
+
+impl<C: Compiler> KernelMetadata for Again<C> {
+    fn name(&self) -> &'static str {
+        self.0.task.name()
+    }
+
+    fn id(&self) -> KernelId {
+        self.0.id.clone()
+    }
+
+    fn address_type(&self) -> StorageType {
+        self.0.task.address_type()
+    }
+}
+
+impl<C: Compiler> CubeTask<C> for Again<C> {
+    fn compile(
+        &self,
+        compiler: &mut C,
+        options: &C::CompilationOptions,
+        mode: ExecutionMode,
+        address: StorageType,
+    ) -> Result<CompiledKernel<C>, CompilationError> {
+        self.0.task.compile(compiler, options, mode, address)
+    }
+}

@@ -1,0 +1,197 @@
+//! Remembers how each call was launched, so that the same call again costs no planning.
+
+use std::{
+    any::Any,
+    collections::HashMap,
+    hash::{BuildHasher, Hash},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use burn_backend::{DType, Shape};
+use burn_cubecl_fusion::CubeFusionHandle;
+use burn_jet_kernels::{
+    Error, Layout, Limits, View,
+    replay::{Recorder, Recording, Taped},
+};
+use burn_std::Strides;
+use cubecl::{Runtime, client::ComputeClient};
+
+use super::stream::element;
+use crate::{Family, Route, report::Counter};
+
+/// The most calls that a device remembers. With one more, it starts afresh.
+const MOST_CALLS: usize = 4096;
+/// The most sets of layouts that a call remembers. With one more, it forgets the oldest.
+const MOST_LAYOUTS: usize = 8;
+
+/// What a launch gives: its outputs, and the report's name for the kernel.
+pub(super) type Launched = Result<(Vec<View>, String), Error>;
+
+/// What a kernel is asked for. Equal jobs on inputs that are laid out alike must launch alike.
+pub(super) trait Job: Hash + Eq + Send + Sync + 'static {
+    fn launch<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        inputs: Vec<View>,
+    ) -> Launched;
+}
+
+/// A [`Job`] of any type.
+trait AnyJob<R: Runtime>: Any + Send + Sync {
+    fn launch(&self, client: &ComputeClient<R>, limits: &Limits, inputs: Vec<View>) -> Launched;
+}
+
+impl<R: Runtime, J: Job> AnyJob<R> for J {
+    fn launch(&self, client: &ComputeClient<R>, limits: &Limits, inputs: Vec<View>) -> Launched {
+        Job::launch(self, client, limits, inputs)
+    }
+}
+
+/// A call as the caller's thread knows it, but for its job.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Signature {
+    pub family: Family,
+    pub operator: &'static str,
+    pub inputs: Vec<(Shape, DType)>,
+    pub outputs: Vec<(Shape, DType)>,
+}
+
+/// The calls that a device has seen, by their hash.
+pub(super) struct Calls<R: Runtime> {
+    device: Arc<(Limits, Recorder<R>)>,
+    known: Mutex<HashMap<u64, Arc<Call<R>>>>,
+}
+
+impl<R: Runtime> Calls<R> {
+    pub fn new(device: &R::Device, limits: Limits) -> Self {
+        Self {
+            device: Arc::new((limits, Recorder::new(device))),
+            known: Mutex::default(),
+        }
+    }
+
+    /// The call with this signature and job.
+    pub fn find<J: Job>(&self, signature: Signature, job: J) -> Arc<Call<R>> {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let hash = known.hasher().hash_one((&signature, &job));
+        if let Some(call) = known.get(&hash)
+            && call.signature == signature
+            && (&*call.job as &dyn Any).downcast_ref() == Some(&job)
+        {
+            return call.clone();
+        }
+        if known.len() >= MOST_CALLS {
+            known.clear();
+        }
+        let call = Arc::new(Call {
+            signature,
+            job: Box::new(job),
+            device: self.device.clone(),
+            prepared: Mutex::default(),
+        });
+        known.insert(hash, call.clone());
+        call
+    }
+}
+
+/// A call, and its launches for the layouts that its inputs have had.
+pub(super) struct Call<R: Runtime> {
+    pub signature: Signature,
+    job: Box<dyn AnyJob<Taped<R>>>,
+    device: Arc<(Limits, Recorder<R>)>,
+    prepared: Mutex<Vec<Prepared<R>>>,
+}
+
+struct Prepared<R: Runtime> {
+    /// The strides of each input, and the size of its buffer.
+    inputs: Vec<(Strides, u64)>,
+    recording: Recording<R>,
+    /// The strides of each output.
+    outputs: Vec<Strides>,
+    calls: Counter,
+}
+
+impl<R: Runtime> Call<R> {
+    /// Launches the call on `inputs`, and gives each output to `take`.
+    pub fn run(
+        &self,
+        inputs: &[CubeFusionHandle<R>],
+        mut take: impl FnMut(CubeFusionHandle<R>),
+    ) -> Result<(), Error> {
+        let mut all = self.prepared.lock().unwrap_or_else(PoisonError::into_inner);
+        let alike = |(held, (strides, size)): (&CubeFusionHandle<R>, &(Strides, u64))| {
+            held.strides == *strides
+                && held.handle.size_in_used() == *size
+                && held.handle.offset_start.unwrap_or(0).is_multiple_of(16)
+        };
+        let fits = |prepared: &Prepared<R>| inputs.iter().zip(&prepared.inputs).all(alike);
+        let prepared = match all.iter().position(fits) {
+            Some(at) => &all[at],
+            None => {
+                all.insert(0, self.prepare(inputs)?);
+                all.truncate(MOST_LAYOUTS);
+                &all[0]
+            }
+        };
+
+        let CubeFusionHandle { client, device, .. } = &inputs[0];
+        let buffers = inputs.iter().map(|held| held.handle.clone()).collect();
+        // SAFETY: the buffers are aligned, and have the recorded sizes.
+        let handles = unsafe { prepared.recording.replay(client, buffers) };
+        let outputs = prepared.outputs.iter().zip(&self.signature.outputs);
+        for (handle, (strides, &(_, dtype))) in handles.zip(outputs) {
+            take(CubeFusionHandle {
+                client: client.clone(),
+                device: device.clone(),
+                dtype,
+                strides: strides.clone(),
+                handle,
+                qparams: None,
+            });
+        }
+        prepared.calls.count();
+        Ok(())
+    }
+
+    fn prepare(&self, inputs: &[CubeFusionHandle<R>]) -> Result<Prepared<R>, Error> {
+        let (signature, (limits, recorder)) = (&self.signature, &*self.device);
+        let view = |(held, (shape, _)): (&CubeFusionHandle<R>, &(Shape, DType))| View {
+            layout: Layout {
+                dtype: element(held.dtype),
+                shape: shape.to_vec(),
+                strides: held.strides.to_vec(),
+            },
+            handle: held.handle.clone(),
+        };
+        let views: Vec<View> = inputs.iter().zip(&signature.inputs).map(view).collect();
+        let mut kernel = String::new();
+        let recording = recorder.record(&views, |client, views| {
+            let outputs;
+            (outputs, kernel) = self.job.launch(client, limits, views)?;
+            Ok(outputs)
+        })?;
+        let outputs = recording.layouts().zip(&signature.outputs);
+        Ok(Prepared {
+            inputs: Vec::from_iter(
+                inputs
+                    .iter()
+                    .map(|held| (held.strides.clone(), held.handle.size_in_used())),
+            ),
+            outputs: Vec::from_iter(
+                outputs.map(|(layout, (shape, _))| strides_for_burn(layout, shape)),
+            ),
+            calls: Counter::of(signature.family, signature.operator, Route::Kernel(kernel)),
+            recording,
+        })
+    }
+}
+
+/// The strides of an output. burn copies a tensor whose strides are not the usual row-major ones,
+/// even where they differ only along axes of length 1, so those get the usual ones if they can.
+fn strides_for_burn(layout: &Layout, shape: &Shape) -> Strides {
+    match layout.is_row_major() {
+        true => Layout::row_major(layout.dtype, shape).strides.into(),
+        false => layout.strides.clone().into(),
+    }
+}
