@@ -123,11 +123,16 @@ fn over_rows(
     let mut plans = vec![chosen];
     if chosen.in_flight == 0 {
         let vectors = chosen.held * chosen.lanes;
-        for lanes in [chosen.lanes / 2, chosen.lanes, chosen.lanes * 2]
-            .into_iter()
-            .filter(|&lanes| lanes > 0)
+        for lanes in [
+            chosen.lanes / 4,
+            chosen.lanes / 2,
+            chosen.lanes,
+            chosen.lanes * 2,
+        ]
+        .into_iter()
+        .filter(|&lanes| lanes > 0)
         {
-            for units in [chosen.units, 2 * chosen.units] {
+            for units in [chosen.units / 2, chosen.units, 4 * chosen.units] {
                 let (held, units) = (vectors.div_ceil(lanes), units.max(lanes));
                 plans.push(rows::Plan {
                     held,

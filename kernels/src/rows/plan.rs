@@ -97,7 +97,7 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     let fitting = |plan: &Plan| plan.check(problem, limits).is_ok();
     let whole = [
         Some(usual).filter(|plan| plan.units <= 2 * UNITS),
-        Some(shape.held(shape.most())).filter(|_| reads > 1),
+        Some(shape.fullest()).filter(|_| reads > 1),
     ];
     if let Some(plan) = whole.into_iter().flatten().find(fitting) {
         return plan;
@@ -148,6 +148,17 @@ impl Shape<'_> {
             _ => aim + aim / 2,
         }
         .min(self.most() + self.most() / 2)
+    }
+
+    /// The whole row, with as much in each unit as it can hold. Narrow elements in a full cube leave
+    /// few bytes in flight, so half as many units hold twice as much: 205 µs against 218 for bf16
+    /// rows of 32768.
+    fn fullest(&self) -> Plan {
+        let plan = self.held(self.most());
+        match plan.lanes == self.limits.units && self.load_bytes < 4 * self.vector {
+            true => self.held(2 * self.most()),
+            false => plan,
+        }
     }
 
     /// The teams that read `bytes` neighbouring bytes together.
