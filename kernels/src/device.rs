@@ -31,6 +31,10 @@ pub struct Limits {
     pub wide_addresses: bool,
     /// Whether `ldmatrix` and the 16×8 `mma` instructions exist for f16, bf16 and TF32.
     pub tensor_cores: bool,
+    /// Whether it has tensor cores of any kind, which burn's kernels may use where ours cannot.
+    pub any_tensor_cores: bool,
+    /// Whether memory can be copied to shared memory while the units go on.
+    pub asynchronous_copies: bool,
 }
 
 impl Limits {
@@ -49,6 +53,8 @@ impl Limits {
         grid_width: i32::MAX as usize,
         wide_addresses: true,
         tensor_cores: true,
+        any_tensor_cores: true,
+        asynchronous_copies: true,
     };
 
     /// The limits of the client's device.
@@ -84,6 +90,8 @@ impl Limits {
                 && multiplies(dtype::F16, 16)
                 && multiplies(dtype::BF16, 16)
                 && multiplies(dtype::TF32, 8),
+            any_tensor_cores: !features.matmul.cmma.is_empty() || !features.matmul.mma.is_empty(),
+            asynchronous_copies: features.copy_async,
         }
     }
 

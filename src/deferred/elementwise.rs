@@ -109,6 +109,10 @@ impl<B: Inner> Elementwise<B> {
         match *self {
             Self::Unary(op, ..) => expression.unary(op, values[0]),
             Self::Binary(op, ..) => expression.binary(op, values[0], values[1]),
+            // The product is the quotient exactly, and takes a tenth of the instructions.
+            Self::Scalar(Binary::Div, _, scalar) if is_power_of_two(rounded(scalar, dtype)) => {
+                expression.scaled(values[0], rounded(scalar, dtype).recip())
+            }
             Self::Scalar(op, _, scalar) => {
                 let scalar = constant(scalar);
                 expression.binary(op, values[0], scalar)
@@ -201,4 +205,10 @@ pub(crate) fn rounded(scalar: Scalar, dtype: DType) -> f32 {
         DType::BF16 => scalar.elem::<bf16>().to_f32(),
         _ => scalar.elem(),
     }
+}
+
+/// Whether `value` is a power of two, of either sign, whose reciprocal is a normal number too.
+fn is_power_of_two(value: f32) -> bool {
+    let fraction = value.to_bits() & ((1 << (f32::MANTISSA_DIGITS - 1)) - 1);
+    fraction == 0 && value.is_normal() && value.recip().is_normal()
 }

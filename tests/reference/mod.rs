@@ -1,7 +1,9 @@
 //! The right results, by plain loops in f64.
 
 mod array;
+mod convolution;
 mod operators;
 
 pub use array::Array;
-pub use operators::{Convolution, bce, bce_with_logits, cross_entropy, fold};
+pub use convolution::Convolution;
+pub use operators::{bce, bce_with_logits, cross_entropy, fold};

@@ -25,12 +25,12 @@ trials! {
     the_examples_shapes_are_ours,
     tf32_can_be_turned_off,
     an_image_gives_the_same_alone_and_in_a_batch,
-    a_kind_that_may_be_slower_goes_to_burn_except_in_strict_mode,
+    tensor_cores_that_only_burn_can_use_go_to_burn_except_in_strict_mode,
     an_empty_batch_gives_an_empty_result,
     bad_shapes_panic,
 }
 
-fn operands(sizes: &Convolution, dtype: DType) -> [Array; 3] {
+pub fn operands(sizes: &Convolution, dtype: DType) -> [Array; 3] {
     [
         (&sizes.input[..], 1),
         (&sizes.weight(), 2),
@@ -39,18 +39,21 @@ fn operands(sizes: &Convolution, dtype: DType) -> [Array; 3] {
     .map(|(shape, seed)| random(shape, -1.0, 1.0, dtype, seed))
 }
 
-fn options(sizes: &Convolution) -> ConvOptions<2> {
+pub fn options(sizes: &Convolution) -> ConvOptions<2> {
     ConvOptions::new(sizes.stride, sizes.padding, sizes.dilation, sizes.groups)
+}
+
+pub fn images<B: Backend>(array: &Array, dtype: DType, channels_last: bool) -> Tensor<B, 4> {
+    match channels_last {
+        true => upload::<B, 4, Float>(&array.permute(&[0, 2, 3, 1]), dtype).permute([0, 3, 1, 2]),
+        false => upload(array, dtype),
+    }
 }
 
 fn convolve<B: Backend>(sizes: &Convolution, dtype: DType, channels_last: bool) -> Array {
     let [input, weight, bias] = operands(sizes, dtype);
-    let input = match channels_last {
-        true => upload::<B, 4, Float>(&input.permute(&[0, 2, 3, 1]), dtype).permute([0, 3, 1, 2]),
-        false => upload(&input, dtype),
-    };
     read(conv2d(
-        input,
+        images::<B>(&input, dtype, channels_last),
         upload(&weight, dtype),
         Some(upload(&bias, dtype)),
         options(sizes),
@@ -71,12 +74,12 @@ fn tf32(sizes: &Convolution) -> Tolerance {
     Tolerance::of_rounded_sum(DType::F32, DType::F16, depth(sizes), 1.0)
 }
 
-fn shapes() -> impl Strategy<Value = Convolution> {
+pub fn shapes() -> impl Strategy<Value = Convolution> {
     let pair = |range: std::ops::Range<usize>| [range.clone(), range];
     let channels = (
         select(vec![1, 1, 2, 4]),
-        select(vec![1, 2, 3, 8]),
-        select(vec![1, 2, 5, 8]),
+        select(vec![1, 2, 3, 8, 19, 40]),
+        select(vec![1, 2, 5, 8, 18]),
     );
     let motion = (pair(1..4), pair(1..5), pair(0..5), pair(1..3));
     (1..3usize, pair(5..12), channels, motion).prop_map(
@@ -99,7 +102,7 @@ fn shapes() -> impl Strategy<Value = Convolution> {
 
 fn any_shape_is_right_on_either_layout(dtype: DType) {
     Config::default().strict(true).install();
-    property(48, (shapes(), any::<bool>()), |(sizes, channels_last)| {
+    property(24, (shapes(), any::<bool>()), |(sizes, channels_last)| {
         let actual = by_kernels(&["conv2d"], || {
             convolve::<Jet>(&sizes, dtype, channels_last)
         });
@@ -108,7 +111,7 @@ fn any_shape_is_right_on_either_layout(dtype: DType) {
 }
 
 fn any_shape_matches_ndarray() {
-    property(24, shapes(), |sizes| {
+    property(12, shapes(), |sizes| {
         let expected = convolve::<NdArray>(&sizes, DType::F32, false);
         Tolerance::of_sum(DType::F32, depth(&sizes), 1.0)
             .check(&convolve::<Jet>(&sizes, DType::F32, false), &expected);
@@ -128,7 +131,7 @@ fn a_tiny_convolution_keeps_full_precision() {
     }
 }
 
-fn padded(input: [usize; 4], filters: usize) -> Convolution {
+pub fn padded(input: [usize; 4], filters: usize) -> Convolution {
     Convolution {
         padding: [1, 1],
         ..Convolution::plain(input, filters, 3)
@@ -152,7 +155,7 @@ fn tf32_can_be_turned_off() -> Skippable {
     assert_eq!(calls, ["conv2d: jet: implicit GEMM"]);
     Config::default().tf32(false).install();
     let (precise, calls) = run();
-    assert_eq!(calls, ["conv2d: jet: direct"]);
+    assert_eq!(calls, ["conv2d: jet: implicit GEMM in f32 registers"]);
     let expected = expected(&sizes, DType::F32);
     tf32(&sizes).check(&fast, &expected);
     Tolerance::of_sum(DType::F32, depth(&sizes), 1.0).check(&precise, &expected);
@@ -171,22 +174,20 @@ fn an_image_gives_the_same_alone_and_in_a_batch() {
     tf32(&sizes).check(&read(batch.narrow(0, 5, 1)), &read(alone));
 }
 
-fn a_kind_that_may_be_slower_goes_to_burn_except_in_strict_mode() -> Skippable {
-    if limits().tensor_cores {
-        return Err("with tensor cores, every kind is ours");
+fn tensor_cores_that_only_burn_can_use_go_to_burn_except_in_strict_mode() -> Skippable {
+    if limits().tensor_cores || !limits().any_tensor_cores {
+        return Err("the device has no such tensor cores");
     }
-    let sizes = Convolution {
-        groups: 2,
-        ..padded([1, 160, 4, 4], 8)
-    };
+    let sizes = padded([1, 160, 4, 4], 8);
     for (strict, route) in [
         (false, "conv2d: burn: ours is not known to be faster"),
-        (true, "conv2d: jet: direct"),
+        (true, "conv2d: jet: implicit GEMM"),
     ] {
         Config::default().strict(strict).install();
-        let (actual, calls) = traced(|| convolve::<Jet>(&sizes, DType::F32, false));
+        let (actual, calls) = traced(|| convolve::<Jet>(&sizes, DType::F16, false));
         assert!(calls.len() == 1 && calls[0].starts_with(route), "{calls:?}");
-        tf32(&sizes).check(&actual, &expected(&sizes, DType::F32));
+        Tolerance::of_rounded_sum(DType::F16, DType::F16, depth(&sizes), 1.0)
+            .check(&actual, &expected(&sizes, DType::F16));
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ mod attention;
 mod bce;
 mod compare;
 mod conv2d;
+mod conv_kinds;
 mod convergence;
 mod cross_entropy;
 mod deferred;
@@ -54,6 +55,8 @@ pub fn run() -> ExitCode {
         bce::trials(),
         ops_bce::trials(),
         conv2d::trials(),
+        conv_kinds::trials(),
+        gradients::conv2d::trials(),
         gradients::softmax::trials(),
         gradients::cross_entropy::trials(),
         gradients::bce::trials(),

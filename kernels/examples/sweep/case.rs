@@ -21,13 +21,18 @@ pub struct Case {
 impl Case {
     /// A row-major tensor of the case's shape.
     pub fn layout(&self, dtype: ElemType) -> Layout {
-        let mut allocated = self.shape.clone();
+        self.layout_of(dtype, &self.shape)
+    }
+
+    /// A row-major tensor, pitched if the case is.
+    pub fn layout_of(&self, dtype: ElemType, shape: &[usize]) -> Layout {
+        let mut allocated = shape.to_vec();
         if let (true, Some(width)) = (self.pitched, allocated.last_mut()) {
             let alignment = (*width * dtype.size()).next_power_of_two().clamp(16, 512);
             *width = width.next_multiple_of(alignment / dtype.size());
         }
         Layout {
-            shape: self.shape.clone(),
+            shape: shape.to_vec(),
             ..Layout::row_major(dtype, &allocated)
         }
     }

@@ -3,7 +3,7 @@
 use std::{fmt::Debug, rc::Rc};
 
 use burn_jet_kernels::{
-    Layout, Limits, conv2d, dtype,
+    Layout, Limits, dtype,
     loss::Bce,
     reduce::{self, Reduction},
     rows,
@@ -13,13 +13,13 @@ use burn_jet_kernels::{
 use crate::{
     Candidate, Client,
     case::{Case, random},
-    formulas,
+    convolutions, formulas,
 };
 
 pub fn candidates<'a>(client: &'a Client, case: &Case) -> Vec<Candidate<'a>> {
     let limits = Limits::of(client);
     match case.operator.as_str() {
-        "conv" => convolutions(client, limits, case),
+        "conv" | "conv_input" | "conv_weights" => convolutions::candidates(client, limits, case),
         _ => match formulas::over_rows(case) {
             Some((tensors, problem)) => over_rows(client, limits, tensors, problem),
             None => reductions(client, limits, case),
@@ -193,55 +193,5 @@ fn over_rows(
     plans.retain(|plan| plan.check(&problem, &limits).is_ok());
     launchable(plans, move |plan| {
         rows::launch(client, &limits, &problem, plan, &handles).expect("a checked plan");
-    })
-}
-
-fn convolutions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
-    let shape: [usize; 4] = case.shape[..].try_into().expect("a shape of four axes");
-    let [filters, kernel, stride, padding, groups] =
-        case.parameters[..].try_into().expect("five parameters");
-    let options = conv2d::Options {
-        stride: [stride; 2],
-        padding: [padding; 2],
-        dilation: [1; 2],
-        groups,
-    };
-    let weights = [filters, shape[1] / groups, kernel, kernel];
-    let problem = conv2d::Problem::new(case.dtype, shape, weights, options).expect("a valid case");
-    let order = if shape[1] <= 3 {
-        [0, 1, 2, 3]
-    } else {
-        [0, 2, 3, 1]
-    };
-    let input = random(client, Layout::ordered(case.dtype, &shape, &order));
-    let weight = random(client, Layout::row_major(case.dtype, &weights));
-
-    let mut plans = vec![conv2d::plan(&problem, &limits, true)];
-    for (filters, pixels) in [(4, 2), (4, 4), (4, 8), (8, 4)] {
-        plans.push(conv2d::Plan::Direct { filters, pixels });
-    }
-    let tiles = [
-        [128, 128, 64, 32],
-        [128, 128, 64, 64],
-        [128, 64, 64, 32],
-        [128, 64, 32, 32],
-        [128, 32, 32, 32],
-        [64, 64, 32, 32],
-    ];
-    for [pixels, filters, plane_pixels, plane_filters] in tiles {
-        plans.extend([4, 8].map(|slab| {
-            conv2d::Plan::Gemm(conv2d::Tile {
-                pixels,
-                filters,
-                plane_pixels,
-                plane_filters,
-                slab,
-            })
-        }));
-    }
-    plans.retain(|plan| plan.check(&problem, &limits).is_ok());
-    launchable(plans, move |plan| {
-        conv2d::launch(client, &limits, &problem, plan, [&input, &weight], None)
-            .expect("a checked plan");
     })
 }

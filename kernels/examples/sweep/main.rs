@@ -9,6 +9,7 @@
 //! The test suite checks results; this only times them.
 
 mod case;
+mod convolutions;
 mod families;
 mod formulas;
 
@@ -24,13 +25,16 @@ type Client = ComputeClient<CudaRuntime>;
 #[derive(Parser)]
 struct Arguments {
     /// The cases to time. The operators are sum, max, any, argmax, mse, bce, bce_logits (both also
-    /// with _fast), log_softmax and conv; softmax, ce and layer_norm (all also with _backward), and
+    /// with _fast), log_softmax, conv, conv_input and conv_weights; softmax, ce and layer_norm (all also with _backward), and
     /// bce_backward.
     #[arg(required = true)]
     cases: Vec<Case>,
     /// How many of the fastest plans to show. With 0, only the chosen plan is timed.
     #[arg(long, default_value_t = 4)]
     best: usize,
+    /// The length of a timed batch of launches, in milliseconds.
+    #[arg(long, default_value_t = 10.0)]
+    batch: f64,
     /// Launch each plan once and time nothing, for a profiler.
     #[arg(long)]
     once: bool,
@@ -60,7 +64,7 @@ fn main() {
             continue;
         }
         let names = candidates.iter().map(|candidate| &candidate.name);
-        let mut timed: Vec<_> = microseconds(&client, &candidates)
+        let mut timed: Vec<_> = microseconds(&client, &candidates, arguments.batch)
             .into_iter()
             .zip(names)
             .collect();
@@ -77,7 +81,7 @@ fn main() {
 
 /// The median time of each candidate. The device is slow after the idle time of a compilation, so
 /// all are compiled first, and then take turns.
-fn microseconds(client: &Client, candidates: &[Candidate]) -> Vec<f64> {
+fn microseconds(client: &Client, candidates: &[Candidate], milliseconds: f64) -> Vec<f64> {
     let round = |launches: u32| {
         Vec::from_iter(
             candidates
@@ -86,7 +90,7 @@ fn microseconds(client: &Client, candidates: &[Candidate]) -> Vec<f64> {
         )
     };
     round(1);
-    let launches = (10_000.0 / round(2)[0]).clamp(1.0, 200.0) as u32;
+    let launches = (1e3 * milliseconds / round(2)[0]).clamp(1.0, 200.0) as u32;
     (0..5).for_each(|_| _ = batch(client, &candidates[0], launches));
     let rounds = [(); 3].map(|()| round(launches));
     let median = |candidate: usize| {

@@ -1,12 +1,20 @@
-//! The forward pass of a two-dimensional convolution.
+//! Two-dimensional convolution: its output, and the gradients in its input and its weights.
+//!
+//! The first two both slide weights over a *source* to make a *target*, and share their kernels.
 
 mod direct;
+mod finish;
 mod gemm;
 mod launch;
 mod plan;
 mod problem;
+mod store;
+mod tiles;
 mod window;
 
+pub use direct::Block;
+pub use gemm::Tile;
 pub use launch::launch;
-pub use plan::{Plan, Tile, plan};
-pub use problem::{Options, Problem};
+pub use plan::{Plan, plan};
+pub use problem::{Options, Pass, Problem};
+pub use tiles::products;

@@ -1,81 +1,190 @@
+//! Which element of the source a tap meets at a position of the target.
+//!
+//! With a stride, a position of the input gradient meets only some taps. Positions that are a
+//! stride apart meet the same ones, and form a *phase*: a convolution with a stride of 1 and a
+//! smaller kernel. So no product is made with a tap that meets no output.
+//!
+//! Coordinates are unsigned and wrap, so one comparison finds the padding on both sides.
+
 use cubecl::prelude::*;
 
-use super::Problem;
+use super::{Pass, Problem};
 use crate::layout::Divisor;
 
-/// The image, and how a filter moves over it.
-///
-/// Coordinates are unsigned and wrap, so one comparison finds the padding on both sides.
-#[derive(CubeType, CubeLaunch)]
-pub(super) struct Window {
-    /// The number of output positions, over all images.
-    pub pixels: usize,
-    output_height: Divisor,
-    output_width: Divisor,
-    height: usize,
-    width: usize,
-    image_stride: usize,
-    row_stride: usize,
-    column_stride: usize,
-    step_y: usize,
-    step_x: usize,
-    padding_y: usize,
-    padding_x: usize,
-    dilation_y: usize,
-    dilation_x: usize,
+/// One axis of the image.
+#[derive(CubeType, CubeLaunch, Clone, Copy)]
+pub(super) struct Axis {
+    /// The length of the source, and the distance between its neighbours in memory.
+    pub source: usize,
+    pub stride: usize,
+    /// The length of the target.
+    pub target: usize,
+    pub phases: usize,
+    /// The positions of a phase.
+    pub positions: Divisor,
+    /// How far the source moves for the next position, and for the next tap.
+    pub step: usize,
+    pub gap: usize,
+    /// The length of the kernel.
+    pub kernel: usize,
+    padding: usize,
+    dilation: usize,
+    /// How far apart the taps of a phase lie in the kernel.
+    skip: usize,
+    by_skip: Divisor,
+    by_phases: Divisor,
+    #[cube(comptime)]
+    transposed: bool,
 }
 
-/// Where the first tap of a filter lies for one output position.
+/// The taps of one phase along one axis.
 #[derive(CubeType, Clone, Copy)]
-pub(super) struct Corner {
-    y: usize,
-    x: usize,
-    offset: usize,
+pub(super) struct Phase {
+    /// Its first position in the target.
+    pub first: usize,
+    /// The coordinate in the source that its first tap meets there.
+    pub origin: usize,
+    pub taps: usize,
+    first_tap: usize,
+}
+
+#[cube]
+impl Axis {
+    /// The phase that begins at position `first`.
+    fn phase(&self, first: usize) -> Phase {
+        let mut origin = first - self.padding;
+        let mut taps = self.kernel;
+        let mut first_tap = usize::cast_from(0u32);
+        if comptime!(self.transposed) {
+            // The taps run backwards, so that the source runs forwards. `lift` keeps the dividend
+            // from wrapping.
+            let lift = self.kernel * self.dilation;
+            let lifted = first + self.padding + lift * self.phases;
+            taps = 0;
+            for tap in self.kernel - min(self.skip, self.kernel)..self.kernel {
+                let (met, missed) = self.by_phases.div_mod(lifted - tap * self.dilation);
+                if missed == 0 {
+                    let (earlier, _) = self.by_skip.div_mod(tap);
+                    origin = met - lift;
+                    taps = earlier + 1;
+                    first_tap = tap;
+                }
+            }
+        }
+        Phase {
+            first,
+            origin,
+            taps,
+            first_tap,
+        }
+    }
+
+    /// The place in the kernel of a phase's tap.
+    pub fn in_kernel(&self, phase: &Phase, tap: usize) -> usize {
+        if comptime!(self.transposed) {
+            phase.first_tap - tap * self.skip
+        } else {
+            tap
+        }
+    }
+}
+
+/// Both axes.
+#[derive(CubeType, CubeLaunch, Clone, Copy)]
+pub(super) struct Window {
+    pub down: Axis,
+    pub across: Axis,
+    pub image_stride: usize,
+    /// The positions of a phase, over all images.
+    pub pixels: usize,
+}
+
+/// A place in the source, or a distance between two.
+#[derive(CubeType, Clone, Copy)]
+pub(super) struct Spot {
+    pub y: usize,
+    pub x: usize,
+    pub offset: usize,
 }
 
 #[cube]
 impl Window {
-    /// The corner of an output position. One past the end stands for the last.
-    pub fn corner(&self, pixel: usize) -> Corner {
-        let (rest, column) = self.output_width.div_mod(min(pixel, self.pixels - 1));
-        let (image, row) = self.output_height.div_mod(rest);
-        let y = row * self.step_y - self.padding_y;
-        let x = column * self.step_x - self.padding_x;
-        let offset = image * self.image_stride + y * self.row_stride + x * self.column_stride;
-        Corner { y, x, offset }
+    /// Takes a phase for each axis off `number`, and returns the rest of it too.
+    pub fn phases(&self, number: usize) -> (usize, Phase, Phase) {
+        let mut rest = number;
+        let mut y = usize::cast_from(0u32);
+        let mut x = usize::cast_from(0u32);
+        if comptime!(self.down.transposed) {
+            let (rows, column) = self.across.by_phases.div_mod(number);
+            let (outer, row) = self.down.by_phases.div_mod(rows);
+            rest = outer;
+            y = row;
+            x = column;
+        }
+        (rest, self.down.phase(y), self.across.phase(x))
+    }
+
+    /// The image, row and column of one of a phase's positions.
+    pub fn locate(&self, pixel: usize) -> (usize, usize, usize) {
+        let (rows, column) = self.across.positions.div_mod(pixel);
+        let (image, row) = self.down.positions.div_mod(rows);
+        (image, row, column)
+    }
+
+    /// What the first tap meets at a position.
+    pub fn corner(&self, down: &Phase, across: &Phase, pixel: usize) -> Spot {
+        let (image, row, column) = self.locate(pixel);
+        self.corner_at(down, across, image, row, column)
+    }
+
+    pub fn corner_at(
+        &self,
+        down: &Phase,
+        across: &Phase,
+        image: usize,
+        row: usize,
+        column: usize,
+    ) -> Spot {
+        let y = row * self.down.step + down.origin;
+        let x = column * self.across.step + across.origin;
+        let offset = image * self.image_stride + y * self.down.stride + x * self.across.stride;
+        Spot { y, x, offset }
+    }
+
+    /// How far a tap, and `channel` further in memory, lies from the first.
+    pub fn tap(&self, row: usize, column: usize, channel: usize) -> Spot {
+        let (y, x) = (row * self.down.gap, column * self.across.gap);
+        let offset = channel + y * self.down.stride + x * self.across.stride;
+        Spot { y, x, offset }
     }
 
     /// Whether a tap falls on the image rather than its padding.
-    pub fn covers(&self, corner: &Corner, tap_y: usize, tap_x: usize) -> bool {
-        corner.y + tap_y * self.dilation_y < self.height
-            && corner.x + tap_x * self.dilation_x < self.width
-    }
-
-    /// The offset of the first channel under a tap that falls on the image.
-    pub fn offset(&self, corner: &Corner, tap_y: usize, tap_x: usize) -> usize {
-        let down = self.row_stride * self.dilation_y * tap_y;
-        let across = self.column_stride * self.dilation_x * tap_x;
-        corner.offset + (down + across)
+    pub fn covers(&self, corner: &Spot, tap: &Spot) -> bool {
+        corner.y + tap.y < self.down.source && corner.x + tap.x < self.across.source
     }
 }
 
-/// The launch argument for an input with the given strides of images, rows and columns.
+/// The launch argument for a source with the given strides of images, rows and columns.
 pub(super) fn window<R: Runtime>(problem: &Problem, strides: [usize; 3]) -> WindowLaunch<R> {
-    let options = &problem.options;
-    WindowLaunch::new(
-        problem.pixels(),
-        problem.output[2],
-        problem.output[3],
-        problem.input[2],
-        problem.input[3],
-        strides[0],
-        strides[1],
-        strides[2],
-        options.stride[0],
-        options.stride[1],
-        options.padding[0],
-        options.padding[1],
-        options.dilation[0],
-        options.dilation[1],
-    )
+    let [source, target] = problem.source_and_target();
+    let axis = |axis: usize| {
+        let ([step, gap, skip], phases) = (problem.distances(axis), problem.phases(axis));
+        AxisLaunch::new(
+            source[2 + axis],
+            strides[1 + axis],
+            target[2 + axis],
+            phases,
+            problem.positions(axis),
+            step,
+            gap,
+            problem.weight[2 + axis],
+            problem.options.padding[axis],
+            problem.options.dilation[axis],
+            skip,
+            skip,
+            phases,
+            problem.pass == Pass::InputGradient,
+        )
+    };
+    WindowLaunch::new(axis(0), axis(1), strides[0], problem.pixels())
 }

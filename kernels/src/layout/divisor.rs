@@ -7,7 +7,7 @@ use cubecl::{
 ///
 /// This is cubecl's `FastDivmod`, whose launch panics for half of all 64-bit divisors. With 64-bit
 /// indices we divide plainly instead.
-#[derive(CubeType)]
+#[derive(CubeType, Clone, Copy)]
 pub(crate) struct Divisor {
     divisor: FastDivmod<usize>,
 }

@@ -59,6 +59,17 @@ impl Layout {
         axes.all(|axis| self.shape[axis] == 1 || self.strides[axis] == compact.strides[axis])
     }
 
+    /// Whether the last axis lies in whole, aligned vectors.
+    pub(crate) fn has_vectors(&self, vector: usize) -> bool {
+        let last = self.shape.len() - 1;
+        let aligned =
+            |axis: usize| self.shape[axis] == 1 || self.strides[axis].is_multiple_of(vector);
+        vector == 1
+            || self.strides[last] == 1
+                && self.shape[last].is_multiple_of(vector)
+                && (0..last).all(aligned)
+    }
+
     /// Checks that `handle` holds every element, starting where a vector can be loaded.
     pub(crate) fn check(&self, handle: &Handle) -> Result<(), Error> {
         let (needed, held) = (self.extent() * self.dtype.size(), handle.size_in_used());
@@ -97,6 +108,23 @@ impl View {
             .map(|(len, stride)| len * stride);
         let handle = client.empty(spans.fold(layout.extent(), usize::max) * layout.dtype.size());
         Self { handle, layout }
+    }
+
+    /// The same memory with `axis` as two, of which the outer has `parts` elements.
+    pub(crate) fn split(&self, axis: usize, parts: usize) -> Self {
+        let mut view = self.clone();
+        let Layout { shape, strides, .. } = &mut view.layout;
+        shape[axis] /= parts;
+        strides.insert(axis, strides[axis] * shape[axis]);
+        shape.insert(axis, parts);
+        view
+    }
+
+    /// The memory as a kernel's array.
+    pub(crate) fn array<R: Runtime>(&self) -> ArrayArg<R> {
+        let len = self.handle.size_in_used() as usize / self.layout.dtype.size();
+        // SAFETY: the length is the handle's own.
+        unsafe { ArrayArg::from_raw_parts(self.handle.clone(), len) }
     }
 
     /// The same memory with the axes rearranged, as in [`Layout::permuted`].

@@ -28,6 +28,18 @@ impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
             x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
             options: ConvOptions<2>,
         ) -> FloatTensor<Self>;
+        fn conv1d(
+            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
+            options: ConvOptions<1>,
+        ) -> FloatTensor<Self>;
+        fn conv_transpose1d(
+            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
+            options: ConvTransposeOptions<1>,
+        ) -> FloatTensor<Self>;
+        fn conv_transpose2d(
+            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
+            options: ConvTransposeOptions<2>,
+        ) -> FloatTensor<Self>;
         fn embedding(weights: FloatTensor<Self>, indices: IntTensor<Self>) -> FloatTensor<Self>;
         fn embedding_backward(
             weights: FloatTensor<Self>, output_grad: FloatTensor<Self>, indices: IntTensor<Self>,

@@ -1,18 +1,120 @@
+use burn_jet_kernels::conv2d::Pass;
+
 use crate::{
     backend::{Inner, Jet, shared::*},
     deferred::JetTensor,
-    route,
+    route::{
+        self,
+        conv2d::{Call, bias_gradient, transposed_input},
+    },
 };
 
+/// A convolution in `$n` dimensions, and its gradients.
+macro_rules! convolution {
+    ($n:literal: $output:ident, $input:ident, $weights:ident) => {
+        fn $output(
+            x: JetTensor<B>,
+            weight: JetTensor<B>,
+            bias: Option<JetTensor<B>>,
+            options: ConvOptions<$n>,
+        ) -> JetTensor<B> {
+            let call = Call::plain(stringify!($output), Pass::Output, [&x, &weight], &options);
+            call.run([x, weight], bias, |[x, weight], bias| {
+                B::$output(x, weight, bias, options)
+            })
+        }
+
+        fn $input(
+            x: JetTensor<B>,
+            weight: JetTensor<B>,
+            gradient: JetTensor<B>,
+            options: ConvOptions<$n>,
+        ) -> JetTensor<B> {
+            let pass = Pass::InputGradient;
+            let call = Call::plain(stringify!($input), pass, [&x, &weight], &options);
+            call.run([gradient, weight], None, |[gradient, weight], _| {
+                B::$input(x.into_ready(), weight, gradient, options)
+            })
+        }
+
+        fn $weights(
+            x: JetTensor<B>,
+            weight: JetTensor<B>,
+            gradient: JetTensor<B>,
+            options: ConvOptions<$n>,
+        ) -> JetTensor<B> {
+            let pass = Pass::WeightGradient;
+            let call = Call::plain(stringify!($weights), pass, [&x, &weight], &options);
+            call.run([x, gradient], None, |[x, gradient], _| {
+                B::$weights(x, weight.into_ready(), gradient, options)
+            })
+        }
+    };
+}
+
+/// The same for a transposed one, whose input and output trade places.
+macro_rules! transposed {
+    ($n:literal: $output:ident, $input:ident, $weights:ident) => {
+        fn $output(
+            x: JetTensor<B>,
+            weight: JetTensor<B>,
+            bias: Option<JetTensor<B>>,
+            options: ConvTransposeOptions<$n>,
+        ) -> JetTensor<B> {
+            let pass = Pass::InputGradient;
+            let call = Call::transposed(stringify!($output), pass, x.dims(), &weight, &options);
+            call.run([x, weight], bias, |[x, weight], bias| {
+                B::$output(x, weight, bias, options)
+            })
+        }
+
+        fn $input(
+            weight: JetTensor<B>,
+            gradient: JetTensor<B>,
+            options: ConvTransposeOptions<$n>,
+        ) -> JetTensor<B> {
+            let x = transposed_input(gradient.dims(), weight.dims(), &options);
+            let call = Call::transposed(stringify!($input), Pass::Output, &x, &weight, &options);
+            call.run([gradient, weight], None, |[gradient, weight], _| {
+                B::$input(weight, gradient, options)
+            })
+        }
+
+        fn $weights(
+            x: JetTensor<B>,
+            weight: JetTensor<B>,
+            gradient: JetTensor<B>,
+            options: ConvTransposeOptions<$n>,
+        ) -> JetTensor<B> {
+            let pass = Pass::WeightGradient;
+            let call = Call::transposed(stringify!($weights), pass, x.dims(), &weight, &options);
+            call.run([gradient, x], None, |[gradient, x], _| {
+                B::$weights(x, weight.into_ready(), gradient, options)
+            })
+        }
+    };
+}
+
+/// Bias gradients are sums, and go by the settings of the reductions.
+macro_rules! bias_gradients {
+    ($($name:ident),*) => {$(
+        fn $name(_: JetTensor<B>, _: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
+            bias_gradient(gradient)
+        }
+    )*};
+}
+
 impl<B: Inner> ModuleOps<Self> for Jet<B> {
-    fn conv2d(
-        x: JetTensor<B>,
-        weight: JetTensor<B>,
-        bias: Option<JetTensor<B>>,
-        options: ConvOptions<2>,
-    ) -> JetTensor<B> {
-        route::conv2d::forward(x, weight, bias, options)
-    }
+    convolution!(1: conv1d, conv1d_x_backward, conv1d_weight_backward);
+    convolution!(2: conv2d, conv2d_x_backward, conv2d_weight_backward);
+    transposed!(1: conv_transpose1d, conv_transpose1d_x_backward, conv_transpose1d_weight_backward);
+    transposed!(2: conv_transpose2d, conv_transpose2d_x_backward, conv_transpose2d_weight_backward);
+    bias_gradients!(
+        conv1d_bias_backward,
+        conv2d_bias_backward,
+        conv_transpose1d_bias_backward,
+        conv_transpose2d_bias_backward
+    );
 
     fn layer_norm(
         tensor: JetTensor<B>,

@@ -8,32 +8,6 @@ macro_rules! shared_module {
 
         pass_on! {
             to $below;
-            fn conv1d(
-                x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-                options: ConvOptions<1>,
-            ) -> FloatTensor<Self>;
-            fn conv1d_x_backward(
-                x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-                options: ConvOptions<1>,
-            ) -> FloatTensor<Self>;
-            fn conv1d_weight_backward(
-                x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-                options: ConvOptions<1>,
-            ) -> FloatTensor<Self>;
-            fn conv1d_bias_backward(
-                x: FloatTensor<Self>, bias: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-            ) -> FloatTensor<Self>;
-            fn conv2d_x_backward(
-                x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-                options: ConvOptions<2>,
-            ) -> FloatTensor<Self>;
-            fn conv2d_weight_backward(
-                x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-                options: ConvOptions<2>,
-            ) -> FloatTensor<Self>;
-            fn conv2d_bias_backward(
-                x: FloatTensor<Self>, bias: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-            ) -> FloatTensor<Self>;
             fn deform_conv2d(
                 x: FloatTensor<Self>, offset: FloatTensor<Self>, weight: FloatTensor<Self>,
                 mask: Option<FloatTensor<Self>>, bias: Option<FloatTensor<Self>>,
@@ -58,14 +32,6 @@ macro_rules! shared_module {
             ) -> FloatTensor<Self>;
             fn conv3d_bias_backward(
                 x: FloatTensor<Self>, bias: FloatTensor<Self>, output_grad: FloatTensor<Self>,
-            ) -> FloatTensor<Self>;
-            fn conv_transpose1d(
-                x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-                options: ConvTransposeOptions<1>,
-            ) -> FloatTensor<Self>;
-            fn conv_transpose2d(
-                x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-                options: ConvTransposeOptions<2>,
             ) -> FloatTensor<Self>;
             fn conv_transpose3d(
                 x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,

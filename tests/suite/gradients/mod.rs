@@ -1,6 +1,7 @@
 //! The backward steps of `burn_jet::Autodiff`, against finite differences of the f64 loops.
 
 pub mod bce;
+pub mod conv2d;
 pub mod cross_entropy;
 pub mod reduce;
 pub mod softmax;
@@ -29,7 +30,7 @@ trials! {
 
 pub type Fused = burn_jet::Autodiff<Jet>;
 pub type Balanced = burn_jet::Autodiff<Jet, BalancedCheckpointing>;
-type Split = burn::backend::Autodiff<Jet>;
+pub type Split = burn::backend::Autodiff<Jet>;
 
 const F32: DType = DType::F32;
 

@@ -1,5 +1,8 @@
 use burn::tensor::DType;
-use burn_jet_kernels::conv2d::{Options, Plan, Problem, Tile, launch};
+use burn_jet_kernels::{
+    Limits,
+    conv2d::{Block, Options, Pass, Plan, Problem, launch, plan, products},
+};
 
 use super::{layout, read, upload};
 use crate::{
@@ -12,17 +15,25 @@ use crate::{
 };
 
 trials! {
-    every_direct_plan_convolves for FLOATS,
-    every_tile_convolves for FLOATS,
+    direct_blocks_give_every_pass for FLOATS,
+    depthwise_blocks_give_every_pass for FLOATS,
+    tiles_in_registers_give_every_pass for FLOATS,
+    tensor_cores_give_the_output for FLOATS,
+    tensor_cores_give_the_input_gradient for FLOATS,
+    tensor_cores_give_the_weight_gradient for FLOATS,
+    a_folded_grid_gives_every_pass,
+    an_infinity_reaches_only_the_results_that_meet_it,
 }
 
-/// Dense convolutions whose sizes divide no tile and no vector, and one whose sizes do.
-fn dense() -> [Convolution; 4] {
+const PASSES: [Pass; 3] = [Pass::Output, Pass::InputGradient, Pass::WeightGradient];
+
+/// Convolutions whose sizes divide no tile: pointwise, padded, a stem, and one with every option.
+fn wide() -> [Convolution; 4] {
     [
         Convolution::plain([1, 104, 14, 14], 208, 1),
         Convolution {
             padding: [1, 1],
-            ..Convolution::plain([2, 16, 8, 8], 64, 3)
+            ..Convolution::plain([3, 24, 8, 7], 40, 3)
         },
         Convolution {
             stride: [2, 2],
@@ -30,92 +41,241 @@ fn dense() -> [Convolution; 4] {
             ..Convolution::plain([3, 3, 17, 15], 7, 7)
         },
         Convolution {
-            kernel: [2, 3],
-            stride: [3, 1],
+            kernel: [2, 5],
+            stride: [3, 4],
             padding: [4, 1],
-            dilation: [2, 3],
-            ..Convolution::plain([2, 13, 9, 11], 34, 1)
+            dilation: [2, 2],
+            groups: 2,
+            ..Convolution::plain([2, 26, 9, 17], 34, 1)
         },
     ]
 }
 
-/// Runs the plans that suit the convolution, on planar and on channels-last tensors.
-fn check(sizes: Convolution, dtype: DType, plans: &[Plan], tolerance: impl Fn(usize) -> Tolerance) {
-    let Convolution {
-        stride,
-        padding,
-        dilation,
-        groups,
-        ..
-    } = sizes;
+fn problem(sizes: &Convolution, dtype: DType, pass: Pass) -> Problem {
     let options = Options {
-        stride,
-        padding,
-        dilation,
-        groups,
+        stride: sizes.stride,
+        padding: sizes.padding,
+        dilation: sizes.dilation,
+        groups: sizes.groups,
     };
-    let problem = Problem::new(dtype.into(), sizes.input, sizes.weight(), options).unwrap();
-    let input = random(&sizes.input, -1.0, 1.0, dtype, 7);
-    let weight = random(&sizes.weight(), -1.0, 1.0, dtype, 8);
-    let bias = random(&[sizes.filters], -1.0, 1.0, dtype, 9);
-    let expected = sizes.apply(&input, &weight, Some(&bias));
-    let suited: Vec<_> = plans
-        .iter()
-        .filter(|plan| plan.check(&problem, &limits()).is_ok())
-        .collect();
-    assert!(!suited.is_empty());
+    let problem = Problem::new(dtype.into(), sizes.input, sizes.weight(), options);
+    problem.unwrap().with_pass(pass)
+}
 
-    let bias = upload(&bias, dtype, layout(dtype, &bias.shape, &[0], 0));
-    for (order, gap) in [([0, 1, 2, 3], 1), ([0, 2, 3, 1], 0), ([0, 2, 3, 1], 8)] {
-        let [input, weight] = [&input, &weight]
-            .map(|array| upload(array, dtype, layout(dtype, &array.shape, &order, gap)));
-        for plan in &suited {
-            let output = launch(
-                &client(),
-                &limits(),
-                &problem,
-                plan,
-                [&input, &weight],
-                Some(&bias),
-            )
-            .unwrap();
-            tolerance(problem.depth()).check_case(
-                &read(output, dtype),
-                &expected,
-                (sizes, plan, order),
-            );
+/// One pass of a convolution, on which plans are forced.
+struct Case {
+    sizes: Convolution,
+    dtype: DType,
+    pass: Pass,
+    limits: Limits,
+    /// Where the first operand has an infinity, if it has one.
+    infinity: Option<usize>,
+}
+
+impl Case {
+    fn new(sizes: Convolution, dtype: DType, pass: Pass) -> Self {
+        Self {
+            sizes,
+            dtype,
+            pass,
+            limits: limits(),
+            infinity: None,
         }
+    }
+
+    fn problem(&self) -> Problem {
+        problem(&self.sizes, self.dtype, self.pass)
+    }
+
+    /// Runs the plans that suit the case, on planar and on channels-last tensors. A weight
+    /// gradient is also split.
+    fn check(&self, plans: impl IntoIterator<Item = Plan>) {
+        let (sizes, dtype, problem) = (self.sizes, self.dtype, self.problem());
+        let [mut first, second] =
+            [0, 1].map(|at| random(&problem.operands()[at], -1.0, 1.0, dtype, 7 + at as u64));
+        self.infinity
+            .inspect(|&at| first.values[at] = f64::INFINITY);
+        let bias = random(&problem.result()[1..2], -1.0, 1.0, dtype, 9);
+        let (expected, bias) = match self.pass {
+            Pass::Output => (sizes.apply(&first, &second, Some(&bias)), Some(bias)),
+            Pass::InputGradient => (
+                sizes.input_gradient(&first, &second, Some(&bias)),
+                Some(bias),
+            ),
+            Pass::WeightGradient => (sizes.weight_gradient(&first, &second), None),
+        };
+        let bias = bias.map(|bias| upload(&bias, dtype, layout(dtype, &bias.shape, &[0], 0)));
+        let mut suited = Vec::new();
+        for mut plan in plans {
+            for count in [1, 3, 40] {
+                let (Plan::Direct { splits, .. } | Plan::Gemm { splits, .. }) = &mut plan;
+                *splits = count;
+                if plan.check(&problem, &self.limits).is_ok() && !suited.contains(&plan) {
+                    suited.push(plan);
+                }
+            }
+        }
+        assert!(!suited.is_empty());
+
+        for (order, gap) in [([0, 1, 2, 3], 1), ([0, 2, 3, 1], 0), ([0, 2, 3, 1], 8)] {
+            let [first, second] = [&first, &second]
+                .map(|array| upload(array, dtype, layout(dtype, &array.shape, &order, gap)));
+            for plan in &suited {
+                let result = launch(
+                    &client(),
+                    &self.limits,
+                    &problem,
+                    plan,
+                    [&first, &second],
+                    bias.as_ref(),
+                );
+                // A sum of products grows as it goes, and so do its rounding errors.
+                let depth = problem.depth();
+                let tolerance = match (dtype, plan) {
+                    (
+                        DType::F32,
+                        Plan::Gemm {
+                            tensor_cores: true, ..
+                        },
+                    ) => Tolerance::of_rounded_sum(dtype, DType::F16, depth, 1.0),
+                    _ => Tolerance::of_sum(dtype, depth, 2.0),
+                };
+                tolerance.check_case(
+                    &read(result.unwrap(), dtype),
+                    &expected,
+                    (sizes, self.pass, plan, order),
+                );
+            }
+        }
+    }
+
+    fn check_tiles(&self, tensor_cores: bool) {
+        self.check(products(&self.problem(), &self.limits, tensor_cores));
     }
 }
 
-fn every_direct_plan_convolves(dtype: DType) {
-    let grouped = |channels, filters, groups| Convolution {
+fn direct(
+    [outputs, inputs]: [usize; 2],
+    pixels: usize,
+    taps: [usize; 2],
+    packs_weights: bool,
+) -> Plan {
+    let block = Block {
+        outputs,
+        inputs,
+        pixels,
+        taps,
+        packs_weights,
+    };
+    Plan::Direct { block, splits: 1 }
+}
+
+fn narrow(channels: usize, filters: usize, groups: usize) -> [Convolution; 2] {
+    let padded = Convolution {
         groups,
         padding: [1, 1],
         ..Convolution::plain([2, channels, 6, 7], filters, 3)
     };
-    let plans = [(1, 1), (1, 4), (2, 4), (4, 4), (8, 4)]
-        .map(|(filters, pixels)| Plan::Direct { filters, pixels });
-    for sizes in dense()
-        .into_iter()
-        .chain([grouped(8, 8, 8), grouped(4, 8, 4), grouped(6, 16, 2)])
-    {
-        check(sizes, dtype, &plans, |depth| {
-            Tolerance::of_sum(dtype, depth, 1.0)
-        });
+    let spread = Convolution {
+        input: [2, channels, 9, 14],
+        kernel: [2, 5],
+        stride: [3, 2],
+        padding: [4, 2],
+        dilation: [2, 3],
+        ..padded
+    };
+    [padded, spread]
+}
+
+fn direct_blocks_give_every_pass(dtype: DType) {
+    let plans = [
+        direct([1, 1], 4, [1, 3], false),
+        direct([4, 4], 7, [2, 3], true),
+        direct([8, 8], 2, [1, 2], true),
+    ];
+    for sizes in [narrow(16, 24, 2), narrow(4, 12, 4)].concat() {
+        for pass in PASSES {
+            Case::new(sizes, dtype, pass).check(plans);
+        }
     }
 }
 
-fn every_tile_convolves(dtype: DType) -> Skippable {
+fn depthwise_blocks_give_every_pass(dtype: DType) {
+    let plans = [
+        direct([1, 1], 4, [3, 3], false),
+        direct([4, 4], 7, [3, 3], true),
+        direct([8, 8], 2, [1, 2], true),
+    ];
+    for sizes in narrow(40, 40, 40) {
+        for pass in PASSES {
+            Case::new(sizes, dtype, pass).check(plans);
+        }
+    }
+}
+
+fn tiles_in_registers_give_every_pass(dtype: DType) {
+    // Other types differ from f32 only in their loads and stores.
+    let all = wide();
+    for sizes in if dtype == DType::F32 {
+        &all[..]
+    } else {
+        &all[3..]
+    } {
+        for pass in PASSES {
+            Case::new(*sizes, dtype, pass).check_tiles(false);
+        }
+    }
+}
+
+fn on_tensor_cores(dtype: DType, pass: Pass) -> Skippable {
     if !limits().tensor_cores {
         return Err("the device has no tensor cores");
     }
-    let plans = Tile::CHOICES.map(Plan::Gemm);
-    for sizes in dense() {
-        check(sizes, dtype, &plans, |depth| match dtype {
-            DType::F32 => Tolerance::of_rounded_sum(dtype, DType::F16, depth, 1.0),
-            _ => Tolerance::of_sum(dtype, depth, 1.0),
-        });
-    }
+    wide()
+        .map(|sizes| Case::new(sizes, dtype, pass))
+        .iter()
+        .for_each(|case| case.check_tiles(true));
     Ok(())
+}
+
+fn tensor_cores_give_the_output(dtype: DType) -> Skippable {
+    on_tensor_cores(dtype, Pass::Output)
+}
+
+fn tensor_cores_give_the_input_gradient(dtype: DType) -> Skippable {
+    on_tensor_cores(dtype, Pass::InputGradient)
+}
+
+fn tensor_cores_give_the_weight_gradient(dtype: DType) -> Skippable {
+    on_tensor_cores(dtype, Pass::WeightGradient)
+}
+
+/// Checks the chosen plan and a direct one for every pass, after `change`.
+fn check_chosen(sizes: Convolution, change: impl Fn(&mut Case)) {
+    for pass in PASSES {
+        let mut case = Case::new(sizes, DType::F32, pass);
+        change(&mut case);
+        let tile = products(&case.problem(), &case.limits, case.limits.tensor_cores)[0];
+        case.check([
+            plan(&case.problem(), &case.limits, true),
+            tile,
+            direct([1, 1], 4, [1, 3], false),
+        ]);
+    }
+}
+
+fn a_folded_grid_gives_every_pass() {
+    check_chosen(wide()[3], |case| case.limits.grid_width = 7);
+}
+
+fn an_infinity_reaches_only_the_results_that_meet_it() {
+    // No padding, whose zeros would make NaN of it. The last column is under the overhang of a run.
+    let sizes = Convolution {
+        groups: 2,
+        ..Convolution::plain([1, 6, 5, 7], 10, 3)
+    };
+    check_chosen(sizes, |case| {
+        let width = case.problem().operands()[0][3];
+        case.infinity = Some(3 * width - 1);
+    });
 }

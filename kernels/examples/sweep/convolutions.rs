@@ -1,0 +1,114 @@
+//! The plans to try for a convolution.
+
+use std::sync::OnceLock;
+
+use burn_jet_kernels::{
+    Layout, Limits,
+    conv2d::{self, Block, Options, Pass, Plan, Problem},
+    replay::Recorder,
+};
+use cubecl::cuda::CudaRuntime;
+
+use crate::{
+    Candidate, Client,
+    case::{Case, random},
+};
+
+pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
+    let shape: [usize; 4] = case.shape[..].try_into().expect("a shape of four axes");
+    let [filters, kernel, stride, padding, groups] =
+        case.parameters[..].try_into().expect("five parameters");
+    let options = Options {
+        stride: [stride; 2],
+        padding: [padding; 2],
+        dilation: [1; 2],
+        groups,
+    };
+    let pass = match case.operator.as_str() {
+        "conv" => Pass::Output,
+        "conv_input" => Pass::InputGradient,
+        _ => Pass::WeightGradient,
+    };
+    let weights = [filters, shape[1] / groups, kernel, kernel];
+    let problem = Problem::new(case.dtype, shape, weights, options).expect("a valid case");
+    let problem = problem.with_pass(pass);
+
+    let images = |shape: [usize; 4]| match shape[1] {
+        ..=3 => Layout::row_major(case.dtype, &shape),
+        _ => Layout::ordered(case.dtype, &shape, &[0, 2, 3, 1]),
+    };
+    let [first, second] = problem.operands();
+    let second = match pass {
+        Pass::WeightGradient => images(second),
+        _ => case.layout_of(case.dtype, &second),
+    };
+    let operands = [images(first), second].map(|layout| random(client, layout));
+
+    let chosen = conv2d::plan(&problem, &limits, true);
+    let mut plans = vec![chosen];
+    match chosen {
+        Plan::Direct { block, splits } => plans.extend(blocks(&problem, pass, block, splits)),
+        Plan::Gemm { tensor_cores, .. } => {
+            plans.extend(conv2d::products(&problem, &limits, tensor_cores));
+        }
+    }
+    plans.retain(|plan| plan.check(&problem, &limits).is_ok());
+
+    // Small convolutions take less time than their planning, so they are recorded.
+    static RECORDER: OnceLock<Recorder<CudaRuntime>> = OnceLock::new();
+    let recorder = RECORDER.get_or_init(|| Recorder::new(&Default::default()));
+    let candidate = |plan: Plan| {
+        let recording = recorder.record(&operands, |client, views| {
+            let operands = [&views[0], &views[1]];
+            Ok(vec![conv2d::launch(
+                client, &limits, &problem, &plan, operands, None,
+            )?])
+        });
+        let recording = recording.expect("a checked plan");
+        let handles = operands.clone().map(|view| view.handle);
+        Candidate {
+            name: format!("{plan:?}"),
+            // SAFETY: these are the recorded buffers.
+            launch: Box::new(move || drop(unsafe { recording.replay(client, handles.to_vec()) })),
+        }
+    };
+    plans.into_iter().map(candidate).collect()
+}
+
+/// The neighbours of a direct plan.
+fn blocks(problem: &Problem, pass: Pass, chosen: Block, splits: usize) -> Vec<Plan> {
+    let Block {
+        outputs, inputs, ..
+    } = chosen;
+    let vectors = match problem.is_depthwise() {
+        true => vec![[2, 2], [4, 4], [8, 8]],
+        false => vec![
+            [outputs, inputs],
+            [outputs / 2, inputs],
+            [outputs, inputs / 2],
+        ],
+    };
+    let mut plans = Vec::new();
+    for [outputs, inputs] in vectors {
+        for pixels in [2, 4, 7] {
+            let block = Block {
+                outputs,
+                inputs,
+                pixels,
+                ..chosen
+            };
+            plans.push(Plan::Direct { block, splits });
+            if pass == Pass::WeightGradient {
+                let splits =
+                    [splits / 2, splits * 2].map(|splits| splits.min(problem.most_splits()));
+                plans.extend(splits.map(|splits| Plan::Direct { block, splits }));
+            }
+        }
+    }
+    let block = Block {
+        packs_weights: false,
+        ..chosen
+    };
+    plans.push(Plan::Direct { block, splits });
+    plans
+}

@@ -1,0 +1,175 @@
+use cubecl::prelude::*;
+
+use super::{
+    Scheme,
+    target::{self, gemm_target},
+    weights::{self, gemm_weights},
+};
+use crate::{
+    Error, Layout, View,
+    conv2d::{finish::finish, launch::Call, window::window},
+    dtype,
+    layout::BufferArg,
+};
+
+/// Launches the output or the input gradient.
+pub(in crate::conv2d) fn target<R: Runtime>(
+    call: &Call<R>,
+    [source, weight]: [&View; 2],
+    scheme: Scheme,
+) -> Result<(), Error> {
+    let (problem, tile, chunk) = (call.problem, scheme.tile, scheme.chunk);
+    let (groups, [depth, channels]) = (problem.options.groups, problem.group_channels());
+    let source = call.in_vectors(call.images(source, groups), chunk, |_| true)?;
+    let weight = call.in_vectors(call.weights(weight), chunk, Layout::is_row_major)?;
+    let (strides, plain) = strides_in_chunks(call, &source.layout, chunk);
+    let (tap_chunks, taps) = (depth.div_ceil(chunk), problem.taps(1));
+    let column_tiles = channels.div_ceil(tile.cube[1]);
+    let phases = problem.phases(0) * problem.phases(1);
+    let cubes = problem.pixels().div_ceil(tile.cube[0]) * phases * groups * column_tiles;
+    let (target, channels) = call.target(groups, scheme.run());
+    // SAFETY: positions and channels are clamped for loads and guarded for stores; chunks off the
+    // image or past the depth are not read; both operands hold whole, aligned chunks.
+    unsafe {
+        gemm_target::launch_unchecked::<R>(
+            call.client,
+            call.limits.grid(cubes),
+            CubeDim::new_1d(tile.units() as u32),
+            call.address(&[&source, &weight])?,
+            chunk,
+            source.array(),
+            weight.array(),
+            target,
+            channels,
+            window(problem, [strides[0], strides[1], strides[2]]),
+            target::SizesLaunch::new(
+                column_tiles,
+                groups,
+                strides[3],
+                tap_chunks,
+                tap_chunks,
+                taps,
+                taps,
+                (taps - 1).max(1),
+                plain,
+                phases > 1,
+            ),
+            scheme,
+            types(call, scheme),
+        );
+    }
+    Ok(())
+}
+
+/// Launches the weight gradient, in at most `splits` splits.
+pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
+    call: &Call<R>,
+    [input, gradient]: [&View; 2],
+    scheme: Scheme,
+    splits: usize,
+) -> Result<(), Error> {
+    let (problem, tile, chunk) = (call.problem, scheme.tile, scheme.chunk);
+    let (groups, [channels, filters]) = (problem.options.groups, problem.group_channels());
+    let [.., height, width] = problem.weight;
+    let input = call.in_vectors(call.images(input, groups), chunk, |_| true)?;
+    let is_plain = |layout: &Layout| pixel_stride(layout).is_some();
+    let gradient = call.in_vectors(call.images(gradient, groups), chunk, is_plain)?;
+    let gradient_stride = pixel_stride(&gradient.layout).expect("a compact copy is plain");
+    let (strides, plain) = strides_in_chunks(call, &input.layout, chunk);
+
+    let share = problem
+        .pixels()
+        .div_ceil(splits)
+        .next_multiple_of(scheme.depth());
+    let splits = problem.pixels().div_ceil(share);
+    let padded = channels.next_multiple_of(chunk);
+    let stored = if splits == 1 {
+        problem.dtype
+    } else {
+        dtype::F32
+    };
+    let layout = Layout::row_major(stored, &[splits, groups, filters, height, width, padded]);
+    let finished = splits == 1 && height * width == 1 && padded == channels;
+    let mut parts = match finished {
+        true => call.result.clone(),
+        false => View::empty(call.client, layout),
+    };
+    let columns = height * width * padded;
+    let tiles = [
+        filters.div_ceil(tile.cube[0]),
+        columns.div_ceil(tile.cube[1]),
+    ];
+    // SAFETY: filters and columns are clamped for loads and guarded for stores; chunks off the
+    // image or past the split are not read; both operands hold whole, aligned chunks.
+    unsafe {
+        gemm_weights::launch_unchecked::<R>(
+            call.client,
+            call.limits.grid(splits * groups * tiles[0] * tiles[1]),
+            CubeDim::new_1d(tile.units() as u32),
+            call.address(&[&input, &gradient, &parts])?,
+            chunk,
+            gradient.array(),
+            input.array(),
+            BufferArg::of(&parts, scheme.run()),
+            window(problem, [strides[0], strides[1], strides[2]]),
+            weights::SizesLaunch::new(
+                tiles[1],
+                tiles[0],
+                groups,
+                groups,
+                share,
+                filters,
+                gradient_stride / chunk,
+                gradient.layout.strides[3] / chunk,
+                strides[3],
+                columns / chunk,
+                padded / chunk,
+                width,
+                plain,
+            ),
+            scheme,
+            types(call, scheme),
+        );
+    }
+    if finished {
+        return Ok(());
+    }
+    parts.layout.shape[5] = channels;
+    finish(call, &parts.permuted(&[0, 1, 2, 5, 3, 4]))
+}
+
+/// The distance between positions, if it is the same from one row and one image to the next.
+fn pixel_stride(images: &Layout) -> Option<usize> {
+    let mut axes = (0..3)
+        .rev()
+        .filter(|&axis| images.shape[axis] > 1)
+        .peekable();
+    let stride = axes.peek().map_or(0, |&axis| images.strides[axis]);
+    let follows = |next: usize, axis: usize| {
+        (images.strides[axis] == next).then(|| next * images.shape[axis])
+    };
+    axes.try_fold(stride, follows).map(|_| stride)
+}
+
+/// The strides of the source's images, rows, columns and groups; and whether it is itself the
+/// matrix of patches, whose rows are then a column's stride apart.
+fn strides_in_chunks<R: Runtime>(
+    call: &Call<R>,
+    source: &Layout,
+    chunk: usize,
+) -> ([usize; 4], bool) {
+    let mut strides = [0, 1, 2, 3].map(|axis| source.strides[axis]);
+    let plain = pixel_stride(source).filter(|_| call.problem.is_pointwise());
+    strides[2] = plain.unwrap_or(strides[2]);
+    (strides.map(|stride| stride / chunk), plain.is_some())
+}
+
+/// The types of the tensors, of the stages, and of what tensor cores multiply.
+fn types<R: Runtime>(call: &Call<R>, scheme: Scheme) -> [StorageType; 3] {
+    match (call.problem.dtype, scheme.tensor_cores) {
+        (stored, false) => [stored, dtype::F32, dtype::F32],
+        (dtype::F32, true) => [dtype::F32, dtype::F32, dtype::TF32],
+        (half, true) => [half; 3],
+    }
+    .map(Into::into)
+}

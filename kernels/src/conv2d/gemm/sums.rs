@@ -1,0 +1,104 @@
+//! A lane's part of the product, and where it lies in the tile.
+//!
+//! Of each fragment of 16 rows and 8 columns, a lane holds two neighbours in each of two rows, as
+//! tensor cores want it. The plain multiplication keeps to the same shares.
+
+use cubecl::prelude::*;
+
+use super::tile::{PLANE, Scheme};
+
+#[derive(CubeType)]
+pub(super) struct Sums {
+    pub fragments: Sequence<Array<Vector<f32, Const<2>>>>,
+    #[cube(comptime)]
+    scheme: Scheme,
+}
+
+/// This unit's lane, and the first row and column of its plane.
+#[cube]
+pub(super) fn lane_and_corner(#[comptime] scheme: Scheme) -> (usize, usize, usize) {
+    let (plane, lane) = (UNIT_POS as usize / PLANE, UNIT_POS as usize % PLANE);
+    let (rows, columns) = (
+        comptime!(scheme.tile.plane[0]),
+        comptime!(scheme.tile.plane[1]),
+    );
+    let across = comptime!(scheme.tile.cube[1] / columns);
+    (lane, plane / across * rows, plane % across * columns)
+}
+
+/// The chunk, of a panel's eight, that a lane reads when it reads whole ones.
+#[cube]
+pub(super) fn chunk_of(lane: usize) -> usize {
+    lane / 8 + lane / 4 % 2 * 4
+}
+
+/// The column of the tile that belongs in a `line` of a stage along the depth. The order leaves
+/// each lane with whole runs of columns to store.
+#[cube]
+pub(super) fn column_in(line: usize, #[comptime] scheme: Scheme) -> usize {
+    let (run, block) = (comptime!(scheme.run()), comptime!(4 * scheme.run()));
+    line / block * block + line % 8 / 2 * run + line % block / 8 * 2 + line % 2
+}
+
+#[cube]
+impl Sums {
+    pub fn new(#[comptime] scheme: Scheme) -> Sums {
+        let mut fragments = Sequence::new();
+        #[unroll]
+        for _ in 0..comptime!(scheme.tile.plane[0] / 16 * scheme.tile.plane[1] / 8) {
+            let mut fragment = Array::new(2usize);
+            fragment[0] = Vector::new(0.0);
+            fragment[1] = Vector::new(0.0);
+            fragments.push(fragment);
+        }
+        Sums { fragments, scheme }
+    }
+
+    /// Adds to the lane's pair of sums in its row `row` and fragment `column`.
+    pub fn add(
+        &mut self,
+        #[comptime] row: usize,
+        #[comptime] column: usize,
+        by: Vector<f32, Const<2>>,
+        times: f32,
+    ) {
+        let at = comptime!(row / 2 * self.scheme.tile.plane[1] / 8 + column);
+        let fragment = self.fragments.index_mut(at);
+        fragment[comptime!(row % 2)] = fma(by, Vector::new(times), fragment[comptime!(row % 2)]);
+    }
+
+    /// The row of the tile that is the lane's `row`th.
+    pub fn row(&self, #[comptime] row: usize) -> usize {
+        let (lane, first, _) = lane_and_corner(self.scheme);
+        if comptime!(self.scheme.by_chunks()) {
+            first + chunk_of(lane) * 4 + comptime!(row / 4 * 32 + row % 4)
+        } else {
+            first + lane / 4 + comptime!(row * 8)
+        }
+    }
+
+    /// The column of the tile at which the lane's `run`th run begins.
+    pub fn column(&self, #[comptime] run: usize) -> usize {
+        let (lane, _, first) = lane_and_corner(self.scheme);
+        let len = comptime!(self.scheme.run());
+        first + lane % 4 * len + comptime!(run * 4 * len)
+    }
+
+    /// The sums of one run.
+    pub fn run<W: Size>(&self, #[comptime] row: usize, #[comptime] run: usize) -> Vector<f32, W> {
+        let (len, by_chunks) = (W::value(), comptime!(self.scheme.by_chunks()));
+        let mut sums = Vector::<f32, W>::empty();
+        #[unroll]
+        for k in 0..len {
+            let column = comptime!(if by_chunks {
+                run / 2 * 4 + k
+            } else {
+                (run * len + k) / 2
+            });
+            let half = comptime!(if by_chunks { run % 2 } else { k % 2 });
+            let at = comptime!(row / 2 * self.scheme.tile.plane[1] / 8 + column);
+            sums[k] = self.fragments.index(at)[comptime!(row % 2)][half];
+        }
+        sums
+    }
+}

@@ -1,0 +1,200 @@
+//! The product for the output or the input gradient: patches times weights.
+
+use cubecl::prelude::*;
+
+use super::{
+    pipeline::{Feed, Transfer, Transfers, product},
+    sums::column_in,
+    tile::{Scheme, first_copy, place},
+};
+use crate::{
+    conv2d::{
+        store::Channels,
+        window::{Phase, Spot, Window},
+    },
+    layout::{Buffer, Divisor},
+};
+
+/// The sizes of the product. Distances in the operands are in chunks.
+#[derive(CubeType, CubeLaunch, Clone, Copy)]
+pub(super) struct Sizes {
+    column_tiles: Divisor,
+    groups: Divisor,
+    group_stride: usize,
+    /// The chunks of one tap.
+    tap_chunks: usize,
+    by_tap_chunks: Divisor,
+    /// The most taps that a phase has in a row, which others fall short of by one.
+    taps: usize,
+    by_taps: Divisor,
+    by_fewer_taps: Divisor,
+    /// Whether the patches are the source as it lies, with its columns' stride between rows.
+    #[cube(comptime)]
+    plain: bool,
+    /// Whether there are several phases.
+    #[cube(comptime)]
+    phased: bool,
+}
+
+#[derive(CubeType)]
+struct Patches {
+    window: Window,
+    sizes: Sizes,
+    down: Phase,
+    across: Phase,
+    /// The chunks along the whole depth.
+    depth: usize,
+    /// Where the lines that this unit copies begin.
+    corners: Sequence<Spot>,
+    filters: Sequence<usize>,
+    #[cube(comptime)]
+    scheme: Scheme,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+#[allow(clippy::too_many_arguments)]
+pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
+    source: &Array<Vector<E, N>>,
+    weight: &Array<Vector<E, N>>,
+    target: &mut Buffer,
+    channels: &Channels,
+    window: Window,
+    sizes: Sizes,
+    #[comptime] scheme: Scheme,
+    #[define(E, S, M)] _types: [StorageType; 3],
+) {
+    let (rest, column_tile) = sizes.column_tiles.div_mod(CUBE_POS);
+    let (rest, group) = sizes.groups.div_mod(rest);
+    let (row_tile, down, across) = window.phases(rest);
+    let first_pixel = row_tile * comptime!(scheme.tile.cube[0]);
+    let first_channel = column_tile * comptime!(scheme.tile.cube[1]);
+    if first_pixel >= window.pixels {
+        terminate!();
+    }
+
+    // Lines past the end repeat the last, and their sums are not stored.
+    let (rows, columns) = (comptime!(scheme.side(0)), comptime!(scheme.side(1)));
+    let (line, _) = first_copy(rows);
+    let mut corners = Sequence::<Spot>::new();
+    #[unroll]
+    for turn in 0..comptime!(rows.lines / rows.sweep) {
+        let pixel = min(first_pixel + line + turn * rows.sweep, window.pixels - 1);
+        let mut corner = window.corner(&down, &across, pixel);
+        if comptime!(sizes.plain) {
+            corner.offset = pixel * window.across.stride;
+        }
+        corner.offset += group * sizes.group_stride;
+        corners.push(corner);
+    }
+    let filter_chunks = window.down.kernel * window.across.kernel * sizes.tap_chunks;
+    let mut filters = Sequence::<usize>::new();
+    #[unroll]
+    for turn in 0..comptime!(columns.lines / columns.sweep) {
+        let channel = first_channel + column_in(line + turn * columns.sweep, scheme);
+        filters.push((group * channels.group + min(channel, channels.group - 1)) * filter_chunks);
+    }
+    let phased = comptime!(sizes.phased);
+    let depth = down.taps * across.taps * sizes.tap_chunks;
+    let patches = Patches {
+        window,
+        sizes,
+        down,
+        across,
+        depth,
+        corners,
+        filters,
+        scheme,
+    };
+    let slabs = depth.div_ceil(scheme.tile.slab);
+    let sums = product::<E, S, M, N, Patches>(source, weight, &patches, slabs, scheme);
+
+    let len = comptime!(scheme.run());
+    let size!(W) = len;
+    let runs = comptime!(scheme.tile.plane[1] / 4 / len);
+    let mut biases = Sequence::<Vector<f32, W>>::new();
+    #[unroll]
+    for run in 0..runs {
+        biases.push(channels.bias::<W>(group, first_channel + sums.column(run)));
+    }
+    #[unroll]
+    for row in 0..comptime!(scheme.tile.plane[0] / 8) {
+        let mut pixel = first_pixel + sums.row(row);
+        let mut within = pixel < window.pixels;
+        if phased {
+            let (image, y, x) = window.locate(pixel);
+            let y = y * window.down.phases + down.first;
+            let x = x * window.across.phases + across.first;
+            within = within && y < window.down.target && x < window.across.target;
+            pixel = (image * window.down.target + y) * window.across.target + x;
+        }
+        if within {
+            #[unroll]
+            for run in 0..runs {
+                let values = sums.run::<W>(row, run) + *biases.index(run);
+                channels.store::<W>(
+                    target,
+                    pixel,
+                    group,
+                    first_channel + sums.column(run),
+                    values,
+                );
+            }
+        }
+    }
+}
+
+#[cube]
+impl Feed for Patches {
+    fn transfers(this: &Self, slab: usize) -> Transfers {
+        let (window, sizes) = (&this.window, &this.sizes);
+        let (rows, columns) = (
+            comptime!(this.scheme.side(0)),
+            comptime!(this.scheme.side(1)),
+        );
+        let (line, column) = first_copy(rows);
+        let chunk = slab * rows.width + column;
+        let real = chunk < this.depth;
+
+        let (tap, channel) = sizes.by_tap_chunks.div_mod(chunk);
+        let (mut y, mut x) = sizes.by_taps.div_mod(tap);
+        if comptime!(sizes.phased) {
+            let (fewer_y, fewer_x) = sizes.by_fewer_taps.div_mod(tap);
+            y = select(this.across.taps == sizes.taps, y, fewer_y);
+            x = select(this.across.taps == sizes.taps, x, fewer_x);
+        }
+        let tap = window.tap(y, x, channel);
+        let mut in_filter = chunk;
+        if comptime!(!sizes.plain) {
+            let row = window.down.in_kernel(&this.down, y) * window.across.kernel;
+            in_filter =
+                (row + window.across.in_kernel(&this.across, x)) * sizes.tap_chunks + channel;
+        }
+
+        let mut transfers = Transfers {
+            rows: Sequence::new(),
+            columns: Sequence::new(),
+        };
+        #[unroll]
+        for turn in 0..this.corners.len() {
+            let corner = this.corners.index(turn);
+            let to = place(line + turn * rows.sweep, column, rows);
+            if comptime!(sizes.plain) {
+                let from = corner.offset + chunk;
+                transfers.rows.push(Transfer { from, real, to });
+            } else {
+                let (from, real) = (
+                    corner.offset + tap.offset,
+                    real && window.covers(corner, &tap),
+                );
+                transfers.rows.push(Transfer { from, real, to });
+            }
+        }
+        #[unroll]
+        for turn in 0..this.filters.len() {
+            let from = *this.filters.index(turn) + in_filter;
+            let to = place(line + turn * columns.sweep, column, columns);
+            transfers.columns.push(Transfer { from, real, to });
+        }
+        transfers
+    }
+}

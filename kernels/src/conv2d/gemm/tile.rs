@@ -1,0 +1,175 @@
+//! How the product is cut up, and how a stage lies in shared memory.
+
+use cubecl::prelude::*;
+
+use crate::{
+    Limits,
+    conv2d::{Pass, Problem},
+    dtype,
+};
+
+/// The units that own a part of a tile. Without tensor cores they need not be a real plane.
+pub(super) const PLANE: usize = 32;
+
+/// The share of the matrix product that a cube, and each of its planes, owns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Tile {
+    /// The rows and columns of a cube.
+    pub cube: [usize; 2],
+    /// The rows and columns of a plane.
+    pub plane: [usize; 2],
+    /// The depth of a stage, in chunks.
+    pub slab: usize,
+    /// The stages. While one is multiplied, the others fill.
+    pub stages: usize,
+}
+
+impl Tile {
+    pub const fn new(cube: [usize; 2], plane: [usize; 2], slab: usize, stages: usize) -> Self {
+        Self {
+            cube,
+            plane,
+            slab,
+            stages,
+        }
+    }
+
+    pub(crate) fn units(&self) -> usize {
+        PLANE * (self.cube[0] / self.plane[0]) * (self.cube[1] / self.plane[1])
+    }
+
+    pub(super) fn stage_chunks(&self) -> usize {
+        (self.cube[0] + self.cube[1]) * self.slab
+    }
+
+    /// The shared memory of the stages and their barriers.
+    pub(crate) fn shared_bytes(&self) -> usize {
+        self.stages * (16 * self.stage_chunks() + 8)
+    }
+}
+
+/// All that is fixed when the kernel is compiled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Scheme {
+    pub tile: Tile,
+    /// The elements in a chunk. Without tensor cores, 16-bit floats are staged as f32.
+    pub chunk: usize,
+    /// Whether chunks run across the depth, as the weight gradient's do, or along it.
+    pub across: bool,
+    pub tensor_cores: bool,
+    /// Whether chunks go to shared memory without passing through registers.
+    pub asynchronous: bool,
+}
+
+/// One operand's part of a stage: lines of chunks, in panels of up to 128 bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Side {
+    /// Its first chunk in the stage.
+    pub start: usize,
+    pub lines: usize,
+    /// The chunks in a line, and in a line of a panel.
+    pub width: usize,
+    pub panel: usize,
+    /// The neighbouring units that copy one line, and the lines that the cube copies at once.
+    pub reach: usize,
+    pub sweep: usize,
+}
+
+impl Scheme {
+    pub fn new(problem: &Problem, limits: &Limits, tile: Tile, tensor_cores: bool) -> Self {
+        let as_stored = tensor_cores || problem.dtype == dtype::F32;
+        Self {
+            tile,
+            chunk: if as_stored {
+                16 / problem.dtype.size()
+            } else {
+                4
+            },
+            across: problem.pass == Pass::WeightGradient,
+            tensor_cores,
+            asynchronous: as_stored && limits.asynchronous_copies,
+        }
+    }
+
+    /// The depth of a slab, in elements.
+    pub fn depth(&self) -> usize {
+        self.tile.slab * self.chunk
+    }
+
+    /// The operand of the rows (0), or of the columns (1).
+    pub(super) fn side(&self, side: usize) -> Side {
+        let (tile, units) = (self.tile, self.tile.units());
+        let (lines, width) = match self.across {
+            true => (self.depth(), tile.cube[side] / self.chunk),
+            false => (tile.cube[side], tile.slab),
+        };
+        let panel = width.min(8);
+        let reach = match self.across {
+            true => panel.max(units / lines),
+            false => width,
+        };
+        Side {
+            start: side * tile.cube[0] * tile.slab,
+            lines,
+            width,
+            panel,
+            reach,
+            sweep: units / reach,
+        }
+    }
+
+    /// Whether lanes read whole chunks across the depth, which `ldmatrix` cannot turn for f32.
+    pub(super) fn by_chunks(&self) -> bool {
+        self.across && self.chunk == 4
+    }
+
+    /// The neighbouring columns that a lane has the sums of.
+    pub(super) fn run(&self) -> usize {
+        match self.across && !self.by_chunks() {
+            true => 2,
+            false => self.chunk.min(self.tile.plane[1] / 4),
+        }
+    }
+
+    /// Whether the units tile both operands and the product, within the device's limits.
+    pub fn is_valid(&self, limits: &Limits) -> bool {
+        let tile = self.tile;
+        let grain = if self.by_chunks() { 32 } else { 16 };
+        let nests = |side: usize| {
+            let (cube, plane) = (tile.cube[side], tile.plane[side]);
+            plane > 0 && cube >= plane && plane.is_multiple_of(grain) && cube.is_multiple_of(plane)
+        };
+        let copied = |side: Side| {
+            side.panel.is_power_of_two()
+                && side.width.is_multiple_of(side.panel)
+                && side.width.is_multiple_of(side.reach)
+                && side.reach * side.sweep == tile.units()
+                && side.lines.is_multiple_of(side.sweep)
+        };
+        [2, 4, 8, 16].contains(&tile.slab)
+            && tile.stages >= 2
+            && (0..2).all(nests)
+            && (0..2).all(|side| copied(self.side(side)))
+            && self.run().is_power_of_two()
+            && tile.plane[1].is_multiple_of(4 * self.run())
+            && tile.units() <= limits.units
+            && tile.shared_bytes() <= limits.shared_bytes
+            && (limits.tensor_cores || !self.tensor_cores)
+    }
+}
+
+/// Where a chunk lies in its stage. Columns are shuffled so that the eight lines that are read
+/// together fall in different banks.
+#[cube]
+pub(super) fn place(line: usize, column: usize, #[comptime] side: Side) -> usize {
+    let shuffle = line / comptime!(8 / side.panel) % side.panel;
+    let panel = column / side.panel * side.lines;
+    (panel + line) * side.panel + ((column % side.panel) ^ shuffle) + side.start
+}
+
+/// The line and the column of the first chunk that this unit copies.
+#[cube]
+pub(super) fn first_copy(#[comptime] side: Side) -> (usize, usize) {
+    let unit = UNIT_POS as usize;
+    (unit / side.reach, unit % side.reach)
+}

@@ -1,0 +1,59 @@
+//! Writes a run of channels of the target.
+
+use cubecl::prelude::*;
+
+use crate::layout::Buffer;
+
+/// A compact, channels-last target, and its bias.
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Channels {
+    /// The channels of a group, and of all.
+    pub group: usize,
+    pub all: usize,
+    bias: ComptimeOption<Buffer>,
+    bias_stride: usize,
+    /// Whether runs divide a group, and the target is bound as vectors.
+    #[cube(comptime)]
+    whole: bool,
+}
+
+#[cube]
+impl Channels {
+    /// The bias of a run that begins at channel `first` of a group.
+    pub fn bias<W: Size>(&self, group: usize, first: usize) -> Vector<f32, W> {
+        let mut run = Vector::<f32, W>::new(0.0);
+        #[comptime]
+        if let ComptimeOption::Some(bias) = &self.bias {
+            #[unroll]
+            for k in 0..W::value() {
+                let channel = group * self.group + min(first + k, self.group - 1);
+                run[k] = bias.read::<f32, Const<1>>(channel * self.bias_stride)[0];
+            }
+        }
+        run
+    }
+
+    /// Stores as much of such a run as lies within the group.
+    pub fn store<W: Size>(
+        &self,
+        target: &mut Buffer,
+        pixel: usize,
+        group: usize,
+        first: usize,
+        run: Vector<f32, W>,
+    ) {
+        let offset = pixel * self.all + group * self.group + first;
+        if comptime!(self.whole) {
+            if first < self.group {
+                target.write::<f32, W>(offset, run);
+            }
+        } else {
+            #[unroll]
+            for k in 0..W::value() {
+                if first + k < self.group {
+                    target.write::<f32, Const<1>>(offset + k, Vector::new(run[k]));
+                }
+            }
+        }
+    }
+}
