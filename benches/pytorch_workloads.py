@@ -103,7 +103,7 @@ def build(case: Case, device: str, compiler: Compiler) -> Workload:
     inputs = Inputs(case, device)
     if case.op in ("resnet18_infer", "resnet18_train"):
         return resnet(inputs, compiler, train=case.op == "resnet18_train")
-    if case.op in ("conv", "conv_train"):
+    if case.op in ("conv", "conv_input", "conv_weights", "conv_train"):
         return conv(inputs, compiler, case)
     if case.op == "transformer_train":
         return transformer(inputs, compiler)
@@ -215,6 +215,16 @@ def conv(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
         return workload
 
     m = channels_last(inputs.uniform(shape=output))
+    if case.op != "conv_train":
+        wanted = [case.op == "conv_input", case.op == "conv_weights", False]
+        options = (None, [stride] * 2, [padding] * 2, [1, 1], False, [0, 0], groups, wanted)
+        backward, place = torch.ops.aten.convolution_backward.default, wanted.index(True)
+        workload = of_function(
+            lambda x, w, m: backward(m, x, w, *options)[place], [x, w, m], 0, compiler, tolerance
+        )
+        workload.flops = flops
+        return workload
+
     workload = of_function(
         lambda x, w, m: (forward(x, w) * m).sum(), [x, w, m], 2, compiler, tolerance
     )

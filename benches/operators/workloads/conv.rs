@@ -1,12 +1,15 @@
-//! conv2d, forward and with both gradients.
+//! conv2d: forward, each gradient alone, and all three.
 
 use anyhow::{Result, ensure};
 use burn::tensor::{
-    Distribution, Float, Tensor, backend::AutodiffBackend, module::conv2d, ops::ConvOptions,
+    Distribution, Float, Tensor, TensorPrimitive,
+    backend::AutodiffBackend,
+    module::conv2d,
+    ops::{ConvOptions, ModuleOps},
 };
 
 use super::{
-    Outputs, Pass, Work, Workload, gradient,
+    Outputs, Work, Workload, gradient,
     inputs::{CENTRED, Inputs},
     leaf,
 };
@@ -22,7 +25,6 @@ const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 pub fn conv<A: AutodiffBackend>(
     case: &Case,
     mut inputs: Inputs<A::InnerBackend>,
-    pass: Pass,
 ) -> Result<Workload> {
     let geometry = Geometry::new(case)?;
     let Geometry {
@@ -43,7 +45,7 @@ pub fn conv<A: AutodiffBackend>(
     let bound = (geometry.taps() as f64).sqrt().recip();
     let (w, host_w) = inputs.float(geometry.weight, Distribution::Uniform(-bound, bound));
 
-    if pass == Pass::Forward {
+    if case.op == "conv" {
         return Ok(Workload::single(
             Work::Flops(geometry.flops()),
             move || conv2d(x.clone(), w.clone(), None, options.clone()),
@@ -52,6 +54,28 @@ pub fn conv<A: AutodiffBackend>(
     }
 
     let (m, host_m) = inputs.stored::<4, Float>(geometry.output, CHANNELS_LAST, CENTRED);
+    if case.op != "conv_train" {
+        let of_input = case.op == "conv_input";
+        let backward = match of_input {
+            true => A::InnerBackend::conv2d_x_backward,
+            false => A::InnerBackend::conv2d_weight_backward,
+        };
+        let call = move || {
+            let [x, w, m] = [&x, &w, &m].map(|tensor| tensor.clone().into_primitive().tensor());
+            let gradient = TensorPrimitive::Float(backward(x, w, m, options.clone()));
+            Tensor::<A::InnerBackend, 4>::from_primitive(gradient)
+        };
+        let expect = move || match of_input {
+            true => geometry.input_gradient(&host_w, &host_m),
+            false => geometry.weight_gradient(&host_x, &host_m),
+        };
+        return Ok(Workload::single(
+            Work::Flops(geometry.flops()),
+            call,
+            expect,
+        ));
+    }
+
     let call = move || -> Outputs {
         let (x, w) = (leaf::<A, 4>(&x), leaf::<A, 4>(&w));
         let y = conv2d(x.clone(), w.clone(), None, options.clone());

@@ -33,16 +33,20 @@ impl Channels {
         run
     }
 
-    /// Stores as much of such a run as lies within the group.
+    /// Where a group of channels begins at a position.
+    pub fn start(&self, pixel: usize, group: usize) -> usize {
+        pixel * self.all + group * self.group
+    }
+
+    /// Stores as much of a run as lies within the group that begins at `start`.
     pub fn store<W: Size>(
         &self,
         target: &mut Buffer,
-        pixel: usize,
-        group: usize,
+        start: usize,
         first: usize,
         run: Vector<f32, W>,
     ) {
-        let offset = pixel * self.all + group * self.group + first;
+        let offset = start + first;
         if comptime!(self.whole) {
             if first < self.group {
                 target.write::<f32, W>(offset, run);

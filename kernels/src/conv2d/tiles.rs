@@ -3,28 +3,30 @@
 use super::{Pass, Plan, Problem, Tile, gemm::Scheme};
 use crate::Limits;
 
-const ON_TENSOR_CORES: [Tile; 14] = [
+const ON_TENSOR_CORES: [Tile; 16] = [
     Tile::new([128, 128], [64, 64], 8, 3),
-    Tile::new([128, 128], [64, 32], 8, 3),
-    Tile::new([128, 128], [64, 64], 4, 4),
+    Tile::new([128, 128], [64, 32], 4, 3),
     Tile::new([128, 256], [64, 64], 8, 3),
     Tile::new([96, 128], [48, 64], 8, 3),
-    Tile::new([256, 64], [64, 64], 4, 4),
-    Tile::new([64, 192], [64, 48], 8, 3),
+    Tile::new([256, 64], [64, 64], 4, 3),
+    Tile::new([64, 192], [32, 96], 8, 3),
     Tile::new([128, 64], [64, 32], 8, 3),
     Tile::new([128, 64], [32, 64], 4, 3),
+    Tile::new([128, 64], [32, 32], 8, 2),
     Tile::new([64, 128], [32, 64], 8, 3),
-    Tile::new([64, 64], [32, 32], 8, 4),
+    Tile::new([64, 64], [32, 32], 8, 3),
     Tile::new([128, 32], [32, 32], 4, 3),
+    Tile::new([128, 16], [32, 16], 8, 2),
     Tile::new([32, 128], [32, 32], 8, 3),
-    Tile::new([32, 32], [16, 16], 16, 4),
+    Tile::new([32, 64], [32, 32], 4, 3),
+    Tile::new([32, 32], [16, 16], 16, 3),
 ];
 
 const IN_REGISTERS: [Tile; 4] = [
     Tile::new([128, 128], [64, 32], 4, 2),
     Tile::new([128, 64], [64, 32], 4, 2),
     Tile::new([64, 64], [32, 32], 4, 2),
-    Tile::new([32, 32], [32, 32], 4, 2),
+    Tile::new([64, 32], [32, 32], 4, 2),
 ];
 
 /// Every plan for a matrix product that the device can run, the likely fastest first.

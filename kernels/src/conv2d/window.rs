@@ -183,7 +183,7 @@ pub(super) fn window<R: Runtime>(problem: &Problem, strides: [usize; 3]) -> Wind
             skip,
             skip,
             phases,
-            problem.pass == Pass::InputGradient,
+            problem.pass == Pass::InputGradient && !problem.is_pointwise(),
         )
     };
     WindowLaunch::new(axis(0), axis(1), strides[0], problem.pixels())

@@ -113,10 +113,22 @@ pub(super) fn read_or_zeros<E: Float, N: Size>(
     offset: usize,
     real: bool,
 ) -> Vector<f32, N> {
-    // The conversion stays outside, or the branch would stay too, and part the loads.
-    let mut stored = Vector::<E, N>::new(E::from_int(0));
-    if real {
-        stored = tensor[offset];
+    // The conversion stays outside the branch, or the branch would stay too, and part the loads.
+    let bytes = Vector::<E, N>::type_size();
+    let element = E::type_size();
+    if comptime!(element == 2 && bytes > 2) {
+        // As words, the halves need not be taken apart and packed again.
+        let size!(Words) = comptime!(bytes / 4);
+        let mut words = Vector::<u32, Words>::new(0);
+        if real {
+            words = Vector::reinterpret(tensor[offset]);
+        }
+        Vector::cast_from(Vector::<E, N>::reinterpret(words))
+    } else {
+        let mut stored = Vector::<E, N>::new(E::from_int(0));
+        if real {
+            stored = tensor[offset];
+        }
+        Vector::cast_from(stored)
     }
-    Vector::cast_from(stored)
 }

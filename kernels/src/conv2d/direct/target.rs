@@ -116,7 +116,7 @@ pub(super) fn direct_target<E: Float, U: Size, V: Size>(
     for pixel in 0..block.pixels {
         let x = (column + pixel) * window.across.phases + across.first;
         if x < window.across.target {
-            channels.store::<V>(target, start + x, group, first, sums[pixel]);
+            channels.store::<V>(target, channels.start(start + x, group), first, sums[pixel]);
         }
     }
 }

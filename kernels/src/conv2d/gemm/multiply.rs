@@ -8,48 +8,72 @@ use half::f16;
 
 use super::{
     sums::{Sums, chunk_of, lane_and_corner},
-    tile::{Scheme, Side, place},
+    tile::{Scheme, place},
 };
 
 /// Tensor cores cut f32 off at TF32's last bit. Times this, it is rounded instead, in a single
 /// instruction: without bias, within 0.7 of that bit, and unchanged if it is TF32 already.
 const ROUNDING: f32 = 1.0 + 0.7 / 2048.0;
 
-/// The registers for one step of two chunks' depth: four for each 16 rows, two for each 8 columns.
+/// The registers for two steps, each two chunks deep: while one is multiplied, the next is loaded.
+/// A step has four for each 16 rows, and then two for each 8 columns.
 #[derive(CubeType)]
 pub(super) struct Fragments {
-    rows: Sequence<u32>,
-    columns: Sequence<u32>,
+    registers: Array<u32>,
+    #[cube(comptime)]
+    scheme: Scheme,
+}
+
+impl Scheme {
+    /// Where the registers of a step's rows (0) or columns (1) begin.
+    fn first_register(&self, step: usize, operand: usize) -> usize {
+        let [rows, columns] = self.tile.plane;
+        (step % 2 * (rows + columns) + operand * rows) / 4
+    }
 }
 
 #[cube]
 impl Fragments {
-    /// Loads them from the stage that begins at `stage`.
+    pub fn new(#[comptime] scheme: Scheme) -> Fragments {
+        let registers = Array::new(comptime!(2 * scheme.first_register(1, 0)));
+        Fragments { registers, scheme }
+    }
+
+    /// Loads a step from the stage that begins at `stage`.
     pub fn load<S: Float, N: Size>(
+        &mut self,
         stages: &SharedMemory<Vector<S, N>>,
         stage: usize,
         #[comptime] step: usize,
-        #[comptime] scheme: Scheme,
-    ) -> Fragments {
-        let (_, row, column) = lane_and_corner(scheme);
-        Fragments {
-            rows: load_side::<S, N>(stages, stage, row, step, 0usize, scheme),
-            columns: load_side::<S, N>(stages, stage, column, step, 1usize, scheme),
+    ) {
+        let (_, row, column) = lane_and_corner(self.scheme);
+        #[unroll]
+        for operand in 0..2usize {
+            let first = if comptime!(operand == 0) { row } else { column };
+            let loaded = load_side::<S, N>(stages, stage, first, step, operand, self.scheme);
+            #[unroll]
+            for k in 0..loaded.len() {
+                let at = comptime!(self.scheme.first_register(step, operand) + k);
+                self.registers[at] = *loaded.index(k);
+            }
         }
     }
 
-    pub fn multiply<M: Float>(&self, sums: &mut Sums, #[comptime] scheme: Scheme) {
+    pub fn multiply<M: Float>(&self, sums: &mut Sums, #[comptime] step: usize) {
+        let scheme = comptime!(self.scheme);
         let mma = MmaDefinition::<M, M, f32>::new(16usize, 8usize, comptime!(2 * scheme.chunk));
         let size!(Register) = mma.vector_size(MatrixIdent::A);
         let across = comptime!(scheme.tile.plane[1] / 8);
         let mut columns = Sequence::<Array<Vector<M, Register>>>::new();
         #[unroll]
         for j in 0..across {
-            columns.push(fragment::<M, Register>(&self.columns, j, 2usize, scheme));
+            let first = comptime!(scheme.first_register(step, 1) + 2 * j);
+            columns.push(self.fragment::<M, Register>(first, 2usize));
         }
         #[unroll]
         for i in 0..comptime!(scheme.tile.plane[0] / 16) {
-            let rows = fragment::<M, Register>(&self.rows, i, 4usize, scheme);
+            let first = comptime!(scheme.first_register(step, 0) + 4 * i);
+            let rows = self.fragment::<M, Register>(first, 4usize);
             #[unroll]
             for turn in 0..across {
                 // Back and forth, so that neighbouring instructions always share an operand.
@@ -58,6 +82,25 @@ impl Fragments {
                 mma.execute_inplace(&rows, columns.index(j), sums);
             }
         }
+    }
+
+    /// Some of the registers, as a fragment of `M`.
+    fn fragment<M: Float, Register: Size>(
+        &self,
+        #[comptime] first: usize,
+        #[comptime] count: usize,
+    ) -> Array<Vector<M, Register>> {
+        let mut fragment = Array::new(count);
+        #[unroll]
+        for k in 0..count {
+            let bits = self.registers[comptime!(first + k)];
+            if comptime!(self.scheme.chunk == 4) {
+                fragment[k] = Vector::<M, Register>::reinterpret(f32::reinterpret(bits) * ROUNDING);
+            } else {
+                fragment[k] = Vector::<M, Register>::reinterpret(bits);
+            }
+        }
+        fragment
     }
 }
 
@@ -78,11 +121,15 @@ fn load_side<S: Float, N: Size>(
     );
     let mut registers = Sequence::new();
     if comptime!(scheme.by_chunks()) {
+        let column = first / 4 + chunk_of(lane);
+        let (near, far) = (
+            place(stage, lane % 4, column, side),
+            place(stage, lane % 4 + 4, column, side),
+        );
         #[unroll]
         for block in 0..comptime!(len / 32) {
-            let (line, column) = (lane % 4 + step * 8, first / 4 + chunk_of(lane) + block * 8);
-            let near = stages[stage + place(line, column, side)];
-            let far = stages[stage + place(line + 4, column, side)];
+            let further = comptime!(side.distance(step * 8, block * 8));
+            let (near, far) = (stages[near + further], stages[far + further]);
             #[unroll]
             for at in 0..8usize {
                 let k = comptime!(if operand == 0 {
@@ -111,23 +158,19 @@ fn load_side<S: Float, N: Size>(
             inner
         };
         let mma = MmaDefinition::<f16, f16, f32>::new(16usize, 8usize, 16usize);
+        let along = place(stage, first + lane % 8 + half * 8, deep + step * 2, side);
         #[unroll]
         for block in 0..comptime!(len / 16) {
             let at = if comptime!(scheme.across) {
-                place(
-                    lane % 8 + deep * 8 + step * 16,
-                    first / 8 + half + block * 2,
-                    side,
-                )
+                let column = first / 8 + half + block * 2;
+                place(stage, lane % 8 + deep * 8, column, side)
+                    + comptime!(side.distance(step * 16, 0))
             } else {
-                place(
-                    first + lane % 8 + half * 8 + block * 16,
-                    deep + step * 2,
-                    side,
-                )
+                along + comptime!(side.distance(block * 16, 0))
             };
             // cubecl offers the instruction for 16-bit elements only. Its layout suits TF32 too.
-            let line = stages.slice(stage + at, stage + at + 1);
+            let line = stages.slice(at, at + 1);
+            // SAFETY: both types have 16 bytes.
             let line = unsafe { line.downcast_unchecked::<Vector<f16, Const<8>>>() };
             let four = mma.load_matrix::<_, Const<2>>(&line, MatrixIdent::A, 4usize, scheme.across);
             #[unroll]
@@ -137,26 +180,6 @@ fn load_side<S: Float, N: Size>(
         }
     }
     registers
-}
-
-/// The `at`th run of `count` registers, as a fragment of `M`.
-#[cube]
-fn fragment<M: Float, Register: Size>(
-    registers: &Sequence<u32>,
-    #[comptime] at: usize,
-    #[comptime] count: usize,
-    #[comptime] scheme: Scheme,
-) -> Array<Vector<M, Register>> {
-    let mut fragment = Array::new(count);
-    #[unroll]
-    for k in 0..count {
-        let mut bits = *registers.index(comptime!(at * count + k));
-        if comptime!(scheme.chunk == 4) {
-            bits = u32::reinterpret(f32::reinterpret(bits) * ROUNDING);
-        }
-        fragment[k] = Vector::<M, Register>::reinterpret(bits);
-    }
-    fragment
 }
 
 /// Adds the product of the stage that begins at `stage`, whose chunks are four f32 each.
@@ -181,13 +204,14 @@ pub(super) fn multiply_plainly<S: Float, N: Size>(
                 let mut right = Sequence::new();
                 #[unroll]
                 for j in 0..comptime!(across / 2) {
-                    let at = column / 4 + lane % 4 + j * 4;
-                    right.push(read::<S, N>(stages, stage, line, at, columns));
+                    let at = place(stage, line, column / 4 + lane % 4 + j * 4, columns);
+                    right.push(Vector::<f32, N>::cast_from(stages[at]));
                 }
                 #[unroll]
                 for block in 0..comptime!(down / 4) {
-                    let at = row / 4 + chunk_of(lane) + block * 8;
-                    let left = read::<S, N>(stages, stage, line, at, rows);
+                    let at = place(stage, line, row / 4 + chunk_of(lane), rows)
+                        + comptime!(rows.distance(0, block * 8));
+                    let left = Vector::<f32, N>::cast_from(stages[at]);
                     #[unroll]
                     for j in 0..across {
                         let by = pair::<N>(&right, comptime!(j / 4), comptime!(j % 4));
@@ -202,12 +226,16 @@ pub(super) fn multiply_plainly<S: Float, N: Size>(
             let mut right = Sequence::new();
             #[unroll]
             for j in 0..comptime!(2 * across) {
-                let line = column + lane % 4 * 2 + comptime!(j / 2 * 8 + j % 2);
-                right.push(read::<S, N>(stages, stage, line, chunk, columns));
+                let line = column + lane % 4 * 2 + j % 2;
+                let at =
+                    place(stage, line, chunk, columns) + comptime!(columns.distance(j / 2 * 8, 0));
+                right.push(Vector::<f32, N>::cast_from(stages[at]));
             }
             #[unroll]
             for i in 0..down {
-                let left = read::<S, N>(stages, stage, row + lane / 4 + i * 8, chunk, rows);
+                let at =
+                    place(stage, row + lane / 4, chunk, rows) + comptime!(rows.distance(i * 8, 0));
+                let left = Vector::<f32, N>::cast_from(stages[at]);
                 #[unroll]
                 for k in 0..4usize {
                     #[unroll]
@@ -218,17 +246,6 @@ pub(super) fn multiply_plainly<S: Float, N: Size>(
             }
         }
     }
-}
-
-#[cube]
-fn read<S: Float, N: Size>(
-    stages: &SharedMemory<Vector<S, N>>,
-    stage: usize,
-    line: usize,
-    column: usize,
-    #[comptime] side: Side,
-) -> Vector<f32, N> {
-    Vector::cast_from(stages[stage + place(line, column, side)])
 }
 
 /// Element `k` of both chunks of the `at`th pair.

@@ -1,4 +1,8 @@
 //! Moves the operands through the stages of shared memory, and multiplies them on the way.
+//!
+//! One barrier serves all stages. It opens when every unit has read the current stage, and the
+//! copies that were *committed* to it have landed. A commit covers all earlier copies, so with
+//! three stages it comes before the newest ones start.
 
 use cubecl::prelude::{
     barrier::{Barrier, copy_async_checked},
@@ -30,8 +34,8 @@ pub(super) struct Transfers {
 /// Knows where a pass finds its operands.
 #[cube]
 pub(super) trait Feed: CubeType {
-    /// Past the last slab, no transfer is real.
-    fn transfers(this: &Self, slab: usize) -> Transfers;
+    /// For the stage that begins at `stage`. Past the last slab, no transfer is real.
+    fn transfers(this: &Self, slab: usize, stage: usize) -> Transfers;
 }
 
 /// The product over `slabs` slabs. `E` is the type of the operands, `S` that of the stages, and
@@ -44,113 +48,111 @@ pub(super) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
     slabs: usize,
     #[comptime] scheme: Scheme,
 ) -> Sums {
-    let count = comptime!(scheme.tile.stages);
-    let size = comptime!(scheme.tile.stage_chunks());
-    let mut stages = SharedMemory::<Vector<S, N>>::new_aligned(comptime!(count * size), 128usize);
-    let gates = Gates::new(scheme);
+    let (ahead, size) = (
+        comptime!(scheme.tile.stages - 1),
+        comptime!(scheme.tile.stage_chunks()),
+    );
+    let all = comptime!(scheme.tile.stages * size);
+    let mut stages = SharedMemory::<Vector<S, N>>::new_aligned(all, 128usize);
+    let gate = Gate::new(scheme);
     let mut sums = Sums::new(scheme);
-
     #[unroll]
-    for stage in 0..comptime!(count - 1) {
-        let transfers = F::transfers(feed, usize::cast_from(stage));
-        let start = usize::cast_from(comptime!(stage * size));
+    for slab in 0..ahead {
+        let stage = usize::cast_from(comptime!(slab * size));
+        let transfers = F::transfers(feed, usize::cast_from(slab), stage);
         copy::<E, S, N>(
             rows,
             columns,
             &mut stages,
             &transfers,
-            start,
-            0usize,
-            1usize,
+            comptime!((0, 1)),
             scheme,
         );
-        gates.expect(usize::cast_from(stage));
+        gate.commit(comptime!(slab == 0));
     }
-    let mut full = usize::cast_from(0u32);
-    let mut free = usize::cast_from(comptime!(count - 1));
-    for slab in 0..slabs {
-        // Once every unit is here, all have also finished with the stage that fills next.
-        gates.pass(full);
-        let transfers = F::transfers(feed, slab + comptime!(count - 1));
-        let (read, write) = (full * size, free * size);
-        if comptime!(scheme.tensor_cores) {
-            // The copies, and the loads for the next step, hide among the multiplications.
-            let steps = comptime!(scheme.tile.slab / 2);
-            let mut fragments = Sequence::<Fragments>::new();
-            fragments.push(Fragments::load::<S, N>(&stages, read, 0usize, scheme));
+    gate.pass();
+    gate.commit(comptime!(ahead == 2));
+
+    let mut read = usize::cast_from(0u32);
+    let mut write = usize::cast_from(comptime!(ahead * size));
+    if comptime!(scheme.tensor_cores) {
+        // The copies, the barrier and the loads for the next step hide among the multiplications.
+        let steps = comptime!(scheme.tile.slab / 2);
+        let barrier = gate.barrier.index(0usize);
+        let mut fragments = Fragments::new(scheme);
+        fragments.load::<S, N>(&stages, read, 0usize);
+        for slab in 0..slabs {
+            let transfers = F::transfers(feed, slab + ahead, write);
             #[unroll]
-            for step in 0..steps {
-                if comptime!(step + 1 < steps) {
-                    let next = comptime!(step + 1);
-                    fragments.push(Fragments::load::<S, N>(&stages, read, next, scheme));
+            for step in 0..comptime!(steps - 1) {
+                fragments.load::<S, N>(&stages, read, comptime!(step + 1));
+                let share = comptime!((step, steps - 1));
+                copy::<E, S, N>(rows, columns, &mut stages, &transfers, share, scheme);
+                if comptime!(step + 2 < steps) {
+                    fragments.multiply::<M>(&mut sums, step);
                 }
-                copy::<E, S, N>(
-                    rows,
-                    columns,
-                    &mut stages,
-                    &transfers,
-                    write,
-                    step,
-                    steps,
-                    scheme,
-                );
-                fragments.index(step).multiply::<M>(&mut sums, scheme);
             }
-        } else {
+            gate.commit(comptime!(ahead == 1));
+            let token = barrier.arrive();
+            fragments.multiply::<M>(&mut sums, comptime!(steps - 2));
+            barrier.wait(token);
+            gate.commit(comptime!(ahead == 2));
+            write = read;
+            read = following(read, size, all);
+            fragments.load::<S, N>(&stages, read, 0usize);
+            fragments.multiply::<M>(&mut sums, comptime!(steps - 1));
+        }
+    } else {
+        for slab in 0..slabs {
+            let transfers = F::transfers(feed, slab + ahead, write);
             copy::<E, S, N>(
                 rows,
                 columns,
                 &mut stages,
                 &transfers,
-                write,
-                0usize,
-                1usize,
+                comptime!((0, 1)),
                 scheme,
             );
+            gate.commit(comptime!(ahead == 1));
             multiply_plainly::<S, N>(&mut sums, &stages, read, scheme);
+            gate.pass();
+            gate.commit(comptime!(ahead == 2));
+            write = read;
+            read = following(read, size, all);
         }
-        gates.expect(free);
-        free = full;
-        full = following(full, count);
     }
-    if comptime!(scheme.asynchronous) {
+    if comptime!(scheme.asynchronous && ahead == 2) {
         // No copy may outlive the cube.
-        for _ in 1..count {
-            gates.pass(full);
-            full = following(full, count);
-        }
+        gate.pass();
     }
     sums
 }
 
 #[cube]
-fn following(stage: usize, #[comptime] count: usize) -> usize {
-    select(stage + 1 == count, usize::cast_from(0u32), stage + 1)
+fn following(stage: usize, #[comptime] size: usize, #[comptime] all: usize) -> usize {
+    select(stage + size == all, usize::cast_from(0u32), stage + size)
 }
 
-/// Starts one of `parts` shares of the transfers to the stage at `start`.
+/// Starts a `share` of the transfers: which one, and of how many.
 #[cube]
-#[allow(clippy::too_many_arguments)]
 fn copy<E: Float, S: Float, N: Size>(
     rows: &Array<Vector<E, N>>,
     columns: &Array<Vector<E, N>>,
     stages: &mut SharedMemory<Vector<S, N>>,
     transfers: &Transfers,
-    start: usize,
-    #[comptime] part: usize,
-    #[comptime] parts: usize,
+    #[comptime] share: (usize, usize),
     #[comptime] scheme: Scheme,
 ) {
     let of_rows = transfers.rows.len();
     let of_columns = transfers.columns.len();
     let all = comptime!(of_rows + of_columns);
     #[unroll]
-    for at in comptime!(all * part / parts)..comptime!(all * (part + 1) / parts) {
+    for at in comptime!(all * share.0 / share.1)..comptime!(all * (share.0 + 1) / share.1) {
         if comptime!(at < of_rows) {
-            copy_one::<E, S, N>(rows, stages, transfers.rows.index(at), start, scheme);
+            copy_one::<E, S, N>(rows, stages, transfers.rows.index(at), scheme);
         } else {
             let transfer = transfers.columns.index(comptime!(at - of_rows));
-            copy_one::<E, S, N>(columns, stages, transfer, start, scheme);
+            copy_one::<E, S, N>(columns, stages, transfer, scheme);
         }
     }
 }
@@ -160,10 +162,9 @@ fn copy_one<E: Float, S: Float, N: Size>(
     operand: &Array<Vector<E, N>>,
     stages: &mut SharedMemory<Vector<S, N>>,
     transfer: &Transfer,
-    start: usize,
     #[comptime] scheme: Scheme,
 ) {
-    let to = start + transfer.to;
+    let to = transfer.to;
     if comptime!(scheme.asynchronous) {
         let end = transfer.from + usize::cast_from(transfer.real);
         copy_async_checked(
@@ -179,50 +180,36 @@ fn copy_one<E: Float, S: Float, N: Size>(
     }
 }
 
-/// A barrier for each stage, which opens when every unit has come and every copy has landed.
+/// The cube's barrier. Without asynchronous copies it is the plain one, and this holds none.
 #[derive(CubeType)]
-struct Gates {
-    barriers: Sequence<Shared<Barrier>>,
+struct Gate {
+    barrier: Sequence<Shared<Barrier>>,
 }
 
 #[cube]
-impl Gates {
-    fn new(#[comptime] scheme: Scheme) -> Gates {
-        let mut barriers = Sequence::new();
+impl Gate {
+    fn new(#[comptime] scheme: Scheme) -> Gate {
+        let mut barrier = Sequence::new();
         if comptime!(scheme.asynchronous) {
-            #[unroll]
-            for _ in 0..scheme.tile.stages {
-                let barrier = Barrier::shared_uninit();
-                if UNIT_POS == 0 {
-                    barrier.init_manual(CUBE_DIM);
-                }
-                barriers.push(barrier);
-            }
-            sync_cube();
+            barrier.push(Barrier::shared(CUBE_DIM, UNIT_POS == 0));
         }
-        Gates { barriers }
+        Gate { barrier }
     }
 
-    /// Makes the stage's gate wait for this unit's copies so far.
-    fn expect(&self, stage: usize) {
-        #[unroll]
-        for at in 0..self.barriers.len() {
-            if stage == at {
-                self.barriers.index(at).commit_copy_async();
-            }
+    /// If it is `due`, makes the gate wait for this unit's copies so far.
+    fn commit(&self, #[comptime] due: bool) {
+        let count = self.barrier.len();
+        if comptime!(due && count > 0) {
+            self.barrier.index(0usize).commit_copy_async();
         }
     }
 
-    fn pass(&self, stage: usize) {
-        let count = self.barriers.len();
-        if comptime!(count == 0) {
+    fn pass(&self) {
+        let count = self.barrier.len();
+        if comptime!(count > 0) {
+            self.barrier.index(0usize).arrive_and_wait();
+        } else {
             sync_cube();
-        }
-        #[unroll]
-        for at in 0..count {
-            if stage == at {
-                self.barriers.index(at).arrive_and_wait();
-            }
         }
     }
 }

@@ -14,6 +14,21 @@ pub(super) struct Sums {
     scheme: Scheme,
 }
 
+impl Scheme {
+    /// How far a lane's `row`th row lies from its first.
+    pub(super) fn row_offset(&self, row: usize) -> usize {
+        match self.by_chunks() {
+            true => row / 4 * 32 + row % 4,
+            false => row * 8,
+        }
+    }
+
+    /// How far a lane's `run`th run of columns lies from its first.
+    pub(super) fn run_offset(&self, run: usize) -> usize {
+        run * 4 * self.run()
+    }
+}
+
 /// This unit's lane, and the first row and column of its plane.
 #[cube]
 pub(super) fn lane_and_corner(#[comptime] scheme: Scheme) -> (usize, usize, usize) {
@@ -67,21 +82,15 @@ impl Sums {
         fragment[comptime!(row % 2)] = fma(by, Vector::new(times), fragment[comptime!(row % 2)]);
     }
 
-    /// The row of the tile that is the lane's `row`th.
-    pub fn row(&self, #[comptime] row: usize) -> usize {
-        let (lane, first, _) = lane_and_corner(self.scheme);
-        if comptime!(self.scheme.by_chunks()) {
-            first + chunk_of(lane) * 4 + comptime!(row / 4 * 32 + row % 4)
+    /// The row and the column of the tile that the lane's first sum belongs to.
+    pub fn corner(&self) -> (usize, usize) {
+        let (lane, row, column) = lane_and_corner(self.scheme);
+        let down = if comptime!(self.scheme.by_chunks()) {
+            chunk_of(lane) * 4
         } else {
-            first + lane / 4 + comptime!(row * 8)
-        }
-    }
-
-    /// The column of the tile at which the lane's `run`th run begins.
-    pub fn column(&self, #[comptime] run: usize) -> usize {
-        let (lane, _, first) = lane_and_corner(self.scheme);
-        let len = comptime!(self.scheme.run());
-        first + lane % 4 * len + comptime!(run * 4 * len)
+            lane / 4
+        };
+        (row + down, column + lane % 4 * comptime!(self.scheme.run()))
     }
 
     /// The sums of one run.

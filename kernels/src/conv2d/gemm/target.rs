@@ -111,14 +111,16 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
     let len = comptime!(scheme.run());
     let size!(W) = len;
     let runs = comptime!(scheme.tile.plane[1] / 4 / len);
+    let (first_row, first_column) = sums.corner();
+    let (first_row, first_column) = (first_pixel + first_row, first_channel + first_column);
     let mut biases = Sequence::<Vector<f32, W>>::new();
     #[unroll]
     for run in 0..runs {
-        biases.push(channels.bias::<W>(group, first_channel + sums.column(run)));
+        biases.push(channels.bias::<W>(group, first_column + comptime!(scheme.run_offset(run))));
     }
     #[unroll]
     for row in 0..comptime!(scheme.tile.plane[0] / 8) {
-        let mut pixel = first_pixel + sums.row(row);
+        let mut pixel = first_row + comptime!(scheme.row_offset(row));
         let mut within = pixel < window.pixels;
         if phased {
             let (image, y, x) = window.locate(pixel);
@@ -128,16 +130,12 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
             pixel = (image * window.down.target + y) * window.across.target + x;
         }
         if within {
+            let start = channels.start(pixel, group);
             #[unroll]
             for run in 0..runs {
                 let values = sums.run::<W>(row, run) + *biases.index(run);
-                channels.store::<W>(
-                    target,
-                    pixel,
-                    group,
-                    first_channel + sums.column(run),
-                    values,
-                );
+                let first = first_column + comptime!(scheme.run_offset(run));
+                channels.store::<W>(target, start, first, values);
             }
         }
     }
@@ -145,7 +143,7 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
 
 #[cube]
 impl Feed for Patches {
-    fn transfers(this: &Self, slab: usize) -> Transfers {
+    fn transfers(this: &Self, slab: usize, stage: usize) -> Transfers {
         let (window, sizes) = (&this.window, &this.sizes);
         let (rows, columns) = (
             comptime!(this.scheme.side(0)),
@@ -170,6 +168,8 @@ impl Feed for Patches {
                 (row + window.across.in_kernel(&this.across, x)) * sizes.tap_chunks + channel;
         }
 
+        let of_rows = place(stage, line, column, rows);
+        let of_columns = place(stage, line, column, columns);
         let mut transfers = Transfers {
             rows: Sequence::new(),
             columns: Sequence::new(),
@@ -177,7 +177,7 @@ impl Feed for Patches {
         #[unroll]
         for turn in 0..this.corners.len() {
             let corner = this.corners.index(turn);
-            let to = place(line + turn * rows.sweep, column, rows);
+            let to = of_rows + comptime!(rows.distance(turn * rows.sweep, 0));
             if comptime!(sizes.plain) {
                 let from = corner.offset + chunk;
                 transfers.rows.push(Transfer { from, real, to });
@@ -192,7 +192,7 @@ impl Feed for Patches {
         #[unroll]
         for turn in 0..this.filters.len() {
             let from = *this.filters.index(turn) + in_filter;
-            let to = place(line + turn * columns.sweep, column, columns);
+            let to = of_columns + comptime!(columns.distance(turn * columns.sweep, 0));
             transfers.columns.push(Transfer { from, real, to });
         }
         transfers

@@ -20,7 +20,7 @@ pub struct Tile {
     pub plane: [usize; 2],
     /// The depth of a stage, in chunks.
     pub slab: usize,
-    /// The stages. While one is multiplied, the others fill.
+    /// The stages: two or three. While one is multiplied, the others fill.
     pub stages: usize,
 }
 
@@ -42,9 +42,9 @@ impl Tile {
         (self.cube[0] + self.cube[1]) * self.slab
     }
 
-    /// The shared memory of the stages and their barriers.
+    /// The shared memory of the stages and their barrier.
     pub(crate) fn shared_bytes(&self) -> usize {
-        self.stages * (16 * self.stage_chunks() + 8)
+        16 * (self.stages * self.stage_chunks() + 1)
     }
 }
 
@@ -144,27 +144,37 @@ impl Scheme {
                 && side.width.is_multiple_of(side.panel)
                 && side.width.is_multiple_of(side.reach)
                 && side.reach * side.sweep == tile.units()
+                && side.reach.is_multiple_of(side.panel)
+                && side.sweep.is_multiple_of(8)
                 && side.lines.is_multiple_of(side.sweep)
         };
-        [2, 4, 8, 16].contains(&tile.slab)
-            && tile.stages >= 2
+        [4, 8, 16].contains(&tile.slab)
+            && [2, 3].contains(&tile.stages)
             && (0..2).all(nests)
             && (0..2).all(|side| copied(self.side(side)))
             && self.run().is_power_of_two()
             && tile.plane[1].is_multiple_of(4 * self.run())
             && tile.units() <= limits.units
             && tile.shared_bytes() <= limits.shared_bytes
-            && (limits.tensor_cores || !self.tensor_cores)
+            && (limits.tensor_cores && self.asynchronous || !self.tensor_cores)
     }
 }
 
-/// Where a chunk lies in its stage. Columns are shuffled so that the eight lines that are read
-/// together fall in different banks.
+impl Side {
+    /// How far a chunk lies from one that is whole eights of `lines`, and whole panels of
+    /// `columns`, before it.
+    pub fn distance(&self, lines: usize, columns: usize) -> usize {
+        lines * self.panel + columns * self.lines
+    }
+}
+
+/// Where a chunk lies in the stage that begins at `stage`. Columns are shuffled so that eight lines
+/// that are read together fall in different banks.
 #[cube]
-pub(super) fn place(line: usize, column: usize, #[comptime] side: Side) -> usize {
+pub(super) fn place(stage: usize, line: usize, column: usize, #[comptime] side: Side) -> usize {
     let shuffle = line / comptime!(8 / side.panel) % side.panel;
     let panel = column / side.panel * side.lines;
-    (panel + line) * side.panel + ((column % side.panel) ^ shuffle) + side.start
+    stage + ((panel + line) * side.panel + ((column % side.panel) ^ shuffle) + side.start)
 }
 
 /// The line and the column of the first chunk that this unit copies.

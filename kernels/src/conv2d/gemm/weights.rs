@@ -114,13 +114,16 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
     let len = comptime!(scheme.run());
     let size!(W) = len;
     let width = sizes.chunks * scheme.chunk;
+    let (first_row, first_column) = sums.corner();
+    let first_row = row_tile * comptime!(scheme.tile.cube[0]) + first_row;
+    let first_column = column_tile * comptime!(scheme.tile.cube[1]) + first_column;
     #[unroll]
     for row in 0..comptime!(scheme.tile.plane[0] / 8) {
-        let filter = row_tile * comptime!(scheme.tile.cube[0]) + sums.row(row);
+        let filter = first_row + comptime!(scheme.row_offset(row));
         let start = ((split * sizes.groups + group) * sizes.filters + filter) * width;
         #[unroll]
         for run in 0..comptime!(scheme.tile.plane[1] / 4 / len) {
-            let column = column_tile * comptime!(scheme.tile.cube[1]) + sums.column(run);
+            let column = first_column + comptime!(scheme.run_offset(run));
             if filter < sizes.filters && column < width {
                 parts.write::<f32, W>(start + column, sums.run::<W>(row, run));
             }
@@ -130,7 +133,7 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
 
 #[cube]
 impl Feed for Positions {
-    fn transfers(this: &Self, slab: usize) -> Transfers {
+    fn transfers(this: &Self, slab: usize, stage: usize) -> Transfers {
         let (rows, columns) = (
             comptime!(this.scheme.side(0)),
             comptime!(this.scheme.side(1)),
@@ -141,6 +144,7 @@ impl Feed for Positions {
             columns: Sequence::new(),
         };
         let (first_line, column) = first_copy(rows);
+        let first_place = place(stage, first_line, column, rows);
         #[unroll]
         for sweep in 0..comptime!(rows.lines / rows.sweep) {
             let line = first_line + sweep * rows.sweep;
@@ -148,11 +152,13 @@ impl Feed for Positions {
             #[unroll]
             for turn in 0..this.filters.len() {
                 let from = (first + line) * this.gradient_stride + *this.filters.index(turn);
-                let to = place(line, column + turn * rows.reach, rows);
+                let to =
+                    first_place + comptime!(rows.distance(sweep * rows.sweep, turn * rows.reach));
                 transfers.rows.push(Transfer { from, real, to });
             }
         }
         let (first_line, column) = first_copy(columns);
+        let first_place = place(stage, first_line, column, columns);
         #[unroll]
         for sweep in 0..comptime!(columns.lines / columns.sweep) {
             let line = first_line + sweep * columns.sweep;
@@ -161,7 +167,8 @@ impl Feed for Positions {
             #[unroll]
             for turn in 0..this.taps.len() {
                 let tap = this.taps.index(turn);
-                let to = place(line, column + turn * columns.reach, columns);
+                let to = first_place
+                    + comptime!(columns.distance(sweep * columns.sweep, turn * columns.reach));
                 if comptime!(this.plain) {
                     let from = (first + line) * this.window.across.stride + tap.offset;
                     transfers.columns.push(Transfer { from, real, to });
