@@ -35,6 +35,8 @@ pub struct Limits {
     pub any_tensor_cores: bool,
     /// Whether memory can be copied to shared memory while the units go on.
     pub asynchronous_copies: bool,
+    /// Whether a vector can be taken as one with elements of another size.
+    pub reinterprets: bool,
 }
 
 impl Limits {
@@ -55,6 +57,7 @@ impl Limits {
         tensor_cores: true,
         any_tensor_cores: true,
         asynchronous_copies: true,
+        reinterprets: true,
     };
 
     /// The limits of the client's device.
@@ -92,6 +95,7 @@ impl Limits {
                 && multiplies(dtype::TF32, 8),
             any_tensor_cores: !features.matmul.cmma.is_empty() || !features.matmul.mma.is_empty(),
             asynchronous_copies: features.copy_async,
+            reinterprets: features.memory_reinterpret,
         }
     }
 

@@ -5,6 +5,7 @@ mod model;
 
 use anyhow::{Result, ensure};
 use burn::{
+    module::AutodiffModule,
     optim::{AdamConfig, GradientsParams, Optimizer},
     tensor::{DType, Tensor, backend::AutodiffBackend},
 };
@@ -13,7 +14,7 @@ use self::model::{LanguageModel, Sizes};
 use super::{Outputs, Work, Workload, inputs::Inputs, lanes::Lanes, softmax::denominator};
 use crate::{cases::Case, check::Expected, host::total};
 
-/// How many rows of logits a step returns, for the check.
+/// How many rows of logits the first step returns, for the check.
 const ROWS: usize = 8;
 
 pub fn train<A: AutodiffBackend>(
@@ -35,12 +36,17 @@ pub fn train<A: AutodiffBackend>(
     };
     let mut slot = Some(LanguageModel::<A>::new(sizes, &inputs.device));
     let mut optimizer = AdamConfig::new().init();
+    let mut sample = None;
     let step = move || -> Outputs {
         let model = slot.take().expect("each step puts the model back");
+        // They come from a pass of their own: training reads no logits but through the loss.
+        let rows = || {
+            // A range of rows would be a view that keeps all of them.
+            let rows = Tensor::arange(0..ROWS as i64, &given.device());
+            model.valid().logits(given.clone()).select(0, rows)
+        };
+        let sample = sample.get_or_insert_with(rows).clone();
         let logits = model.logits(Tensor::from_inner(given.clone()));
-        // A range of rows would be a view that keeps all of them.
-        let rows = Tensor::arange(0..ROWS as i64, &logits.device());
-        let sample = logits.clone().inner().select(0, rows);
         let loss = model::loss(logits, Tensor::from_inner(next.clone()));
         let gradients = GradientsParams::from_grads(loss.backward(), &model);
         slot = Some(optimizer.step(1e-4, model, gradients));

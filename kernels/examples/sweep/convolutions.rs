@@ -14,6 +14,9 @@ use crate::{
     case::{Case, random},
 };
 
+/// How many of the likeliest matrix products are tried.
+const PRODUCTS: usize = 12;
+
 pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
     let shape: [usize; 4] = case.shape[..].try_into().expect("a shape of four axes");
     let [filters, kernel, stride, padding, groups] =
@@ -49,7 +52,11 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
     match chosen {
         Plan::Direct { block, splits } => plans.extend(blocks(&problem, pass, block, splits)),
         Plan::Gemm { tensor_cores, .. } => {
-            plans.extend(conv2d::products(&problem, &limits, tensor_cores));
+            plans.extend(
+                conv2d::products(&problem, &limits, tensor_cores)
+                    .into_iter()
+                    .take(PRODUCTS),
+            );
         }
     }
     plans.retain(|plan| plan.check(&problem, &limits).is_ok());

@@ -90,7 +90,7 @@ fn microseconds(client: &Client, candidates: &[Candidate], milliseconds: f64) ->
         )
     };
     round(1);
-    let launches = (1e3 * milliseconds / round(2)[0]).clamp(1.0, 200.0) as u32;
+    let launches = (1e3 * milliseconds / batch(client, &candidates[0], 8)).clamp(1.0, 200.0) as u32;
     (0..5).for_each(|_| _ = batch(client, &candidates[0], launches));
     let rounds = [(); 3].map(|()| round(launches));
     let median = |candidate: usize| {
@@ -103,8 +103,12 @@ fn microseconds(client: &Client, candidates: &[Candidate], milliseconds: f64) ->
 
 /// The microseconds for each of `launches` launches.
 fn batch(client: &Client, candidate: &Candidate, launches: u32) -> f64 {
+    // cubecl's thread may have gone to sleep, and takes as long to wake as several launches.
+    block_on(client.sync()).expect("the device works");
     let start = Instant::now();
-    (0..launches).for_each(|_| (candidate.launch)());
+    (candidate.launch)();
+    client.flush().expect("the kernel compiles");
+    (1..launches).for_each(|_| (candidate.launch)());
     block_on(client.sync()).expect("the kernel runs");
     start.elapsed().as_secs_f64() * 1e6 / f64::from(launches)
 }

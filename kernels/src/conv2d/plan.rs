@@ -91,11 +91,12 @@ fn direct(problem: &Problem, limits: &Limits, tiny: bool) -> Plan {
         };
         (outputs, dividing(source, widest.min(1 << room.ilog2())), 1)
     };
-    let width = problem.positions(1);
-    let pixels = match tiny || problem.distances(1)[0] > 1 || inputs * outputs > 16 && of_weights {
-        true => 4,
-        false if width.is_multiple_of(7) => 7,
-        false => 4,
+    let sevens = !tiny && problem.positions(1).is_multiple_of(7);
+    let pixels = match (of_weights, problem.distances(1)[0]) {
+        (true, _) if sevens => 7,
+        (false, 2..) => 2,
+        (false, _) if sevens && outputs <= 4 => 7,
+        _ => 4,
     };
     let block = Block {
         outputs,

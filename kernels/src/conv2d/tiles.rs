@@ -3,22 +3,20 @@
 use super::{Pass, Plan, Problem, Tile, gemm::Scheme};
 use crate::Limits;
 
-const ON_TENSOR_CORES: [Tile; 16] = [
+const ON_TENSOR_CORES: [Tile; 14] = [
     Tile::new([128, 128], [64, 64], 8, 3),
-    Tile::new([128, 128], [64, 32], 4, 3),
     Tile::new([128, 256], [64, 64], 8, 3),
+    Tile::new([128, 192], [64, 48], 8, 3),
     Tile::new([96, 128], [48, 64], 8, 3),
+    Tile::new([96, 128], [48, 32], 8, 3),
     Tile::new([256, 64], [64, 64], 4, 3),
-    Tile::new([64, 192], [32, 96], 8, 3),
     Tile::new([128, 64], [64, 32], 8, 3),
     Tile::new([128, 64], [32, 64], 4, 3),
-    Tile::new([128, 64], [32, 32], 8, 2),
     Tile::new([64, 128], [32, 64], 8, 3),
     Tile::new([64, 64], [32, 32], 8, 3),
     Tile::new([128, 32], [32, 32], 4, 3),
     Tile::new([128, 16], [32, 16], 8, 2),
     Tile::new([32, 128], [32, 32], 8, 3),
-    Tile::new([32, 64], [32, 32], 4, 3),
     Tile::new([32, 32], [16, 16], 16, 3),
 ];
 
@@ -42,7 +40,7 @@ pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<P
         if !scheme.is_valid(limits) {
             continue;
         }
-        let ([rows, columns, depth], products) = sizes(problem, scheme.chunk);
+        let ([rows, columns, depth], products) = sizes(problem, scheme.piece);
         let cubes = products * rows.div_ceil(tile.cube[0]) * columns.div_ceil(tile.cube[1]);
         let slabs = depth.div_ceil(scheme.depth());
         let mut splits = [1, 2, 3, 4]
@@ -72,9 +70,9 @@ pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<P
 }
 
 /// The rows, columns and depth of the matrix product, and how many such products there are.
-fn sizes(problem: &Problem, chunk: usize) -> ([usize; 3], usize) {
+fn sizes(problem: &Problem, piece: usize) -> ([usize; 3], usize) {
     let [source, target] = problem.group_channels();
-    let patch = problem.taps(0) * problem.taps(1) * source.next_multiple_of(chunk);
+    let patch = problem.taps(0) * problem.taps(1) * source.next_multiple_of(piece);
     let sizes = match problem.pass {
         Pass::WeightGradient => [target, patch, problem.pixels()],
         _ => [problem.pixels(), target, patch],

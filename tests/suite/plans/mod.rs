@@ -6,6 +6,7 @@ pub mod rows;
 
 use burn::tensor::{Bytes, DType, TensorData};
 use burn_jet_kernels::{Layout, Limits, View};
+use cubecl::future::block_on;
 
 use super::harness::{client, limits};
 use crate::reference::Array;
@@ -61,8 +62,11 @@ fn upload(array: &Array, dtype: DType, layout: Layout) -> View {
 
 fn read(view: View, dtype: DType) -> Array {
     assert_eq!(view.layout.dtype, dtype.into());
-    let bytes: Bytes = client().read_one(view.handle).expect("the kernel runs");
+    block_on(client().sync()).expect("the kernel compiles and runs");
+    let bytes: Bytes = client().read_one(view.handle).expect("a readable result");
     let bytes_len = bytes.len();
+    // The next plan's result takes the same memory, where it must not find this one.
+    client().create_from_slice(&vec![0xff; bytes_len]);
     let data = TensorData::from_bytes(bytes, [bytes_len / dtype.size()], dtype);
     let memory: Vec<f64> = data.iter().collect();
     Array::new(

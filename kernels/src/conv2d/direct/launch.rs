@@ -19,7 +19,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     [source, weight]: [&View; 2],
     block: Block,
 ) -> Result<(), Error> {
-    let (problem, stencil) = (call.problem, Stencil::new(call.problem, block));
+    let (problem, stencil) = (call.problem, Stencil::new(call.problem, call.limits, block));
     let (groups, [depth, channels]) = Block::groups(problem);
     let (source, strides) = in_vectors(call, source, groups, block.inputs)?;
     let mut weight = call.weights(weight).permuted(match stencil.depthwise {
@@ -136,7 +136,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
                 gradient_strides.into_iter().collect(),
                 parts.layout.strides[..5].iter().copied().collect(),
             ),
-            Stencil::new(problem, block),
+            Stencil::new(problem, call.limits, block),
             problem.dtype.into(),
         );
     }

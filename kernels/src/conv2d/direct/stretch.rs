@@ -3,6 +3,7 @@
 use cubecl::prelude::*;
 
 use super::Block;
+use crate::Limits;
 use crate::conv2d::{
     Pass, Problem,
     window::{Spot, Window},
@@ -17,13 +18,15 @@ pub(super) struct Stencil {
     pub ragged: bool,
     /// Whether the last run of a row of the weight gradient goes past its end.
     pub overhangs: bool,
+    /// Whether 16-bit elements can be loaded in pairs, which saves taking them apart.
+    pub pairs: bool,
     /// How far the source moves for the next position, and for the next tap.
     step: usize,
     gap: usize,
 }
 
 impl Stencil {
-    pub fn new(problem: &Problem, block: Block) -> Self {
+    pub fn new(problem: &Problem, limits: &Limits, block: Block) -> Self {
         let [step, gap, skip] = problem.distances(1);
         Self {
             block,
@@ -31,6 +34,7 @@ impl Stencil {
             ragged: !problem.weight[3].is_multiple_of(skip * block.taps[1]),
             overhangs: problem.pass == Pass::WeightGradient
                 && !problem.positions(1).is_multiple_of(block.pixels),
+            pairs: limits.reinterprets && problem.dtype.size() == 2,
             step,
             gap,
         }
@@ -85,7 +89,7 @@ impl<U: Size> Stretch<U> {
             let column = comptime!(columns[slot]);
             let real = on_a_row && corner.x + tap.x + column < window.across.source;
             let offset = corner.offset + tap.offset + window.across.stride * column;
-            values.push(read_or_zeros::<E, U>(source, offset, real));
+            values.push(read_or_zeros::<E, U>(source, offset, real, stencil.pairs));
         }
         Stretch::<U> { values, stencil }
     }
@@ -112,13 +116,12 @@ pub(super) fn read_or_zeros<E: Float, N: Size>(
     tensor: &Array<Vector<E, N>>,
     offset: usize,
     real: bool,
+    #[comptime] pairs: bool,
 ) -> Vector<f32, N> {
     // The conversion stays outside the branch, or the branch would stay too, and part the loads.
-    let bytes = Vector::<E, N>::type_size();
-    let element = E::type_size();
-    if comptime!(element == 2 && bytes > 2) {
-        // As words, the halves need not be taken apart and packed again.
-        let size!(Words) = comptime!(bytes / 4);
+    let len = N::value();
+    if comptime!(pairs && len > 1) {
+        let size!(Words) = comptime!(len / 2);
         let mut words = Vector::<u32, Words>::new(0);
         if real {
             words = Vector::reinterpret(tensor[offset]);

@@ -102,6 +102,7 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
                 gradient,
                 offset,
                 column + pixel < window.across.target,
+                stencil.pairs,
             ));
         }
         #[unroll]

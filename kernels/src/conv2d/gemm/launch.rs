@@ -18,25 +18,25 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     [source, weight]: [&View; 2],
     scheme: Scheme,
 ) -> Result<(), Error> {
-    let (problem, tile, chunk) = (call.problem, scheme.tile, scheme.chunk);
+    let (problem, tile, piece) = (call.problem, scheme.tile, scheme.piece);
     let (groups, [depth, channels]) = (problem.options.groups, problem.group_channels());
-    let source = call.in_vectors(call.images(source, groups), chunk, |_| true)?;
-    let weight = call.in_vectors(call.weights(weight), chunk, Layout::is_row_major)?;
-    let (strides, plain) = strides_in_chunks(call, &source.layout, chunk);
-    let (tap_chunks, taps) = (depth.div_ceil(chunk), problem.taps(1));
+    let source = call.in_vectors(call.images(source, groups), piece, |_| true)?;
+    let weight = call.in_vectors(call.weights(weight), piece, Layout::is_row_major)?;
+    let (strides, plain) = strides_in_pieces(call, &source.layout, piece);
+    let (tap_pieces, taps) = (depth.div_ceil(piece), problem.taps(1));
     let column_tiles = channels.div_ceil(tile.cube[1]);
     let phases = problem.phases(0) * problem.phases(1);
     let cubes = problem.pixels().div_ceil(tile.cube[0]) * phases * groups * column_tiles;
     let (target, channels) = call.target(groups, scheme.run());
-    // SAFETY: positions and channels are clamped for loads and guarded for stores; chunks off the
-    // image or past the depth are not read; both operands hold whole, aligned chunks.
+    // SAFETY: positions are clamped for loads; positions and channels are otherwise guarded; pieces off the
+    // image or past the depth are not read; both operands hold whole, aligned pieces.
     unsafe {
         gemm_target::launch_unchecked::<R>(
             call.client,
             call.limits.grid(cubes),
             CubeDim::new_1d(tile.units() as u32),
             call.address(&[&source, &weight])?,
-            chunk,
+            piece,
             source.array(),
             weight.array(),
             target,
@@ -46,8 +46,8 @@ pub(in crate::conv2d) fn target<R: Runtime>(
                 column_tiles,
                 groups,
                 strides[3],
-                tap_chunks,
-                tap_chunks,
+                tap_pieces,
+                tap_pieces,
                 taps,
                 taps,
                 (taps - 1).max(1),
@@ -68,21 +68,21 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
     scheme: Scheme,
     splits: usize,
 ) -> Result<(), Error> {
-    let (problem, tile, chunk) = (call.problem, scheme.tile, scheme.chunk);
+    let (problem, tile, piece) = (call.problem, scheme.tile, scheme.piece);
     let (groups, [channels, filters]) = (problem.options.groups, problem.group_channels());
     let [.., height, width] = problem.weight;
-    let input = call.in_vectors(call.images(input, groups), chunk, |_| true)?;
+    let input = call.in_vectors(call.images(input, groups), piece, |_| true)?;
     let is_plain = |layout: &Layout| pixel_stride(layout).is_some();
-    let gradient = call.in_vectors(call.images(gradient, groups), chunk, is_plain)?;
+    let gradient = call.in_vectors(call.images(gradient, groups), piece, is_plain)?;
     let gradient_stride = pixel_stride(&gradient.layout).expect("a compact copy is plain");
-    let (strides, plain) = strides_in_chunks(call, &input.layout, chunk);
+    let (strides, plain) = strides_in_pieces(call, &input.layout, piece);
 
     let share = problem
         .pixels()
         .div_ceil(splits)
         .next_multiple_of(scheme.depth());
     let splits = problem.pixels().div_ceil(share);
-    let padded = channels.next_multiple_of(chunk);
+    let padded = channels.next_multiple_of(piece);
     let stored = if splits == 1 {
         problem.dtype
     } else {
@@ -99,15 +99,15 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
         filters.div_ceil(tile.cube[0]),
         columns.div_ceil(tile.cube[1]),
     ];
-    // SAFETY: filters and columns are clamped for loads and guarded for stores; chunks off the
-    // image or past the split are not read; both operands hold whole, aligned chunks.
+    // SAFETY: filters and columns are guarded for loads and stores; pieces off the
+    // image or past the split are not read; both operands hold whole, aligned pieces.
     unsafe {
         gemm_weights::launch_unchecked::<R>(
             call.client,
             call.limits.grid(splits * groups * tiles[0] * tiles[1]),
             CubeDim::new_1d(tile.units() as u32),
             call.address(&[&input, &gradient, &parts])?,
-            chunk,
+            piece,
             gradient.array(),
             input.array(),
             BufferArg::of(&parts, scheme.run()),
@@ -119,11 +119,11 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
                 groups,
                 share,
                 filters,
-                gradient_stride / chunk,
-                gradient.layout.strides[3] / chunk,
+                gradient_stride / piece,
+                gradient.layout.strides[3] / piece,
                 strides[3],
-                columns / chunk,
-                padded / chunk,
+                columns / piece,
+                padded / piece,
                 width,
                 plain,
             ),
@@ -153,15 +153,15 @@ fn pixel_stride(images: &Layout) -> Option<usize> {
 
 /// The strides of the source's images, rows, columns and groups; and whether it is itself the
 /// matrix of patches, whose rows are then a column's stride apart.
-fn strides_in_chunks<R: Runtime>(
+fn strides_in_pieces<R: Runtime>(
     call: &Call<R>,
     source: &Layout,
-    chunk: usize,
+    piece: usize,
 ) -> ([usize; 4], bool) {
     let mut strides = [0, 1, 2, 3].map(|axis| source.strides[axis]);
     let plain = pixel_stride(source).filter(|_| call.problem.is_pointwise());
     strides[2] = plain.unwrap_or(strides[2]);
-    (strides.map(|stride| stride / chunk), plain.is_some())
+    (strides.map(|stride| stride / piece), plain.is_some())
 }
 
 /// The types of the tensors, of the stages, and of what tensor cores multiply.

@@ -169,8 +169,8 @@ fn load_side<S: Float, N: Size>(
                 along + comptime!(side.distance(block * 16, 0))
             };
             // cubecl offers the instruction for 16-bit elements only. Its layout suits TF32 too.
-            let line = stages.slice(at, at + 1);
-            // SAFETY: both types have 16 bytes.
+            let line = stages.slice(at * side.pieces, (at + 1) * side.pieces);
+            // SAFETY: the line has 16 bytes.
             let line = unsafe { line.downcast_unchecked::<Vector<f16, Const<8>>>() };
             let four = mma.load_matrix::<_, Const<2>>(&line, MatrixIdent::A, 4usize, scheme.across);
             #[unroll]

@@ -15,11 +15,11 @@ use super::{
     tile::Scheme,
 };
 
-/// One chunk on its way from an operand to a stage.
+/// One piece on its way from an operand to a stage.
 #[derive(CubeType, Clone, Copy)]
 pub(super) struct Transfer {
     pub from: usize,
-    /// If not, the chunk is zeros, and nothing is read.
+    /// If not, the piece is zeros, and nothing is read.
     pub real: bool,
     pub to: usize,
 }
@@ -53,7 +53,10 @@ pub(super) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
         comptime!(scheme.tile.stage_chunks()),
     );
     let all = comptime!(scheme.tile.stages * size);
-    let mut stages = SharedMemory::<Vector<S, N>>::new_aligned(all, 128usize);
+    let mut stages = SharedMemory::<Vector<S, N>>::new_aligned(
+        comptime!(all * scheme.chunk / scheme.piece),
+        128usize,
+    );
     let gate = Gate::new(scheme);
     let mut sums = Sums::new(scheme);
     #[unroll]
@@ -170,7 +173,7 @@ fn copy_one<E: Float, S: Float, N: Size>(
         copy_async_checked(
             &operand.slice(transfer.from, end).downcast(),
             &mut stages.slice_mut(to, to + 1),
-            comptime!(scheme.chunk as u32),
+            comptime!(scheme.piece as u32),
         );
     } else {
         // Without a branch, a unit's loads are all in flight at once.

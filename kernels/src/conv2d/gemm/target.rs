@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 use super::{
     pipeline::{Feed, Transfer, Transfers, product},
     sums::column_in,
-    tile::{Scheme, first_copy, place},
+    tile::{Scheme, first_copy, first_place},
 };
 use crate::{
     conv2d::{
@@ -15,15 +15,15 @@ use crate::{
     layout::{Buffer, Divisor},
 };
 
-/// The sizes of the product. Distances in the operands are in chunks.
+/// The sizes of the product. Distances in the operands are in pieces.
 #[derive(CubeType, CubeLaunch, Clone, Copy)]
 pub(super) struct Sizes {
     column_tiles: Divisor,
     groups: Divisor,
     group_stride: usize,
-    /// The chunks of one tap.
-    tap_chunks: usize,
-    by_tap_chunks: Divisor,
+    /// The pieces of one tap.
+    tap_pieces: usize,
+    by_tap_pieces: Divisor,
     /// The most taps that a phase has in a row, which others fall short of by one.
     taps: usize,
     by_taps: Divisor,
@@ -42,11 +42,13 @@ struct Patches {
     sizes: Sizes,
     down: Phase,
     across: Phase,
-    /// The chunks along the whole depth.
+    /// The pieces along the whole depth.
     depth: usize,
     /// Where the lines that this unit copies begin.
     corners: Sequence<Spot>,
     filters: Sequence<usize>,
+    /// Which of those filters exist. To repeat the last would make all cubes queue for one line.
+    exist: Sequence<bool>,
     #[cube(comptime)]
     scheme: Scheme,
 }
@@ -72,7 +74,7 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
         terminate!();
     }
 
-    // Lines past the end repeat the last, and their sums are not stored.
+    // Positions past the end repeat the last, and their sums are not stored.
     let (rows, columns) = (comptime!(scheme.side(0)), comptime!(scheme.side(1)));
     let (line, _) = first_copy(rows);
     let mut corners = Sequence::<Spot>::new();
@@ -86,15 +88,17 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
         corner.offset += group * sizes.group_stride;
         corners.push(corner);
     }
-    let filter_chunks = window.down.kernel * window.across.kernel * sizes.tap_chunks;
+    let filter_pieces = window.down.kernel * window.across.kernel * sizes.tap_pieces;
     let mut filters = Sequence::<usize>::new();
+    let mut exist = Sequence::<bool>::new();
     #[unroll]
     for turn in 0..comptime!(columns.lines / columns.sweep) {
         let channel = first_channel + column_in(line + turn * columns.sweep, scheme);
-        filters.push((group * channels.group + min(channel, channels.group - 1)) * filter_chunks);
+        filters.push((group * channels.group + channel) * filter_pieces);
+        exist.push(channel < channels.group);
     }
     let phased = comptime!(sizes.phased);
-    let depth = down.taps * across.taps * sizes.tap_chunks;
+    let depth = down.taps * across.taps * sizes.tap_pieces;
     let patches = Patches {
         window,
         sizes,
@@ -103,9 +107,10 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
         depth,
         corners,
         filters,
+        exist,
         scheme,
     };
-    let slabs = depth.div_ceil(scheme.tile.slab);
+    let slabs = depth.div_ceil(rows.reach);
     let sums = product::<E, S, M, N, Patches>(source, weight, &patches, slabs, scheme);
 
     let len = comptime!(scheme.run());
@@ -149,11 +154,11 @@ impl Feed for Patches {
             comptime!(this.scheme.side(0)),
             comptime!(this.scheme.side(1)),
         );
-        let (line, column) = first_copy(rows);
-        let chunk = slab * rows.width + column;
-        let real = chunk < this.depth;
+        let (_, column) = first_copy(rows);
+        let piece = slab * rows.reach + column;
+        let real = piece < this.depth;
 
-        let (tap, channel) = sizes.by_tap_chunks.div_mod(chunk);
+        let (tap, channel) = sizes.by_tap_pieces.div_mod(piece);
         let (mut y, mut x) = sizes.by_taps.div_mod(tap);
         if comptime!(sizes.phased) {
             let (fewer_y, fewer_x) = sizes.by_fewer_taps.div_mod(tap);
@@ -161,15 +166,15 @@ impl Feed for Patches {
             x = select(this.across.taps == sizes.taps, x, fewer_x);
         }
         let tap = window.tap(y, x, channel);
-        let mut in_filter = chunk;
+        let mut in_filter = piece;
         if comptime!(!sizes.plain) {
             let row = window.down.in_kernel(&this.down, y) * window.across.kernel;
             in_filter =
-                (row + window.across.in_kernel(&this.across, x)) * sizes.tap_chunks + channel;
+                (row + window.across.in_kernel(&this.across, x)) * sizes.tap_pieces + channel;
         }
 
-        let of_rows = place(stage, line, column, rows);
-        let of_columns = place(stage, line, column, columns);
+        let of_rows = first_place(stage, rows);
+        let of_columns = first_place(stage, columns);
         let mut transfers = Transfers {
             rows: Sequence::new(),
             columns: Sequence::new(),
@@ -177,9 +182,9 @@ impl Feed for Patches {
         #[unroll]
         for turn in 0..this.corners.len() {
             let corner = this.corners.index(turn);
-            let to = of_rows + comptime!(rows.distance(turn * rows.sweep, 0));
+            let to = of_rows + comptime!(rows.to_copy(turn, 0));
             if comptime!(sizes.plain) {
-                let from = corner.offset + chunk;
+                let from = corner.offset + piece;
                 transfers.rows.push(Transfer { from, real, to });
             } else {
                 let (from, real) = (
@@ -192,7 +197,8 @@ impl Feed for Patches {
         #[unroll]
         for turn in 0..this.filters.len() {
             let from = *this.filters.index(turn) + in_filter;
-            let to = of_columns + comptime!(columns.distance(turn * columns.sweep, 0));
+            let real = real && *this.exist.index(turn);
+            let to = of_columns + comptime!(columns.to_copy(turn, 0));
             transfers.columns.push(Transfer { from, real, to });
         }
         transfers

@@ -54,6 +54,9 @@ pub(crate) struct Scheme {
     pub tile: Tile,
     /// The elements in a chunk. Without tensor cores, 16-bit floats are staged as f32.
     pub chunk: usize,
+    /// The elements that are copied at once. That is a chunk, or half of one for the few channels
+    /// of a stem in 16 bits: less of it is padding, and such a copy goes through the first cache.
+    pub piece: usize,
     /// Whether chunks run across the depth, as the weight gradient's do, or along it.
     pub across: bool,
     pub tensor_cores: bool,
@@ -70,6 +73,8 @@ pub(super) struct Side {
     /// The chunks in a line, and in a line of a panel.
     pub width: usize,
     pub panel: usize,
+    /// The pieces of a chunk.
+    pub pieces: usize,
     /// The neighbouring units that copy one line, and the lines that the cube copies at once.
     pub reach: usize,
     pub sweep: usize,
@@ -78,12 +83,18 @@ pub(super) struct Side {
 impl Scheme {
     pub fn new(problem: &Problem, limits: &Limits, tile: Tile, tensor_cores: bool) -> Self {
         let as_stored = tensor_cores || problem.dtype == dtype::F32;
+        let chunk = if as_stored {
+            16 / problem.dtype.size()
+        } else {
+            4
+        };
         Self {
             tile,
-            chunk: if as_stored {
-                16 / problem.dtype.size()
-            } else {
+            chunk,
+            piece: if problem.group_channels()[0] <= 4 {
                 4
+            } else {
+                chunk
             },
             across: problem.pass == Pass::WeightGradient,
             tensor_cores,
@@ -103,16 +114,17 @@ impl Scheme {
             true => (self.depth(), tile.cube[side] / self.chunk),
             false => (tile.cube[side], tile.slab),
         };
-        let panel = width.min(8);
+        let (panel, pieces) = (width.min(8), self.chunk / self.piece);
         let reach = match self.across {
-            true => panel.max(units / lines),
-            false => width,
+            true => (panel * pieces).max(units / lines),
+            false => width * pieces,
         };
         Side {
             start: side * tile.cube[0] * tile.slab,
             lines,
             width,
             panel,
+            pieces,
             reach,
             sweep: units / reach,
         }
@@ -142,9 +154,9 @@ impl Scheme {
         let copied = |side: Side| {
             side.panel.is_power_of_two()
                 && side.width.is_multiple_of(side.panel)
-                && side.width.is_multiple_of(side.reach)
+                && side.line_pieces().is_multiple_of(side.reach)
                 && side.reach * side.sweep == tile.units()
-                && side.reach.is_multiple_of(side.panel)
+                && side.reach.is_multiple_of(side.panel * side.pieces)
                 && side.sweep.is_multiple_of(8)
                 && side.lines.is_multiple_of(side.sweep)
         };
@@ -166,6 +178,15 @@ impl Side {
     pub fn distance(&self, lines: usize, columns: usize) -> usize {
         lines * self.panel + columns * self.lines
     }
+
+    pub fn line_pieces(&self) -> usize {
+        self.width * self.pieces
+    }
+
+    /// How many pieces lie between a unit's first copy and the one so many sweeps and reaches on.
+    pub fn to_copy(&self, sweeps: usize, reaches: usize) -> usize {
+        self.distance(sweeps * self.sweep, reaches * self.reach / self.pieces) * self.pieces
+    }
 }
 
 /// Where a chunk lies in the stage that begins at `stage`. Columns are shuffled so that eight lines
@@ -177,9 +198,16 @@ pub(super) fn place(stage: usize, line: usize, column: usize, #[comptime] side: 
     stage + ((panel + line) * side.panel + ((column % side.panel) ^ shuffle) + side.start)
 }
 
-/// The line and the column of the first chunk that this unit copies.
+/// The line and the column of the first piece that this unit copies.
 #[cube]
 pub(super) fn first_copy(#[comptime] side: Side) -> (usize, usize) {
     let unit = UNIT_POS as usize;
     (unit / side.reach, unit % side.reach)
+}
+
+/// Where that piece lies in the stage that begins at `stage`, counted in pieces.
+#[cube]
+pub(super) fn first_place(stage: usize, #[comptime] side: Side) -> usize {
+    let (line, piece) = first_copy(side);
+    place(stage, line, piece / side.pieces, side) * side.pieces + piece % side.pieces
 }

@@ -1,20 +1,20 @@
 //! The product for the weight gradient: the output's gradient, transposed, times the patches.
 //!
 //! The depth is split over cubes. Each split stores `[filters, taps, channels]`, with its channels
-//! padded to whole chunks.
+//! padded to whole pieces.
 
 use cubecl::prelude::*;
 
 use super::{
     pipeline::{Feed, Transfer, Transfers, product},
-    tile::{Scheme, first_copy, place},
+    tile::{Scheme, first_copy, first_place},
 };
 use crate::{
     conv2d::window::{Phase, Spot, Window},
     layout::{Buffer, Divisor},
 };
 
-/// The sizes of the product. Distances in the operands are in chunks.
+/// The sizes of the product. Distances in the operands are in pieces.
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Sizes {
     column_tiles: Divisor,
@@ -29,9 +29,9 @@ pub(super) struct Sizes {
     gradient_stride: usize,
     gradient_group_stride: usize,
     input_group_stride: usize,
-    /// The chunks in a row of the product.
-    chunks: usize,
-    by_tap_chunks: Divisor,
+    /// The pieces in a row of the product.
+    pieces: usize,
+    by_tap_pieces: Divisor,
     by_taps: Divisor,
     /// Whether the patches are the input as it lies, with its columns' stride between rows.
     #[cube(comptime)]
@@ -47,9 +47,11 @@ struct Positions {
     first: usize,
     end: usize,
     gradient_stride: usize,
-    /// The columns that this unit copies.
+    /// The columns that this unit copies, and which of them exist.
     filters: Sequence<usize>,
     taps: Sequence<Spot>,
+    filters_exist: Sequence<bool>,
+    taps_exist: Sequence<bool>,
     #[cube(comptime)]
     plain: bool,
     #[cube(comptime)]
@@ -76,24 +78,26 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
         terminate!();
     }
 
-    // Columns past the end repeat the last, and their sums are not stored.
     let (rows, columns) = (comptime!(scheme.side(0)), comptime!(scheme.side(1)));
     let (_, column) = first_copy(rows);
     let mut filters = Sequence::new();
+    let mut filters_exist = Sequence::new();
     #[unroll]
-    for turn in 0..comptime!(rows.width / rows.reach) {
-        let chunk = row_tile * rows.width + column + turn * rows.reach;
-        let last = (sizes.filters - 1) / scheme.chunk;
-        filters.push(group * sizes.gradient_group_stride + min(chunk, last));
+    for turn in 0..comptime!(rows.line_pieces() / rows.reach) {
+        let piece = row_tile * comptime!(rows.line_pieces()) + column + turn * rows.reach;
+        filters.push(group * sizes.gradient_group_stride + piece);
+        filters_exist.push(piece * scheme.piece < sizes.filters);
     }
     let (_, column) = first_copy(columns);
     let mut taps = Sequence::new();
+    let mut taps_exist = Sequence::new();
     #[unroll]
-    for turn in 0..comptime!(columns.width / columns.reach) {
-        let chunk = column_tile * columns.width + column + turn * columns.reach;
-        let (tap, channel) = sizes.by_tap_chunks.div_mod(min(chunk, sizes.chunks - 1));
+    for turn in 0..comptime!(columns.line_pieces() / columns.reach) {
+        let piece = column_tile * comptime!(columns.line_pieces()) + column + turn * columns.reach;
+        let (tap, channel) = sizes.by_tap_pieces.div_mod(piece);
         let (y, x) = sizes.by_taps.div_mod(tap);
         taps.push(window.tap(y, x, group * sizes.input_group_stride + channel));
+        taps_exist.push(piece < sizes.pieces);
     }
     let end = min(first + sizes.share, window.pixels);
     let positions = Positions {
@@ -105,6 +109,8 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
         gradient_stride: sizes.gradient_stride,
         filters,
         taps,
+        filters_exist,
+        taps_exist,
         plain: sizes.plain,
         scheme,
     };
@@ -113,7 +119,7 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
 
     let len = comptime!(scheme.run());
     let size!(W) = len;
-    let width = sizes.chunks * scheme.chunk;
+    let width = sizes.pieces * scheme.piece;
     let (first_row, first_column) = sums.corner();
     let first_row = row_tile * comptime!(scheme.tile.cube[0]) + first_row;
     let first_column = column_tile * comptime!(scheme.tile.cube[1]) + first_column;
@@ -143,8 +149,8 @@ impl Feed for Positions {
             rows: Sequence::new(),
             columns: Sequence::new(),
         };
-        let (first_line, column) = first_copy(rows);
-        let first_place = place(stage, first_line, column, rows);
+        let (first_line, _) = first_copy(rows);
+        let place = first_place(stage, rows);
         #[unroll]
         for sweep in 0..comptime!(rows.lines / rows.sweep) {
             let line = first_line + sweep * rows.sweep;
@@ -152,13 +158,13 @@ impl Feed for Positions {
             #[unroll]
             for turn in 0..this.filters.len() {
                 let from = (first + line) * this.gradient_stride + *this.filters.index(turn);
-                let to =
-                    first_place + comptime!(rows.distance(sweep * rows.sweep, turn * rows.reach));
+                let to = place + comptime!(rows.to_copy(sweep, turn));
+                let real = real && *this.filters_exist.index(turn);
                 transfers.rows.push(Transfer { from, real, to });
             }
         }
-        let (first_line, column) = first_copy(columns);
-        let first_place = place(stage, first_line, column, columns);
+        let (first_line, _) = first_copy(columns);
+        let place = first_place(stage, columns);
         #[unroll]
         for sweep in 0..comptime!(columns.lines / columns.sweep) {
             let line = first_line + sweep * columns.sweep;
@@ -167,8 +173,8 @@ impl Feed for Positions {
             #[unroll]
             for turn in 0..this.taps.len() {
                 let tap = this.taps.index(turn);
-                let to = first_place
-                    + comptime!(columns.distance(sweep * columns.sweep, turn * columns.reach));
+                let real = real && *this.taps_exist.index(turn);
+                let to = place + comptime!(columns.to_copy(sweep, turn));
                 if comptime!(this.plain) {
                     let from = (first + line) * this.window.across.stride + tap.offset;
                     transfers.columns.push(Transfer { from, real, to });
