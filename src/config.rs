@@ -21,7 +21,7 @@ pub enum Family {
     Softmax,
     /// Cross-entropy and binary cross-entropy.
     Loss,
-    /// Two-dimensional convolution.
+    /// Convolutions in one and two dimensions, plain and transposed, with their gradients.
     Conv2d,
     /// Keeping a memory layout between operators. Layouts are burn's in any case today.
     Layout,

@@ -133,7 +133,7 @@ fn training_follows_ndarray() {
         assert_eq!(report.kernel_calls(family), 9 * each, "{report}");
     }
     assert!(actual.values[7] < 0.8 * actual.values[0], "{actual:?}");
-    // burn's matmul and convolution gradients may round to TF32, at each step.
+    // Matmul and convolutions may round to TF32, at each step.
     let tolerance = Tolerance::of_rounded_sum(DType::F32, DType::F16, 9, 1.0);
     let fused = losses::<burn_jet::Autodiff<Jet>>(model.moved());
     let expected = losses(model);
