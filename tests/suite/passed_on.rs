@@ -4,8 +4,8 @@ use burn::{
     prelude::*,
     tensor::{
         DType, Distribution, Transaction, activation,
-        module::{adaptive_avg_pool2d, attention, conv1d, interpolate, max_pool2d_with_indices},
-        ops::{ConvOptions, InterpolateMode, InterpolateOptions},
+        module::{adaptive_avg_pool2d, attention, interpolate, max_pool2d_with_indices},
+        ops::{InterpolateMode, InterpolateOptions},
     },
 };
 
@@ -76,7 +76,6 @@ fn tour<B: Backend>() -> Vec<Array> {
     let x = || x.clone() * 2;
     let (pooled, places) = max_pool2d_with_indices(x(), [2, 2], [2, 2], [0, 0], [1, 1], false);
     let (sorted, order) = x().sort_with_indices(3);
-    let line = || x().reshape([2, 3, 16]);
     vec![
         read(pooled),
         read(places),
@@ -97,12 +96,6 @@ fn tour<B: Backend>() -> Vec<Array> {
             x(),
             [6, 6],
             InterpolateOptions::new(InterpolateMode::Bilinear),
-        )),
-        read(conv1d(
-            line(),
-            line(),
-            None,
-            ConvOptions::new([1], [2], [1], 1),
         )),
         read(attention(x(), x(), x(), None, None, Default::default())),
     ]

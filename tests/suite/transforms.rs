@@ -25,6 +25,7 @@ trials! {
     two_tensors_are_combined_on_load for FLOATS,
     each_step_rounds_as_written for [DType::F16],
     functions_of_a_result_are_applied_on_store for FLOATS,
+    a_division_by_a_scalar_is_exact_at_the_ends_of_the_range,
     a_result_that_is_held_is_stored_as_it_is,
     a_maximum_is_one_of_the_elements for FLOATS,
     a_chain_too_large_for_one_kernel_is_still_right,
@@ -163,6 +164,20 @@ fn functions_of_a_result_are_applied_on_store(dtype: DType) {
     }
     let lost = if dtype == DType::F32 { 0.25 } else { 0.0 };
     assert_eq!(values(row(&[1024.0, 0.25], dtype).sum() - 1024), [lost]);
+}
+
+/// A power of two becomes a product with its reciprocal.
+fn a_division_by_a_scalar_is_exact_at_the_ends_of_the_range() {
+    for (value, divisor) in [
+        (3.0, 8.0),
+        (3.0, -0.25),
+        (-6.0, 2f64.powi(-125)),
+        (3e38, 2f64.powi(126)),
+    ] {
+        let x = Array::new(&[2], [value, 0.0]);
+        let quotient = on_load(|| read((floats::<1>(&x, DType::F32) / divisor).sum()));
+        assert_eq!(quotient.values, [f64::from(value as f32) / divisor]);
+    }
 }
 
 fn a_result_that_is_held_is_stored_as_it_is() {

@@ -46,8 +46,6 @@ const WIDE_GROUP: usize = 16;
 const TAPS: usize = 7;
 /// The most sums that a unit of a direct weight gradient holds.
 const SUMS: usize = 96;
-/// How many cubes for each multiprocessor the splits of a direct weight gradient should come to.
-const CUBES_PER_MULTIPROCESSOR: usize = 4;
 
 /// The plan for `problem` on a device with `limits`. Without `tf32`, f32 stays in full f32.
 pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
@@ -80,7 +78,7 @@ fn direct(problem: &Problem, limits: &Limits, tiny: bool) -> Plan {
             .div_ceil(problem.taps(axis).div_ceil(TAPS))
     };
     let (outputs, inputs, rows) = if problem.is_depthwise() {
-        let vector = dividing(target, if of_weights { widest.min(4) } else { widest });
+        let vector = dividing(target, widest);
         (vector, vector, (SUMS / (vector * spans(1))).min(spans(0)))
     } else {
         let outputs = target.next_power_of_two().min(widest);
@@ -91,11 +89,13 @@ fn direct(problem: &Problem, limits: &Limits, tiny: bool) -> Plan {
         };
         (outputs, dividing(source, widest.min(1 << room.ilog2())), 1)
     };
-    let sevens = !tiny && problem.positions(1).is_multiple_of(7);
-    let pixels = match (of_weights, problem.distances(1)[0]) {
-        (true, _) if sevens => 7,
-        (false, 2..) => 2,
-        (false, _) if sevens && outputs <= 4 => 7,
+    // On an H100 in f16, for [64, 144, 56, 56] depthwise: with a stride of 2, the output takes 38 µs
+    // in runs of 2 and 41 in runs of 7; the input gradient 39 in runs of 4 and 43 in runs of 7.
+    let full = outputs == 8 && problem.is_depthwise();
+    let pixels = match (problem.pass, problem.options.stride[1]) {
+        (Pass::Output, 2..) => 2,
+        (Pass::InputGradient, 2..) | (Pass::WeightGradient, 1) if full => 4,
+        _ if !tiny && problem.positions(1).is_multiple_of(7) => 7,
         _ => 4,
     };
     let block = Block {
@@ -106,7 +106,11 @@ fn direct(problem: &Problem, limits: &Limits, tiny: bool) -> Plan {
         packs_weights: !tiny && !of_weights,
     };
     let teams: usize = block.counts(problem).iter().product();
-    let wanted = limits.multiprocessors * CUBES_PER_MULTIPROCESSOR / teams.div_ceil(TEAMS);
+    // As many cubes as the registers let run at once.
+    let sums =
+        outputs * block.taps[0] * block.taps[1] * if problem.is_depthwise() { 1 } else { inputs };
+    let cubes = limits.multiprocessors * if sums > SUMS / 2 { 2 } else { 4 };
+    let wanted = cubes / teams.div_ceil(TEAMS);
     let splits = wanted.min(block.runs(problem) * teams.min(TEAMS) / UNITS);
     Plan::Direct {
         block,
@@ -163,5 +167,89 @@ impl Plan {
             ),
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::conv2d::Options;
+
+    const PASSES: [Pass; 3] = [Pass::Output, Pass::InputGradient, Pass::WeightGradient];
+
+    fn problem(input: [usize; 4], weight: [usize; 4], pass: Pass) -> Problem {
+        let options = Options {
+            stride: [1, 1],
+            padding: [1, 1],
+            dilation: [1, 1],
+            groups: input[1] / weight[1],
+        };
+        Problem::new(dtype::F32, input, weight, options)
+            .unwrap()
+            .with_pass(pass)
+    }
+
+    fn names(input: [usize; 4], weight: [usize; 4], tf32: bool) -> [String; 3] {
+        PASSES.map(|pass| plan(&problem(input, weight, pass), &Limits::H100, tf32).to_string())
+    }
+
+    #[test]
+    fn dense_convolutions_stems_and_wide_groups_take_tensor_cores() {
+        for (channels, weight) in [
+            (64, [24, 64, 3, 3]),
+            (3, [64, 3, 7, 7]),
+            (1, [32, 1, 3, 3]),
+            (64, [64, 16, 3, 3]),
+        ] {
+            assert_eq!(
+                names([64, channels, 28, 28], weight, true),
+                ["implicit GEMM"; 3]
+            );
+        }
+    }
+
+    #[test]
+    fn tiny_narrow_and_full_precision_convolutions_do_not() {
+        assert_eq!(names([2, 2, 10, 10], [5, 2, 3, 3], true), ["direct"; 3]);
+        assert_eq!(names([64, 64, 14, 14], [64, 8, 3, 3], true), ["direct"; 3]);
+        let plain = ["implicit GEMM in f32 registers"; 3];
+        assert_eq!(names([1, 512, 1, 1], [64, 512, 1, 1], true), plain);
+        assert_eq!(names([64, 64, 14, 14], [64, 64, 3, 3], false), plain);
+    }
+
+    #[test]
+    fn every_plan_fits_its_device_and_keeps_its_splits_within_the_tensors() {
+        let small = Limits {
+            shared_bytes: 16 << 10,
+            units: 256,
+            vector: 4,
+            tensor_cores: false,
+            asynchronous_copies: false,
+            ..Limits::H100
+        };
+        let weights = [
+            [512, 512, 3, 3],
+            [512, 1, 15, 15],
+            [1024, 1, 3, 3],
+            [48, 32, 1, 9],
+            [7, 512, 1, 1],
+        ];
+        for (weight, size) in weights
+            .into_iter()
+            .flat_map(|weight| [(weight, 13), (weight, 112)])
+        {
+            for (pass, limits) in PASSES
+                .into_iter()
+                .flat_map(|pass| [(pass, small), (pass, Limits::H100)])
+            {
+                let problem = problem([2, 512, size, size], weight, pass);
+                let plan = plan(&problem, &limits, true);
+                plan.check(&problem, &limits).unwrap();
+                let (Plan::Direct { splits, .. } | Plan::Gemm { splits, .. }) = plan;
+                let [input, output, weights] = [problem.input, problem.output, weight]
+                    .map(|shape| shape.iter().product::<usize>());
+                assert!(splits * weights <= input + output + weights, "{plan:?}");
+            }
+        }
     }
 }

@@ -3,17 +3,18 @@
 use super::{Pass, Plan, Problem, Tile, gemm::Scheme};
 use crate::Limits;
 
-const ON_TENSOR_CORES: [Tile; 14] = [
+const ON_TENSOR_CORES: [Tile; 12] = [
+    // For deep products: the more sums a plane has, the fewer loads each takes.
     Tile::new([128, 128], [64, 64], 8, 3),
-    Tile::new([128, 256], [64, 64], 8, 3),
     Tile::new([128, 192], [64, 48], 8, 3),
     Tile::new([96, 128], [48, 64], 8, 3),
-    Tile::new([96, 128], [48, 32], 8, 3),
     Tile::new([256, 64], [64, 64], 4, 3),
+    // For shallow ones, where more cubes at once hide each other's start and end.
     Tile::new([128, 64], [64, 32], 8, 3),
     Tile::new([128, 64], [32, 64], 4, 3),
     Tile::new([64, 128], [32, 64], 8, 3),
     Tile::new([64, 64], [32, 32], 8, 3),
+    // For few channels, few filters, and few positions.
     Tile::new([128, 32], [32, 32], 4, 3),
     Tile::new([128, 16], [32, 16], 8, 2),
     Tile::new([32, 128], [32, 32], 8, 3),
@@ -27,58 +28,98 @@ const IN_REGISTERS: [Tile; 4] = [
     Tile::new([64, 32], [32, 32], 4, 2),
 ];
 
+// Costs, in the time that one sum takes for one chunk of depth. They are fitted to the layers of
+// ResNet-50 and MobileNetV2 on an H100's tensor cores, where the tile that they choose is within 3%
+// of the fastest in the geometric mean.
+/// To copy a chunk.
+const COPY: usize = 37;
+/// To clear and store a sum.
+const STORE: usize = 60;
+/// For a plane to find its operands.
+const START: usize = 4_000;
+/// For the cubes that share a multiprocessor to wait for their first slab.
+const WAIT: usize = 2_700_000;
+/// A multiprocessor works as if it had this many more planes, which only wait.
+const IDLE_PLANES: usize = 2;
+/// To write and add a split's part of a weight.
+const FINISH: usize = 1;
+
+/// The registers of a multiprocessor.
+const REGISTERS: usize = 1 << 16;
+
 /// Every plan for a matrix product that the device can run, the likely fastest first.
 pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<Plan> {
-    let tiles = if tensor_cores {
-        &ON_TENSOR_CORES[..]
-    } else {
-        &IN_REGISTERS[..]
+    let tiles = match tensor_cores {
+        true => &ON_TENSOR_CORES[..],
+        false => &IN_REGISTERS[..],
     };
+    let schemes = tiles
+        .iter()
+        .map(|&tile| Scheme::new(problem, limits, tile, tensor_cores));
     let mut plans = Vec::new();
-    for &tile in tiles {
-        let scheme = Scheme::new(problem, limits, tile, tensor_cores);
-        if !scheme.is_valid(limits) {
-            continue;
-        }
-        let ([rows, columns, depth], products) = sizes(problem, scheme.piece);
-        let cubes = products * rows.div_ceil(tile.cube[0]) * columns.div_ceil(tile.cube[1]);
-        let slabs = depth.div_ceil(scheme.depth());
-        let mut splits = [1, 2, 3, 4]
-            .map(|rounds| {
-                (rounds * limits.multiprocessors / cubes)
-                    .min(slabs / 2)
-                    .clamp(1, problem.most_splits())
-            })
-            .to_vec();
+    for scheme in schemes.filter(|scheme| scheme.is_valid(limits)) {
+        let work = Work::new(problem, scheme);
+        // Those that give each multiprocessor a whole number of cubes.
+        let even = |each: usize| each * limits.multiprocessors / work.cubes;
+        let most = problem.most_splits().min(work.slabs / 2).max(1);
+        let mut splits = Vec::from_iter((1..=4).map(|each| even(each).clamp(1, most)));
         splits.dedup();
-        for splits in splits {
-            let rounds = (cubes * splits).div_ceil(limits.multiprocessors);
-            let work = tile.cube[0] * tile.cube[1] + 48 * (tile.cube[0] + tile.cube[1]);
-            let time = rounds * work * (slabs.div_ceil(splits) * tile.slab + 16);
-            plans.push((
-                time,
-                Plan::Gemm {
-                    tile,
-                    tensor_cores,
-                    splits,
-                },
-            ));
-        }
+        plans.extend(splits.into_iter().map(|splits| {
+            let plan = Plan::Gemm {
+                tile: scheme.tile,
+                tensor_cores,
+                splits,
+            };
+            (work.cost(splits, limits), plan)
+        }));
     }
-    plans.sort_by_key(|&(time, _)| time);
+    plans.sort_by_key(|&(cost, _)| cost);
     plans.into_iter().map(|(_, plan)| plan).collect()
 }
 
-/// The rows, columns and depth of the matrix product, and how many such products there are.
-fn sizes(problem: &Problem, piece: usize) -> ([usize; 3], usize) {
-    let [source, target] = problem.group_channels();
-    let patch = problem.taps(0) * problem.taps(1) * source.next_multiple_of(piece);
-    let sizes = match problem.pass {
-        Pass::WeightGradient => [target, patch, problem.pixels()],
-        _ => [problem.pixels(), target, patch],
-    };
-    (
-        sizes,
-        problem.options.groups * problem.phases(0) * problem.phases(1),
-    )
+/// A convolution cut into tiles.
+struct Work {
+    tile: Tile,
+    /// The cubes of a split, and the slabs that each would have on average without splits.
+    cubes: usize,
+    slabs: usize,
+    /// The weights whose splits are added.
+    weights: usize,
+}
+
+impl Work {
+    fn new(problem: &Problem, scheme: Scheme) -> Self {
+        let ([source, target], tile) = (problem.group_channels(), scheme.tile);
+        let (groups, phases) = (
+            problem.options.groups,
+            problem.phases(0) * problem.phases(1),
+        );
+        let patch = problem.weight[2] * problem.weight[3] * source.next_multiple_of(scheme.piece);
+        let ([rows, columns, depth], weights) = match problem.pass {
+            Pass::WeightGradient => ([target, patch, problem.pixels()], groups * target * patch),
+            _ => ([problem.pixels(), target, patch.div_ceil(phases)], 0),
+        };
+        Self {
+            tile,
+            cubes: groups * phases * rows.div_ceil(tile.cube[0]) * columns.div_ceil(tile.cube[1]),
+            slabs: depth.div_ceil(scheme.depth()),
+            weights,
+        }
+    }
+
+    /// The time of the busiest multiprocessor.
+    fn cost(&self, splits: usize, limits: &Limits) -> usize {
+        let tile @ Tile { cube, plane, .. } = self.tile;
+        let (sums, planes) = (cube[0] * cube[1], tile.planes());
+        let depth = self.slabs.div_ceil(splits) * tile.slab;
+        let each = depth * (sums + COPY * (cube[0] + cube[1])) + STORE * sums + START * planes;
+
+        let registers = tile.units() * (64 + plane[0] * plane[1] / 20).min(255);
+        let at_once = (limits.shared_bytes / tile.shared_bytes()).min(REGISTERS / registers);
+        let cubes = (self.cubes * splits).div_ceil(limits.multiprocessors);
+        let rounds = cubes.div_ceil(at_once.max(1));
+        each * cubes
+            + rounds * (each * IDLE_PLANES / planes + WAIT)
+            + FINISH * splits * self.weights
+    }
 }

@@ -109,7 +109,8 @@ pub(super) struct Spot {
 
 #[cube]
 impl Window {
-    /// Takes a phase for each axis off `number`, and returns the rest of it too.
+    /// Takes a phase for each axis off `number`, and returns the rest of it too. The last phase
+    /// comes first: with the usual padding it has the most taps.
     pub fn phases(&self, number: usize) -> (usize, Phase, Phase) {
         let mut rest = number;
         let mut y = usize::cast_from(0u32);
@@ -118,8 +119,8 @@ impl Window {
             let (rows, column) = self.across.by_phases.div_mod(number);
             let (outer, row) = self.down.by_phases.div_mod(rows);
             rest = outer;
-            y = row;
-            x = column;
+            y = self.down.phases - 1 - row;
+            x = self.across.phases - 1 - column;
         }
         (rest, self.down.phase(y), self.across.phase(x))
     }

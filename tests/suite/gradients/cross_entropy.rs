@@ -4,7 +4,7 @@ use std::thread;
 
 use burn::{
     nn::loss::CrossEntropyLossConfig,
-    tensor::{DType, backend::AutodiffBackend},
+    tensor::{DType, backend::AutodiffBackend, module::linear},
 };
 use burn_jet::ops::{self, CrossEntropyOptions, JetBackend, Sum};
 
@@ -13,7 +13,7 @@ use crate::{
     reference::Array,
     suite::{
         cross_entropy::{configurations, mean_loss, options},
-        harness::device,
+        harness::{device, traced},
         tensors::{read, upload},
     },
 };
@@ -21,6 +21,7 @@ use crate::{
 trials! {
     cross_entropy_is_one_step_in_every_configuration,
     the_fused_cross_entropy_is_one_step_under_either_autodiff,
+    the_bias_of_the_last_layer_is_added_on_load,
     a_class_out_of_range_spoils_the_gradient_of_its_row,
     class_weights_are_checked_in_a_backward_pass_on_another_thread,
 }
@@ -107,4 +108,33 @@ fn class_weights_are_checked_in_a_backward_pass_on_another_thread() {
     let loss = ops::cross_entropy(x.clone(), targets, options);
     let backward = thread::spawn(move || read(x.grad(&loss.backward()).unwrap()));
     assert_eq!(backward.join().unwrap().values, [2.0, -2.0, 0.0, 0.0]);
+}
+
+fn the_bias_of_the_last_layer_is_added_on_load() {
+    let ((x, t), config) = (classified(), CrossEntropyLossConfig::new());
+    let identity = Array::from_fn(&[7, 7], |at| f64::from(at[0] == at[1]));
+    let bias = Array::from_fn(&[7], |at| at[0] as f64 / 4.0);
+    // Eighths, which a matmul in TF32 keeps too.
+    let x = x.map(|x| (x * 8.0).round() / 8.0);
+    let (actual, calls) = traced(|| {
+        gradient::<Fused, 1, 1>(&bias, F32, |bias| {
+            let targets = upload(&t, DType::I32);
+            let logits = linear::<Fused, 2>(leaf(&x, F32), leaf(&identity, F32), Some(bias));
+            config.init(&device()).forward(logits, targets)
+        })
+    });
+    let logits = |bias: &Array| Array::from_fn(&x.shape, |at| x.at(at) + bias.values[at[1]]);
+    tolerance(F32).check(
+        &actual,
+        &bias.slopes(|bias| mean_loss(&config, &logits(bias), &t)),
+    );
+    let forward = |call: &&String| call.starts_with("cross_entropy:");
+    assert!(
+        calls
+            .iter()
+            .find(forward)
+            .unwrap()
+            .ends_with("1 operation on load"),
+        "{calls:?}"
+    );
 }

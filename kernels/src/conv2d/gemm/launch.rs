@@ -12,6 +12,9 @@ use crate::{
     layout::BufferArg,
 };
 
+/// A source of this size stays in an H100's second cache.
+const CACHED_BYTES: usize = 16 << 20;
+
 /// Launches the output or the input gradient.
 pub(in crate::conv2d) fn target<R: Runtime>(
     call: &Call<R>,
@@ -26,7 +29,12 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     let (tap_pieces, taps) = (depth.div_ceil(piece), problem.taps(1));
     let column_tiles = channels.div_ceil(tile.cube[1]);
     let phases = problem.phases(0) * problem.phases(1);
-    let cubes = problem.pixels().div_ceil(tile.cube[0]) * phases * groups * column_tiles;
+    let row_tiles = problem.pixels().div_ceil(tile.cube[0]);
+    let cubes = row_tiles * phases * groups * column_tiles;
+    // With the deepest phase first, the shallow ones fill the gaps at the end. But each phase reads
+    // the source, so a large one must be shared while the cache has it.
+    let cached = source.layout.elements() * problem.dtype.size() <= CACHED_BYTES;
+    let together = if cached && taps > 1 { row_tiles } else { 1 };
     let (target, channels) = call.target(groups, scheme.run());
     // SAFETY: positions are clamped for loads; positions and channels are otherwise guarded; pieces off the
     // image or past the depth are not read; both operands hold whole, aligned pieces.
@@ -46,6 +54,8 @@ pub(in crate::conv2d) fn target<R: Runtime>(
                 column_tiles,
                 groups,
                 strides[3],
+                together,
+                together,
                 tap_pieces,
                 tap_pieces,
                 taps,

@@ -21,6 +21,9 @@ pub(super) struct Sizes {
     column_tiles: Divisor,
     groups: Divisor,
     group_stride: usize,
+    /// The tiles of rows that take one phase before any takes the next.
+    together: usize,
+    by_together: Divisor,
     /// The pieces of one tap.
     tap_pieces: usize,
     by_tap_pieces: Divisor,
@@ -67,8 +70,9 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
 ) {
     let (rest, column_tile) = sizes.column_tiles.div_mod(CUBE_POS);
     let (rest, group) = sizes.groups.div_mod(rest);
-    let (row_tile, down, across) = window.phases(rest);
-    let first_pixel = row_tile * comptime!(scheme.tile.cube[0]);
+    let (rest, row_tile) = sizes.by_together.div_mod(rest);
+    let (rest, down, across) = window.phases(rest);
+    let first_pixel = (rest * sizes.together + row_tile) * comptime!(scheme.tile.cube[0]);
     let first_channel = column_tile * comptime!(scheme.tile.cube[1]);
     if first_pixel >= window.pixels {
         terminate!();

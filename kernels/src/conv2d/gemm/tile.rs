@@ -34,8 +34,12 @@ impl Tile {
         }
     }
 
+    pub(crate) fn planes(&self) -> usize {
+        (self.cube[0] / self.plane[0]) * (self.cube[1] / self.plane[1])
+    }
+
     pub(crate) fn units(&self) -> usize {
-        PLANE * (self.cube[0] / self.plane[0]) * (self.cube[1] / self.plane[1])
+        PLANE * self.planes()
     }
 
     pub(super) fn stage_chunks(&self) -> usize {
