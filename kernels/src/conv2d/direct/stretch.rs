@@ -81,12 +81,11 @@ impl<U: Size> Stretch<U> {
         tap: &Spot,
         #[comptime] stencil: Stencil,
     ) -> Stretch<U> {
-        let columns = comptime!(stencil.columns());
         let on_a_row = corner.y + tap.y < window.down.source;
         let mut values = Sequence::new();
         #[unroll]
-        for slot in 0..comptime!(columns.len()) {
-            let column = comptime!(columns[slot]);
+        for slot in 0..comptime!(stencil.columns().len()) {
+            let column = comptime!(stencil.columns()[slot]);
             let real = on_a_row && corner.x + tap.x + column < window.across.source;
             let offset = corner.offset + tap.offset + window.across.stride * column;
             values.push(read_or_zeros::<E, U>(source, offset, real, stencil.pairs));

@@ -186,7 +186,7 @@ impl Feed for Patches {
         #[unroll]
         for turn in 0..this.corners.len() {
             let corner = this.corners.index(turn);
-            let to = of_rows + comptime!(rows.to_copy(turn, 0));
+            let to = of_rows + comptime!(rows.copy_distance(turn, 0));
             if comptime!(sizes.plain) {
                 let from = corner.offset + piece;
                 transfers.rows.push(Transfer { from, real, to });
@@ -202,7 +202,7 @@ impl Feed for Patches {
         for turn in 0..this.filters.len() {
             let from = *this.filters.index(turn) + in_filter;
             let real = real && *this.exist.index(turn);
-            let to = of_columns + comptime!(columns.to_copy(turn, 0));
+            let to = of_columns + comptime!(columns.copy_distance(turn, 0));
             transfers.columns.push(Transfer { from, real, to });
         }
         transfers

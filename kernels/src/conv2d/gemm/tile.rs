@@ -188,7 +188,7 @@ impl Side {
     }
 
     /// How many pieces lie between a unit's first copy and the one so many sweeps and reaches on.
-    pub fn to_copy(&self, sweeps: usize, reaches: usize) -> usize {
+    pub fn copy_distance(&self, sweeps: usize, reaches: usize) -> usize {
         self.distance(sweeps * self.sweep, reaches * self.reach / self.pieces) * self.pieces
     }
 }

@@ -158,7 +158,7 @@ impl Feed for Positions {
             #[unroll]
             for turn in 0..this.filters.len() {
                 let from = (first + line) * this.gradient_stride + *this.filters.index(turn);
-                let to = place + comptime!(rows.to_copy(sweep, turn));
+                let to = place + comptime!(rows.copy_distance(sweep, turn));
                 let real = real && *this.filters_exist.index(turn);
                 transfers.rows.push(Transfer { from, real, to });
             }
@@ -174,7 +174,7 @@ impl Feed for Positions {
             for turn in 0..this.taps.len() {
                 let tap = this.taps.index(turn);
                 let real = real && *this.taps_exist.index(turn);
-                let to = place + comptime!(columns.to_copy(sweep, turn));
+                let to = place + comptime!(columns.copy_distance(sweep, turn));
                 if comptime!(this.plain) {
                     let from = (first + line) * this.window.across.stride + tap.offset;
                     transfers.columns.push(Transfer { from, real, to });
