@@ -1,5 +1,6 @@
 """Results as Markdown: a table for each set, with the peers side by side."""
 
+import statistics
 from collections.abc import Sequence
 
 from table import Case, Row, case_of
@@ -35,6 +36,27 @@ def render(rows: Sequence[Row], routes: bool) -> str:
         "A ratio above 1 means that burn-jet is the faster."
     )
     return "\n\n".join(filter(None, [*sections, legend, "\n".join(machines), "\n".join(faults)]))
+
+
+def summarise(rows: Sequence[Row]) -> str:
+    """For each kind of convolution, the geometric mean of each rival's ratio, and the lowest."""
+    ours = {case_of(row): row for row in rows if row["peer"] == "jet"}
+    kinds: dict[tuple[str, ...], list[float]] = {}
+    for row in rows:
+        case = case_of(row)
+        found = ratio(row, ours.get(case))
+        if row["peer"] != "jet" and case.op.startswith("conv") and found:
+            batch, channels = case.shape.split(",")[:2]
+            dense = "stem" if int(channels) <= 4 else "dense"
+            layers = dense if case.params.endswith(",1") else "grouped"
+            kind = (TITLES[row["peer"]], layers, case.dtype, batch, case.op)
+            kinds.setdefault(kind, []).append(float(found))
+    lines = [["rival", "layers", "dtype", "batch", "op", "cases", "mean ratio", "lowest"]]
+    lines.append(["---"] * 5 + ["---:"] * 3)
+    for key, ratios in sorted(kinds.items()):
+        mean = statistics.geometric_mean(ratios)
+        lines.append([*key, str(len(ratios)), f"{mean:.2f}", f"{min(ratios):.2f}"])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def table(results: dict[Case, dict[str, Row]], routes: bool) -> str:

@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from markdown_report import TITLES, render
+from markdown_report import TITLES, render, summarise
 from table import (
     CACHE_DIR,
     CASES,
@@ -47,6 +47,7 @@ def parse_options() -> argparse.Namespace:
     add("--csv", type=Path, default=ROOT / "target/bench.csv", help="the results to merge into")
     add("--show", action="store_true", help="run nothing, and print what the CSV holds")
     add("--routes", action="store_true", help="also print the kernels that burn-jet took")
+    add("--summary", action="store_true", help="print means for kinds of convolution, not cases")
     add("--binary", type=Path, help="a built `operators` benchmark, in place of building one")
     add("--cases", type=Path, default=CASES, metavar="FILE", help="the table of cases")
     add("--filter", action="append", default=[], metavar="TERMS", help=FILTER_HELP)
@@ -175,7 +176,8 @@ def main() -> int:
         if peer == "jet" and (bad := sum(row["status"] != "ok" for row in fresh)):
             problems.append(f"burn-jet was wrong or failed in {bad} of {len(fresh)} cases")
 
-    print(render([row for row in rows if case_of(row) in cases], options.routes))
+    shown = [row for row in rows if case_of(row) in cases]
+    print(summarise(shown) if options.summary else render(shown, options.routes))
     for problem in problems:
         print(problem, file=sys.stderr)
     return 1 if problems else 0
