@@ -129,8 +129,9 @@ fn training_follows_ndarray() {
     let before = burn_jet::report();
     let actual = losses::<Autodiff<Jet>>(model.moved());
     let report = burn_jet::report().since(&before);
-    for (family, each) in [(Family::Loss, 2), (Family::Conv2d, 1)] {
-        assert_eq!(report.kernel_calls(family), 9 * each, "{report}");
+    // Nine forward passes, each with two losses; eight have the gradient of the weights too.
+    for (family, calls) in [(Family::Loss, 9 * 2), (Family::Conv2d, 9 + 8)] {
+        assert_eq!(report.kernel_calls(family), calls, "{report}");
     }
     assert!(actual.values[7] < 0.8 * actual.values[0], "{actual:?}");
     // Matmul and convolutions may round to TF32, at each step.
