@@ -187,8 +187,8 @@ struct Convolving {
     tf32: bool,
 }
 
-impl Job for Convolving {
-    fn launch<R: Runtime>(
+impl<R: Runtime> Job<R> for Convolving {
+    fn launch(
         &self,
         client: &ComputeClient<R>,
         limits: &Limits,

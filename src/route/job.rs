@@ -28,24 +28,8 @@ const MOST_LAYOUTS: usize = 8;
 pub(super) type Launched = Result<(Vec<View>, String), Error>;
 
 /// What a kernel is asked for. Equal jobs on inputs that are laid out alike must launch alike.
-pub(super) trait Job: Hash + Eq + Send + Sync + 'static {
-    fn launch<R: Runtime>(
-        &self,
-        client: &ComputeClient<R>,
-        limits: &Limits,
-        inputs: Vec<View>,
-    ) -> Launched;
-}
-
-/// A [`Job`] of any type.
-trait AnyJob<R: Runtime>: Any + Send + Sync {
+pub(super) trait Job<R: Runtime>: Any + Send + Sync {
     fn launch(&self, client: &ComputeClient<R>, limits: &Limits, inputs: Vec<View>) -> Launched;
-}
-
-impl<R: Runtime, J: Job> AnyJob<R> for J {
-    fn launch(&self, client: &ComputeClient<R>, limits: &Limits, inputs: Vec<View>) -> Launched {
-        Job::launch(self, client, limits, inputs)
-    }
 }
 
 /// A call as the caller's thread knows it, but for its job.
@@ -72,7 +56,7 @@ impl<R: Runtime> Calls<R> {
     }
 
     /// The call with this signature and job.
-    pub fn find<J: Job>(&self, signature: Signature, job: J) -> Arc<Call<R>> {
+    pub fn find<J: Job<Taped<R>> + Hash + Eq>(&self, signature: Signature, job: J) -> Arc<Call<R>> {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let hash = known.hasher().hash_one((&signature, &job));
         if let Some(call) = known.get(&hash)
@@ -98,7 +82,7 @@ impl<R: Runtime> Calls<R> {
 /// A call, and its launches for the layouts that its inputs have had.
 pub(super) struct Call<R: Runtime> {
     pub signature: Signature,
-    job: Box<dyn AnyJob<Taped<R>>>,
+    job: Box<dyn Job<Taped<R>>>,
     device: Arc<(Limits, Recorder<R>)>,
     prepared: Mutex<Vec<Prepared<R>>>,
 }

@@ -81,13 +81,8 @@ struct Rows {
     totals: Option<DType>,
 }
 
-impl Job for Rows {
-    fn launch<R: Runtime>(
-        &self,
-        client: &ComputeClient<R>,
-        limits: &Limits,
-        inputs: Vec<View>,
-    ) -> Launched {
+impl<R: Runtime> Job<R> for Rows {
+    fn launch(&self, client: &ComputeClient<R>, limits: &Limits, inputs: Vec<View>) -> Launched {
         let (source, handles) = self.source.complete(inputs);
         let mut problem = match self.extent {
             Extent::Along(axis) => Problem::new(source, axis),

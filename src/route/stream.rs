@@ -6,6 +6,7 @@
 use std::{
     any::{Any, TypeId},
     fmt,
+    hash::Hash,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -15,7 +16,7 @@ use burn_cubecl::{CubeRuntime, fusion::FusionCubeRuntime};
 use burn_cubecl_fusion::CubeFusionHandle;
 use burn_fusion::stream::{Operation, OperationStreams};
 use burn_ir::{CustomOpIr, HandleContainer, OperationIr, TensorId, TensorIr, TensorStatus};
-use burn_jet_kernels::Limits;
+use burn_jet_kernels::{Limits, replay::Taped};
 use cubecl::{
     Runtime,
     device::{Device, DeviceId},
@@ -56,7 +57,7 @@ pub(super) fn register<B: Inner>(
     operator: &'static str,
     inputs: Vec<Ready<B>>,
     outputs: Vec<(Shape, DType)>,
-    job: impl Job,
+    job: impl Job<Taped<B::Runtime>> + Hash + Eq,
 ) -> Vec<Ready<B>> {
     let client = inputs[0].client.clone();
     let streams = OperationStreams::with_inputs(&inputs);
@@ -201,8 +202,8 @@ mod tests {
     #[derive(PartialEq, Eq, Hash)]
     struct Failing;
 
-    impl Job for Failing {
-        fn launch<R: Runtime>(&self, _: &ComputeClient<R>, _: &Limits, _: Vec<View>) -> Launched {
+    impl<R: Runtime> Job<R> for Failing {
+        fn launch(&self, _: &ComputeClient<R>, _: &Limits, _: Vec<View>) -> Launched {
             Err(Error::Plan("no room".into()))
         }
     }

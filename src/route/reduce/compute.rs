@@ -221,13 +221,8 @@ struct Reducing {
     index_dtype: Option<DType>,
 }
 
-impl Job for Reducing {
-    fn launch<R: Runtime>(
-        &self,
-        client: &ComputeClient<R>,
-        limits: &Limits,
-        inputs: Vec<View>,
-    ) -> Launched {
+impl<R: Runtime> Job<R> for Reducing {
+    fn launch(&self, client: &ComputeClient<R>, limits: &Limits, inputs: Vec<View>) -> Launched {
         let (source, handles) = self.source.complete(inputs);
         let problem = match self.index_dtype {
             Some(dtype) => Problem::indexed(source, self.axes[0], self.reduction, element(dtype))?,
