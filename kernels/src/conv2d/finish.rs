@@ -8,7 +8,7 @@ use super::launch::Call;
 use crate::{
     Direction, Error, View,
     collective::{Operator, Partial, Team, team},
-    layout::{Axis, Buffer, BufferArg, Indexer, indexer, merge},
+    layout::{Buffer, BufferArg, Indexer, indexer},
 };
 
 const UNITS: usize = 256;
@@ -68,14 +68,7 @@ fn sum_splits(
 /// Makes the result from `parts`, which are `[splits, groups, filters, channels, height, width]`.
 pub(super) fn finish<R: Runtime>(call: &Call<R>, parts: &View) -> Result<(), Error> {
     let (shape, strides) = (&parts.layout.shape, &parts.layout.strides);
-    let axis = |axis: usize| Axis {
-        len: shape[axis],
-        strides: vec![strides[axis]],
-    };
-    let axes = merge(
-        (1..shape.len()).rev().map(axis).filter(|axis| axis.len > 1),
-        1,
-    );
+    let axes = parts.layout.merged(1..shape.len());
     let (splits, weights) = (shape[0], call.result.layout.elements());
     let units = UNITS.min(call.limits.units);
     let lanes = splits

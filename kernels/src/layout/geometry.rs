@@ -1,6 +1,6 @@
 //! Brings any view to a normal form, so that kernels see few axes and need no copy.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, ops::Range};
 
 use super::Layout;
 use crate::Direction;
@@ -188,6 +188,18 @@ impl Geometry {
     }
 }
 
+impl Layout {
+    /// These `axes` in the normal form, the innermost first.
+    pub(crate) fn merged(&self, axes: Range<usize>) -> Vec<Axis> {
+        let moving = axes.rev().filter(|&axis| self.shape[axis] > 1);
+        let axis = |axis: usize| Axis {
+            len: self.shape[axis],
+            strides: vec![self.strides[axis]],
+        };
+        merge(moving.map(axis), 1)
+    }
+}
+
 /// A tensor's stride along an axis of the common shape.
 fn stride(tensor: &Layout, axis: usize) -> usize {
     match tensor.shape[axis] {
@@ -197,7 +209,7 @@ fn stride(tensor: &Layout, axis: usize) -> usize {
 }
 
 /// Joins each axis to the one inside it where every tensor steps from one to the other evenly.
-pub(crate) fn merge(axes: impl Iterator<Item = Axis>, tensors: usize) -> Vec<Axis> {
+fn merge(axes: impl Iterator<Item = Axis>, tensors: usize) -> Vec<Axis> {
     let mut merged: Vec<Axis> = Vec::new();
     for outer in axes {
         let continues = |inner: &Axis| {

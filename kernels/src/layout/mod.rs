@@ -9,7 +9,7 @@ mod view;
 
 pub(crate) use buffer::{Buffer, BufferArg};
 pub(crate) use divisor::Divisor;
-pub(crate) use geometry::{Axis, Geometry, dense_strides, merge};
+pub(crate) use geometry::{Axis, Geometry, dense_strides};
 pub(crate) use index::{Indexer, indexer};
 pub(crate) use pack::pack;
 pub use view::{Layout, View};

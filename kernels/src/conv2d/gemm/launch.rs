@@ -36,8 +36,8 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     let cached = source.layout.elements() * problem.dtype.size() <= CACHED_BYTES;
     let together = if cached && taps > 1 { row_tiles } else { 1 };
     let (target, channels) = call.target(groups, scheme.run());
-    // SAFETY: positions are clamped for loads; positions and channels are otherwise guarded; pieces off the
-    // image or past the depth are not read; both operands hold whole, aligned pieces.
+    // SAFETY: positions are clamped for loads and guarded for stores; a piece off the image, the
+    // depth or the channels reads nothing, or the first; both operands hold whole, aligned pieces.
     unsafe {
         gemm_target::launch_unchecked::<R>(
             call.client,
@@ -109,8 +109,8 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
         filters.div_ceil(tile.cube[0]),
         columns.div_ceil(tile.cube[1]),
     ];
-    // SAFETY: filters and columns are guarded for loads and stores; pieces off the
-    // image or past the split are not read; both operands hold whole, aligned pieces.
+    // SAFETY: stores are guarded; a piece off the image, the split or the product reads nothing, or
+    // the first; both operands hold whole, aligned pieces.
     unsafe {
         gemm_weights::launch_unchecked::<R>(
             call.client,
@@ -150,15 +150,10 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
 
 /// The distance between positions, if it is the same from one row and one image to the next.
 fn pixel_stride(images: &Layout) -> Option<usize> {
-    let mut axes = (0..3)
-        .rev()
-        .filter(|&axis| images.shape[axis] > 1)
-        .peekable();
-    let stride = axes.peek().map_or(0, |&axis| images.strides[axis]);
-    let follows = |next: usize, axis: usize| {
-        (images.strides[axis] == next).then(|| next * images.shape[axis])
-    };
-    axes.try_fold(stride, follows).map(|_| stride)
+    match &images.merged(0..3)[..] {
+        [pixels] => Some(pixels.strides[0]),
+        _ => None,
+    }
 }
 
 /// The strides of the source's images, rows, columns and groups; and whether it is itself the

@@ -19,7 +19,7 @@ use super::{
 #[derive(CubeType, Clone, Copy)]
 pub(super) struct Transfer {
     pub from: usize,
-    /// If not, the piece is zeros, and nothing is read.
+    /// If not, the piece is zeros, and `from` is not read.
     pub real: bool,
     pub to: usize,
 }
