@@ -120,7 +120,8 @@ impl<B: Inner> Load<B> {
         for depth in [usize::MAX, 8, 4, 2, 1] {
             let mut load = self.clone();
             let value = load.visit(input, depth);
-            if load.tensors.len() + later <= room.min(MAX_TENSORS)
+            if !load.tensors.is_empty()
+                && load.tensors.len() + later <= room.min(MAX_TENSORS)
                 && load.operations <= MAX_OPERATIONS
                 && pays(&load)
             {
@@ -154,6 +155,7 @@ impl<B: Inner> Load<B> {
         let depth = depth.checked_sub(1)?;
         let op = match tensor.recorded()? {
             Op::Elementwise(op) => op,
+            Op::Ones(_) => return Some(self.expression.constant(1.0)),
             Op::Bce(loss) if !self.exact => {
                 // Our own backward pass reads its targets as they were given.
                 let unfused = self.unfused.len();

@@ -6,7 +6,7 @@ use burn_jet_kernels::transform::Expression;
 use super::{Deferred, Elementwise, Layer, queue::Level, tensor::WeakDeferred};
 use crate::{
     backend::{Inner, Jet, Ready},
-    route::{bce, reduce::Reduce, softmax::Softmax},
+    route::{bce, check, reduce::Reduce, softmax::Softmax},
 };
 
 /// The float, int and bool tensor of [`Jet`].
@@ -24,6 +24,20 @@ pub(crate) enum Op<B: Inner> {
     Reduce(Reduce<B>),
     Softmax(Softmax<B>),
     Bce(bce::Elements<JetTensor<B>>),
+    Ones(B::Device),
+}
+
+impl<B: Inner> JetTensor<B> {
+    /// Ones, which are written only if burn needs their values. burn's `Autodiff` spreads the
+    /// gradient of every sum and mean by a product with them.
+    pub(crate) fn ones(shape: Shape, device: &B::Device, dtype: DType) -> Self {
+        if !check::is_kernel_float(dtype) || shape.contains(&0) {
+            return Self::ready(B::float_ones(shape, device, dtype.into()));
+        }
+        let ones = Self::defer_on(device.clone(), Op::Ones(device.clone()), shape, dtype);
+        ones.mark_absorbed();
+        ones
+    }
 }
 
 impl<B: Inner> Layer for Jet<B> {
@@ -38,6 +52,7 @@ impl<B: Inner> Layer for Jet<B> {
             Op::Reduce(op) => vec![&op.input],
             Op::Softmax(op) => vec![&op.input],
             Op::Bce(op) => op.operands(),
+            Op::Ones(_) => Vec::new(),
         }
     }
 
@@ -54,6 +69,7 @@ impl<B: Inner> Layer for Jet<B> {
             Op::Reduce(op) => op.compute(shape, dtype, Expression::identity()),
             Op::Softmax(op) => op.launch(None),
             Op::Bce(op) => op.compute(shape, dtype),
+            Op::Ones(device) => B::float_ones(shape.clone(), &device, dtype.into()),
         }
     }
 

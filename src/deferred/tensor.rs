@@ -122,8 +122,13 @@ impl<L: Layer> Deferred<L> {
 
     /// Records `op`, whose result has the given shape and type.
     pub(crate) fn defer(op: L::Op, shape: Shape, dtype: DType) -> Self {
+        let device = L::operands(&op)[0].device().clone();
+        Self::defer_on(device, op, shape, dtype)
+    }
+
+    /// As [`defer`](Self::defer), for an operation that need have no operand.
+    pub(super) fn defer_on(device: L::Place, op: L::Op, shape: Shape, dtype: DType) -> Self {
         let operands = L::operands(&op);
-        let device = operands[0].device().clone();
         let depth = operands.iter().map(|operand| operand.bounded_depth()).max();
         let node = Arc::new(Node {
             shape,

@@ -23,6 +23,7 @@ use crate::{
 trials! {
     each_operation_is_applied_on_load,
     two_tensors_are_combined_on_load for FLOATS,
+    ones_are_not_read for FLOATS,
     each_step_rounds_as_written for [DType::F16],
     functions_of_a_result_are_applied_on_store for FLOATS,
     a_division_by_a_scalar_is_exact_at_the_ends_of_the_range,
@@ -130,6 +131,20 @@ fn two_tensors_are_combined_on_load(dtype: DType) {
     });
     let squares = a.zip(&b, |a, b| stored(stored(a - b, dtype).powi(2), dtype));
     Tolerance::of(dtype).check(&mse, &squares.reduce_all(fold::mean));
+}
+
+fn ones_are_not_read(dtype: DType) {
+    let ones = || Tensor::<Jet, 2>::ones([3, 40], (&Default::default(), dtype));
+    let column = floats::<2>(&Array::new(&[3, 1], [0.5, -1.0, 2.0]), dtype);
+    let (sums, calls) = traced(|| values((ones() * column.clone()).sum_dim(1)));
+    assert_eq!(sums, [20.0, -40.0, 80.0]);
+    assert!(calls[0].ends_with("2 operations on load"), "{calls:?}");
+    let even = read(activation::softmax(ones() * column, 1));
+    Tolerance::of(dtype).check(&even, &Array::new(&[3, 40], [0.025; 120]));
+    // With no tensor beside them, they are written.
+    assert_eq!(values((ones() * 2).sum()), [240.0]);
+    assert_eq!(values(ones().max_dim(1)), [1.0; 3]);
+    assert_eq!(values(ones()), [1.0; 120]);
 }
 
 fn each_step_rounds_as_written(dtype: DType) {

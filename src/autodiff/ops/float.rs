@@ -116,6 +116,7 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
 
     pass_on_quietly! {
         to Burn<B, C>;
+        fn float_ones(shape: Shape, device: &Device<Self>, dtype: FloatDType) -> FloatTensor<Self>;
         fn float_reshape(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
         fn float_detach(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_set_require_grad(

@@ -126,6 +126,10 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         float_lower_equal, float_lower_equal_elem => LowerEqual;
     }
 
+    fn float_ones(shape: Shape, device: &Device<Self>, dtype: FloatDType) -> JetTensor<B> {
+        JetTensor::ones(shape, device, dtype.into())
+    }
+
     fn float_add(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
         Elementwise::Binary(Binary::Add, lhs, rhs).defer()
     }

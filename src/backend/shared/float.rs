@@ -15,9 +15,6 @@ macro_rules! shared_float {
             fn float_zeros(
                 shape: Shape, device: &Device<Self>, dtype: FloatDType,
             ) -> FloatTensor<Self>;
-            fn float_ones(
-                shape: Shape, device: &Device<Self>, dtype: FloatDType,
-            ) -> FloatTensor<Self>;
             fn float_full(
                 shape: Shape, fill_value: Scalar, device: &Device<Self>, dtype: FloatDType,
             ) -> FloatTensor<Self>;

@@ -69,7 +69,7 @@ fn attentions_lead_in_is_part_of_the_step() {
     let softmaxes = Vec::from_iter(calls.iter().filter(|call| call.starts_with("softmax")));
     let expected = [
         "softmax: jet: rows in registers, 6 operations on load",
-        "softmax_backward: jet: rows in registers, 2 operations on load, 5 on store",
+        "softmax_backward: jet: rows in registers, 3 operations on load, 5 on store",
     ];
     assert_eq!(softmaxes, expected);
     let expected = x.slopes(|x| {
