@@ -196,6 +196,8 @@ def main() -> int:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = True
     torch.backends.cuda.matmul.allow_tf32 = True
+    # Handing each backward pass to another thread can take longer than its kernels.
+    torch.autograd.set_multithreading_enabled(False)
     if options.compile:
         cache = options.cache_dir.resolve() / "torch_compile/inductor"
         if not options.keep_cache and cache.exists():
