@@ -3,7 +3,7 @@
 use cubecl::{
     ir::{
         ElemType,
-        features::{MmaConfig, Plane},
+        features::{MmaConfig, Plane, Tma},
     },
     prelude::*,
 };
@@ -35,6 +35,8 @@ pub struct Limits {
     pub any_tensor_cores: bool,
     /// Whether memory can be copied to shared memory while the units go on.
     pub asynchronous_copies: bool,
+    /// Whether it has a tensor memory accelerator, which copies whole tiles there.
+    pub bulk_copies: bool,
     /// Whether a vector can be taken as one with elements of another size.
     pub reinterprets: bool,
 }
@@ -57,6 +59,7 @@ impl Limits {
         tensor_cores: true,
         any_tensor_cores: true,
         asynchronous_copies: true,
+        bulk_copies: true,
         reinterprets: true,
     };
 
@@ -95,6 +98,7 @@ impl Limits {
                 && multiplies(dtype::TF32, 8),
             any_tensor_cores: !features.matmul.cmma.is_empty() || !features.matmul.mma.is_empty(),
             asynchronous_copies: features.copy_async,
+            bulk_copies: features.tma.contains(Tma::Base),
             reinterprets: features.memory_reinterpret,
         }
     }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Jet,
-    reference::{Array, Convolution},
+    reference::{Array, Convolution, fold},
 };
 
 trials! {
@@ -24,6 +24,7 @@ trials! {
     a_tiny_convolution_keeps_full_precision,
     the_examples_shapes_are_ours,
     tf32_can_be_turned_off,
+    tf32_rounds_without_bias,
     an_image_gives_the_same_alone_and_in_a_batch,
     tensor_cores_that_only_burn_can_use_go_to_burn_except_in_strict_mode,
     an_empty_batch_gives_an_empty_result,
@@ -159,6 +160,26 @@ fn tf32_can_be_turned_off() -> Skippable {
     let expected = expected(&sizes, DType::F32);
     tf32(&sizes).check(&fast, &expected);
     Tolerance::of_sum(DType::F32, depth(&sizes), 1.0).check(&precise, &expected);
+    Ok(())
+}
+
+fn tf32_rounds_without_bias() -> Skippable {
+    if !limits().tensor_cores {
+        return Err("the device has no tensor cores");
+    }
+    // Cutting both operands off would lose 7 parts in 10000. The larger batch is copied in bulk.
+    for images in [2, 64] {
+        let input = random(&[1, 256, 28, 28], 0.5, 1.0, DType::F32, 1);
+        let weight = random(&[256, 256, 1, 1], 0.5, 1.0, DType::F32, 2);
+        let sums = |array: &Array, axes: &[usize]| array.reduce(axes, fold::sum).values;
+        let channels = sums(&input, &[2, 3]).into_iter().zip(sums(&weight, &[0]));
+        let expected = channels.map(|(x, w)| x * w).sum::<f64>() * images as f64;
+        let input = floats::<4>(&input, DType::F32).repeat_dim(0, images);
+        let options = options(&Convolution::plain([images, 256, 28, 28], 256, 1));
+        let output = conv2d(input, floats(&weight, DType::F32), None, options);
+        let error = read(output.sum()).values[0] / expected - 1.0;
+        assert!(error.abs() < 5e-5, "{error} for {images} images");
+    }
     Ok(())
 }
 

@@ -50,7 +50,7 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
     let chosen = conv2d::plan(&problem, &limits, true);
     let mut plans = vec![chosen];
     match chosen {
-        Plan::Direct { block, splits } => plans.extend(blocks(&problem, pass, block, splits)),
+        Plan::Direct { block, .. } => plans.extend(blocks(&problem, &limits, block)),
         Plan::Gemm { tensor_cores, .. } => {
             plans.extend(
                 conv2d::products(&problem, &limits, tensor_cores)
@@ -83,39 +83,38 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
 }
 
 /// The neighbours of a direct plan.
-fn blocks(problem: &Problem, pass: Pass, chosen: Block, splits: usize) -> Vec<Plan> {
-    let Block {
-        outputs, inputs, ..
-    } = chosen;
-    let vectors = match problem.is_depthwise() {
-        true => vec![[2, 2], [4, 4], [8, 8]],
-        false => vec![
-            [outputs, inputs],
-            [outputs / 2, inputs],
-            [outputs, inputs / 2],
-        ],
-    };
+fn blocks(problem: &Problem, limits: &Limits, chosen: Block) -> Vec<Plan> {
+    let mut blocks = vec![chosen];
+    for pixels in [[1, 4], [1, 7], [2, 2], [2, 4]] {
+        let taps = match problem.pass() {
+            Pass::WeightGradient => chosen.taps,
+            _ if pixels[0] == 1 => [1, chosen.taps[1]],
+            _ => [chosen.taps[1]; 2],
+        };
+        blocks.push(Block {
+            pixels,
+            taps,
+            ..chosen
+        });
+    }
     let mut plans = Vec::new();
-    for [outputs, inputs] in vectors {
-        for pixels in [2, 4, 7] {
-            let block = Block {
-                outputs,
-                inputs,
-                pixels,
-                ..chosen
-            };
-            plans.push(Plan::Direct { block, splits });
-            if pass == Pass::WeightGradient {
-                let splits =
-                    [splits / 2, splits * 2].map(|splits| splits.min(problem.most_splits()));
-                plans.extend(splits.map(|splits| Plan::Direct { block, splits }));
+    for block in blocks {
+        if let Plan::Direct { teams, splits, .. } = block.plan(problem, limits) {
+            for (teams, splits) in [
+                (teams, splits),
+                (teams, 2 * splits),
+                (teams, splits / 2),
+                (teams / 2, splits / 2),
+                (teams / 2, splits),
+                (2 * teams, 2 * splits),
+            ] {
+                plans.push(Plan::Direct {
+                    block,
+                    teams,
+                    splits,
+                });
             }
         }
     }
-    let block = Block {
-        packs_weights: false,
-        ..chosen
-    };
-    plans.push(Plan::Direct { block, splits });
     plans
 }

@@ -62,10 +62,14 @@ pub fn launch<R: Runtime>(
         result: View::empty(client, result),
     };
     match *plan {
-        Plan::Direct { block, splits } if of_weights => {
-            direct::weight_gradient(&call, operands, block, splits)?
-        }
-        Plan::Direct { block, .. } => direct::target(&call, operands, block)?,
+        Plan::Direct {
+            block,
+            teams,
+            splits,
+        } => match of_weights {
+            true => direct::weight_gradient(&call, operands, block, [teams, splits])?,
+            false => direct::target(&call, operands, block, [teams, splits])?,
+        },
         Plan::Gemm {
             tile,
             tensor_cores,

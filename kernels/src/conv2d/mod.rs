@@ -2,6 +2,7 @@
 //!
 //! The first two both slide weights over a *source* to make a *target*, and share their kernels.
 
+mod blocks;
 mod direct;
 mod finish;
 mod gemm;

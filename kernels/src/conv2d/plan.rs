@@ -2,20 +2,19 @@
 
 use std::fmt;
 
-use super::{
-    Block, Pass, Problem, Tile,
-    direct::{TEAMS, UNITS},
-    gemm::Scheme,
-    tiles,
-};
+use super::{Block, Pass, Problem, Tile, blocks::direct, direct::TEAMS, gemm::Scheme, tiles};
 use crate::{Error, Limits, dtype, error::ensure};
 
-/// How a convolution is computed. Only a weight gradient has more than one of `splits`, which are
-/// the cubes that share its positions.
+/// How a convolution is computed. `splits` are the most cubes that share the positions. A matrix
+/// product has several for a weight gradient only.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Plan {
-    /// Plain loops in f32.
-    Direct { block: Block, splits: usize },
+    /// Plain loops in f32, with at most `teams` blocks side by side in a cube.
+    Direct {
+        block: Block,
+        teams: usize,
+        splits: usize,
+    },
     /// An implicit matrix product. Tensor cores round f32 operands to TF32.
     Gemm {
         tile: Tile,
@@ -42,17 +41,17 @@ const TINY_PRODUCTS: usize = 1 << 22;
 const TINY_DEPTH: usize = 128;
 /// Groups with fewer channels would leave most of a tile empty.
 const WIDE_GROUP: usize = 16;
-/// The most columns of taps that a unit holds.
-const TAPS: usize = 7;
-/// The most sums that a unit of a direct weight gradient holds.
-const SUMS: usize = 96;
+/// With one channel and so few taps, the products take less time than the two launches that would
+/// pad the operands for tensor cores.
+const GRAY_TAPS: usize = 9;
 
 /// The plan for `problem` on a device with `limits`. Without `tf32`, f32 stays in full f32.
 pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
     let tiny = problem.products() < TINY_PRODUCTS;
     let [source, target] = problem.group_channels();
     let narrow = problem.options.groups > 1 && source.min(target) < WIDE_GROUP;
-    if narrow || tiny && problem.weight[1..].iter().product::<usize>() <= TINY_DEPTH {
+    let gray = problem.pass == Pass::Output && source == 1 && problem.depth() <= GRAY_TAPS;
+    if narrow || gray || tiny && problem.weight[1..].iter().product::<usize>() <= TINY_DEPTH {
         return direct(problem, limits, tiny);
     }
     let tensor_cores = limits.tensor_cores && (problem.dtype != dtype::F32 || tf32 && !tiny);
@@ -60,62 +59,6 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
         .into_iter()
         .next();
     fastest.unwrap_or_else(|| direct(problem, limits, tiny))
-}
-
-/// The direct plan. A `tiny` convolution reads its tensors as they lie, to save launches.
-fn direct(problem: &Problem, limits: &Limits, tiny: bool) -> Plan {
-    let (_, [source, target]) = Block::groups(problem);
-    let of_weights = problem.pass == Pass::WeightGradient;
-    let widest = if tiny {
-        1
-    } else {
-        limits.widest_vector(problem.dtype)
-    };
-    let dividing = |channels: usize, most: usize| (1 << channels.trailing_zeros()).min(most);
-    let spans = |axis: usize| {
-        problem
-            .taps(axis)
-            .div_ceil(problem.taps(axis).div_ceil(TAPS))
-    };
-    let (outputs, inputs, rows) = if problem.is_depthwise() {
-        let vector = dividing(target, widest);
-        (vector, vector, (SUMS / (vector * spans(1))).min(spans(0)))
-    } else {
-        let outputs = target.next_power_of_two().min(widest);
-        let room = if of_weights {
-            SUMS / (outputs * spans(1))
-        } else {
-            widest
-        };
-        (outputs, dividing(source, widest.min(1 << room.ilog2())), 1)
-    };
-    // On an H100 in f16, for [64, 144, 56, 56] depthwise: with a stride of 2, the output takes 38 µs
-    // in runs of 2 and 41 in runs of 7; the input gradient 39 in runs of 4 and 43 in runs of 7.
-    let full = outputs == 8 && problem.is_depthwise();
-    let pixels = match (problem.pass, problem.options.stride[1]) {
-        (Pass::Output, 2..) => 2,
-        (Pass::InputGradient, 2..) | (Pass::WeightGradient, 1) if full => 4,
-        _ if !tiny && problem.positions(1).is_multiple_of(7) => 7,
-        _ => 4,
-    };
-    let block = Block {
-        outputs,
-        inputs,
-        pixels,
-        taps: [if of_weights { rows } else { 1 }, spans(1)],
-        packs_weights: !tiny && !of_weights,
-    };
-    let teams: usize = block.counts(problem).iter().product();
-    // As many cubes as the registers let run at once.
-    let sums =
-        outputs * block.taps[0] * block.taps[1] * if problem.is_depthwise() { 1 } else { inputs };
-    let cubes = limits.multiprocessors * if sums > SUMS / 2 { 2 } else { 4 };
-    let wanted = cubes / teams.div_ceil(TEAMS);
-    let splits = wanted.min(block.runs(problem) * teams.min(TEAMS) / UNITS);
-    Plan::Direct {
-        block,
-        splits: splits.clamp(1, problem.most_splits()),
-    }
 }
 
 impl Problem {
@@ -136,13 +79,14 @@ impl Plan {
     /// Checks that the plan can run `problem` on a device with `limits`.
     pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
         let (Self::Direct { splits, .. } | Self::Gemm { splits, .. }) = *self;
+        let is_split = problem.pass == Pass::WeightGradient || matches!(self, Self::Direct { .. });
         ensure!(
-            splits == 1 || splits > 1 && problem.pass == Pass::WeightGradient,
+            splits == 1 || splits > 1 && is_split,
             Plan,
             "this pass cannot have {splits} splits"
         );
         match *self {
-            Self::Direct { block, .. } => {
+            Self::Direct { block, teams, .. } => {
                 let (_, [source, target]) = Block::groups(problem);
                 let loads = |vector: usize| {
                     vector.is_power_of_two() && vector <= limits.widest_vector(problem.dtype)
@@ -151,7 +95,12 @@ impl Plan {
                     true => block.inputs == block.outputs && target.is_multiple_of(block.outputs),
                     false => source.is_multiple_of(block.inputs),
                 };
-                let holds = block.pixels > 0 && !block.taps.contains(&0);
+                let holds = !block.pixels.contains(&0) && !block.taps.contains(&0);
+                ensure!(
+                    (1..=TEAMS).contains(&teams),
+                    Plan,
+                    "a cube cannot have {teams} teams"
+                );
                 ensure!(
                     loads(block.inputs) && loads(block.outputs) && whole && holds,
                     Plan,
@@ -161,7 +110,7 @@ impl Plan {
             Self::Gemm {
                 tile, tensor_cores, ..
             } => ensure!(
-                Scheme::new(problem, limits, tile, tensor_cores).is_valid(limits),
+                Scheme::new(problem, limits, tile, tensor_cores).is_valid(problem, limits),
                 Plan,
                 "the device cannot run {self:?}"
             ),
@@ -198,7 +147,7 @@ mod tests {
         for (channels, weight) in [
             (64, [24, 64, 3, 3]),
             (3, [64, 3, 7, 7]),
-            (1, [32, 1, 3, 3]),
+            (1, [32, 1, 5, 5]),
             (64, [64, 16, 3, 3]),
         ] {
             assert_eq!(
@@ -209,9 +158,24 @@ mod tests {
     }
 
     #[test]
+    fn only_large_convolutions_in_whole_panels_are_copied_in_bulk() {
+        for (images, channels, expected) in [(64, 64, true), (1, 64, false), (64, 72, false)] {
+            for pass in PASSES {
+                let problem = problem([images, channels, 28, 28], [channels, channels, 3, 3], pass);
+                let plan = plan(&problem, &Limits::H100, true);
+                assert!(
+                    matches!(plan, Plan::Gemm { tile, .. } if tile.bulk == expected),
+                    "{plan:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
     fn tiny_narrow_and_full_precision_convolutions_do_not() {
         assert_eq!(names([2, 2, 10, 10], [5, 2, 3, 3], true), ["direct"; 3]);
         assert_eq!(names([64, 64, 14, 14], [64, 8, 3, 3], true), ["direct"; 3]);
+        assert_eq!(names([64, 1, 28, 28], [32, 1, 3, 3], true)[0], "direct");
         let plain = ["implicit GEMM in f32 registers"; 3];
         assert_eq!(names([1, 512, 1, 1], [64, 512, 1, 1], true), plain);
         assert_eq!(names([64, 64, 14, 14], [64, 64, 3, 3], false), plain);
@@ -225,6 +189,7 @@ mod tests {
             vector: 4,
             tensor_cores: false,
             asynchronous_copies: false,
+            bulk_copies: false,
             ..Limits::H100
         };
         let weights = [
@@ -248,7 +213,12 @@ mod tests {
                 let (Plan::Direct { splits, .. } | Plan::Gemm { splits, .. }) = plan;
                 let [input, output, weights] = [problem.input, problem.output, weight]
                     .map(|shape| shape.iter().product::<usize>());
-                assert!(splits * weights <= input + output + weights, "{plan:?}");
+                let sums = if pass == Pass::WeightGradient {
+                    splits * weights
+                } else {
+                    0
+                };
+                assert!(sums <= input + output + weights, "{plan:?}");
             }
         }
     }

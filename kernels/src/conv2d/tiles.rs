@@ -3,12 +3,14 @@
 use super::{Pass, Plan, Problem, Tile, gemm::Scheme};
 use crate::Limits;
 
-const ON_TENSOR_CORES: [Tile; 12] = [
+const ON_TENSOR_CORES: [Tile; 13] = [
     // For deep products: the more sums a plane has, the fewer loads each takes.
     Tile::new([128, 128], [64, 64], 8, 3),
     Tile::new([128, 192], [64, 48], 8, 3),
     Tile::new([96, 128], [48, 64], 8, 3),
     Tile::new([256, 64], [64, 64], 4, 3),
+    // For the weight gradient of a 7×7 stem, all of whose columns it covers.
+    Tile::new([64, 256], [32, 64], 4, 3),
     // For shallow ones, where more cubes at once hide each other's start and end.
     Tile::new([128, 64], [64, 32], 8, 3),
     Tile::new([128, 64], [32, 64], 4, 3),
@@ -21,8 +23,24 @@ const ON_TENSOR_CORES: [Tile; 12] = [
     Tile::new([32, 32], [16, 16], 16, 3),
 ];
 
+const IN_BULK: [Tile; 6] = [
+    Tile::new([128, 128], [64, 64], 8, 3).in_bulk(),
+    Tile::new([96, 128], [48, 64], 8, 3).in_bulk(),
+    Tile::new([128, 64], [32, 64], 8, 3).in_bulk(),
+    Tile::new([64, 128], [32, 64], 8, 3).in_bulk(),
+    Tile::new([64, 64], [32, 32], 8, 3).in_bulk(),
+    // For weight gradients, whose columns are nine times the channels.
+    Tile::new([64, 192], [64, 48], 8, 3).in_bulk(),
+];
+
+/// On an H100, bulk copies save a fifth of the time. But the host encodes their maps at each
+/// launch, and a smaller convolution waits for the host in any case.
+const BULK_PRODUCTS: usize = 1 << 30;
+/// Fewer channels would leave part of every panel empty.
+const BULK_CHANNELS: usize = 64;
+
 const IN_REGISTERS: [Tile; 4] = [
-    Tile::new([128, 128], [64, 32], 4, 2),
+    Tile::new([128, 128], [64, 64], 4, 3),
     Tile::new([128, 64], [64, 32], 4, 2),
     Tile::new([64, 64], [32, 32], 4, 2),
     Tile::new([64, 32], [32, 32], 4, 2),
@@ -33,16 +51,32 @@ const IN_REGISTERS: [Tile; 4] = [
 // of the fastest in the geometric mean.
 /// To copy a chunk.
 const COPY: usize = 37;
-/// To clear and store a sum.
-const STORE: usize = 60;
 /// For a plane to find its operands.
 const START: usize = 4_000;
-/// For the cubes that share a multiprocessor to wait for their first slab.
-const WAIT: usize = 2_700_000;
-/// A multiprocessor works as if it had this many more planes, which only wait.
-const IDLE_PLANES: usize = 2;
 /// To write and add a split's part of a weight.
 const FINISH: usize = 1;
+
+/// The costs of a cube's start and end.
+struct Overheads {
+    /// To clear and store a sum.
+    store: usize,
+    /// For the cubes that share a multiprocessor to wait for their first slab.
+    wait: usize,
+    /// A multiprocessor works as if it had this many more planes, which only wait.
+    idle_planes: usize,
+}
+
+const USUAL: Overheads = Overheads {
+    store: 60,
+    wait: 2_700_000,
+    idle_planes: 2,
+};
+/// For an output or an input gradient in bulk.
+const QUICK_START: Overheads = Overheads {
+    store: 120,
+    wait: 500_000,
+    idle_planes: 1,
+};
 
 /// The registers of a multiprocessor.
 const REGISTERS: usize = 1 << 16;
@@ -50,14 +84,17 @@ const REGISTERS: usize = 1 << 16;
 /// Every plan for a matrix product that the device can run, the likely fastest first.
 pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<Plan> {
     let tiles = match tensor_cores {
-        true => &ON_TENSOR_CORES[..],
-        false => &IN_REGISTERS[..],
+        true => [&IN_BULK[..], &ON_TENSOR_CORES[..]].concat(),
+        false => IN_REGISTERS.to_vec(),
     };
     let schemes = tiles
         .iter()
         .map(|&tile| Scheme::new(problem, limits, tile, tensor_cores));
+    let is_wide = |channels: usize| channels >= BULK_CHANNELS;
+    let bulk =
+        problem.products() >= BULK_PRODUCTS && problem.group_channels().into_iter().all(is_wide);
     let mut plans = Vec::new();
-    for scheme in schemes.filter(|scheme| scheme.is_valid(limits)) {
+    for scheme in schemes.filter(|scheme| scheme.is_valid(problem, limits)) {
         let work = Work::new(problem, scheme);
         // Those that give each multiprocessor a whole number of cubes.
         let even = |each: usize| each * limits.multiprocessors / work.cubes;
@@ -70,7 +107,7 @@ pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<P
                 tensor_cores,
                 splits,
             };
-            (work.cost(splits, limits), plan)
+            ((scheme.tile.bulk != bulk, work.cost(splits, limits)), plan)
         }));
     }
     plans.sort_by_key(|&(cost, _)| cost);
@@ -111,15 +148,21 @@ impl Work {
     fn cost(&self, splits: usize, limits: &Limits) -> usize {
         let tile @ Tile { cube, plane, .. } = self.tile;
         let (sums, planes) = (cube[0] * cube[1], tile.planes());
+        let costs = if tile.bulk && self.weights == 0 {
+            QUICK_START
+        } else {
+            USUAL
+        };
         let depth = self.slabs.div_ceil(splits) * tile.slab;
-        let each = depth * (sums + COPY * (cube[0] + cube[1])) + STORE * sums + START * planes;
+        let each =
+            depth * (sums + COPY * (cube[0] + cube[1])) + costs.store * sums + START * planes;
 
         let registers = tile.units() * (64 + plane[0] * plane[1] / 20).min(255);
         let at_once = (limits.shared_bytes / tile.shared_bytes()).min(REGISTERS / registers);
         let cubes = (self.cubes * splits).div_ceil(limits.multiprocessors);
         let rounds = cubes.div_ceil(at_once.max(1));
         each * cubes
-            + rounds * (each * IDLE_PLANES / planes + WAIT)
+            + rounds * (each * costs.idle_planes / planes + costs.wait)
             + FINISH * splits * self.weights
     }
 }

@@ -19,7 +19,7 @@ pub(super) struct Axis {
     pub stride: usize,
     /// The length of the target.
     pub target: usize,
-    pub phases: usize,
+    pub phases: Divisor,
     /// The positions of a phase.
     pub positions: Divisor,
     /// How far the source moves for the next position, and for the next tap.
@@ -27,12 +27,12 @@ pub(super) struct Axis {
     pub gap: usize,
     /// The length of the kernel.
     pub kernel: usize,
+    /// The phase that has the kernel's first tap, and so the most.
+    deepest: usize,
     padding: usize,
     dilation: usize,
     /// How far apart the taps of a phase lie in the kernel.
-    skip: usize,
-    by_skip: Divisor,
-    by_phases: Divisor,
+    skip: Divisor,
     #[cube(comptime)]
     transposed: bool,
 }
@@ -50,6 +50,12 @@ pub(super) struct Phase {
 
 #[cube]
 impl Axis {
+    /// The first position of the phase that has this `turn`.
+    fn in_turn(&self, turn: usize) -> usize {
+        let first = self.deepest + turn;
+        select(first < self.phases.len(), first, first - self.phases.len())
+    }
+
     /// The phase that begins at position `first`.
     fn phase(&self, first: usize) -> Phase {
         let mut origin = first - self.padding;
@@ -59,12 +65,12 @@ impl Axis {
             // The taps run backwards, so that the source runs forwards. `lift` keeps the dividend
             // from wrapping.
             let lift = self.kernel * self.dilation;
-            let lifted = first + self.padding + lift * self.phases;
+            let lifted = first + self.padding + lift * self.phases.len();
             taps = 0;
-            for tap in self.kernel - min(self.skip, self.kernel)..self.kernel {
-                let (met, missed) = self.by_phases.div_mod(lifted - tap * self.dilation);
+            for tap in self.kernel - min(self.skip.len(), self.kernel)..self.kernel {
+                let (met, missed) = self.phases.div_mod(lifted - tap * self.dilation);
                 if missed == 0 {
-                    let (earlier, _) = self.by_skip.div_mod(tap);
+                    let (earlier, _) = self.skip.div_mod(tap);
                     origin = met - lift;
                     taps = earlier + 1;
                     first_tap = tap;
@@ -82,7 +88,7 @@ impl Axis {
     /// The place in the kernel of a phase's tap.
     pub fn in_kernel(&self, phase: &Phase, tap: usize) -> usize {
         if comptime!(self.transposed) {
-            phase.first_tap - tap * self.skip
+            phase.first_tap - tap * self.skip.len()
         } else {
             tap
         }
@@ -109,18 +115,18 @@ pub(super) struct Spot {
 
 #[cube]
 impl Window {
-    /// Takes a phase for each axis off `number`, and returns the rest of it too. The last phase
-    /// comes first: with the usual padding it has the most taps.
+    /// Takes a phase for each axis off `number`, and returns the rest of it too. The deepest comes
+    /// first.
     pub fn phases(&self, number: usize) -> (usize, Phase, Phase) {
         let mut rest = number;
         let mut y = usize::cast_from(0u32);
         let mut x = usize::cast_from(0u32);
         if comptime!(self.down.transposed) {
-            let (rows, column) = self.across.by_phases.div_mod(number);
-            let (outer, row) = self.down.by_phases.div_mod(rows);
+            let (rows, column) = self.across.phases.div_mod(number);
+            let (outer, row) = self.down.phases.div_mod(rows);
             rest = outer;
-            y = self.down.phases - 1 - row;
-            x = self.across.phases - 1 - column;
+            y = self.down.in_turn(row);
+            x = self.across.in_turn(column);
         }
         (rest, self.down.phase(y), self.across.phase(x))
     }
@@ -179,11 +185,10 @@ pub(super) fn window<R: Runtime>(problem: &Problem, strides: [usize; 3]) -> Wind
             step,
             gap,
             problem.weight[2 + axis],
+            (phases - problem.options.padding[axis] % phases) % phases,
             problem.options.padding[axis],
             problem.options.dilation[axis],
             skip,
-            skip,
-            phases,
             problem.pass == Pass::InputGradient && !problem.is_pointwise(),
         )
     };

@@ -18,6 +18,13 @@ impl Divisor {
     pub fn div_mod(&self, index: usize) -> (usize, usize) {
         self.divisor.div_mod(index)
     }
+
+    pub fn len(&self) -> usize {
+        match self.divisor {
+            FastDivmod::Fast { divisor, .. } => divisor,
+            FastDivmod::Fallback { divisor } => divisor,
+        }
+    }
 }
 
 impl LaunchArg for Divisor {

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cubecl::{
     CompilationError, Compiler, CubeTask,
     prelude::*,
-    server::{Handle, KernelArguments, MetadataBindingInfo},
+    server::{Handle, KernelArguments, MetadataBindingInfo, TensorMapBinding, TensorMapMeta},
 };
 use cubecl_runtime::kernel::CompiledKernel;
 
@@ -53,16 +53,10 @@ impl<R: Runtime> Recorder<R> {
             ..
         } = tape::finish(&client);
 
-        let launch = |(task, count, arguments): tape::Launch<R>| Launch {
-            kernel: Arc::new(Kernel::new(task)),
-            count,
-            buffers: Vec::from_iter(arguments.buffers.iter().map(|b| place_of(b.offset_start))),
-            scalars: arguments.info,
-        };
         let output = |view: View| (place_of(view.handle.offset_start), view.layout);
         Ok(Recording {
             allocations,
-            launches: launches.into_iter().map(launch).collect(),
+            launches: launches.into_iter().map(Launch::new).collect(),
             outputs: outputs?.into_iter().map(output).collect(),
         })
     }
@@ -80,7 +74,31 @@ struct Launch<R: Runtime> {
     kernel: Arc<Kernel<R::Compiler>>,
     count: CubeCount,
     buffers: Vec<usize>,
-    scalars: MetadataBindingInfo,
+    maps: Vec<(usize, TensorMapMeta)>,
+    scalars: Vec<u64>,
+}
+
+impl<R: Runtime> Launch<R> {
+    fn new((task, count, arguments): tape::Launch<R>) -> Self {
+        let mut buffers =
+            Vec::from_iter(arguments.buffers.iter().map(|b| place_of(b.offset_start)));
+        let map = |map: TensorMapBinding| (place_of(map.binding.offset_start), map.map);
+        let maps = Vec::from_iter(arguments.tensor_maps.into_iter().map(map));
+        let mut scalars = arguments.info.data;
+        // At each launch cubecl would upload the maps' shapes, which no kernel of ours reads. They
+        // are the argument after the buffers, so any buffer can stand there.
+        if let Some(&(place, _)) = maps.first() {
+            scalars.truncate(arguments.info.dynamic_metadata_offset);
+            buffers.push(place);
+        }
+        Self {
+            kernel: Arc::new(Kernel::new(task)),
+            count,
+            buffers,
+            maps,
+            scalars,
+        }
+    }
 }
 
 impl<R: Runtime> Recording<R> {
@@ -102,13 +120,14 @@ impl<R: Runtime> Recording<R> {
         buffers.extend(self.allocations.iter().map(|&size| client.empty(size)));
         for launch in &self.launches {
             let binding = |&place: &usize| buffers[place].clone().binding();
+            let map = |(place, map): &(usize, TensorMapMeta)| TensorMapBinding {
+                binding: binding(place),
+                map: map.clone(),
+            };
             let arguments = KernelArguments {
                 buffers: launch.buffers.iter().map(binding).collect(),
-                info: MetadataBindingInfo::new(
-                    launch.scalars.data.clone(),
-                    launch.scalars.dynamic_metadata_offset,
-                ),
-                tensor_maps: Vec::new(),
+                info: MetadataBindingInfo::new(launch.scalars.clone(), launch.scalars.len()),
+                tensor_maps: launch.maps.iter().map(map).collect(),
             };
             let kernel = Box::new(Again(launch.kernel.clone()));
             // SAFETY: the recorded launch was sound for buffers of these sizes.

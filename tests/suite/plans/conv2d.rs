@@ -21,6 +21,9 @@ trials! {
     tensor_cores_give_the_output for FLOATS,
     tensor_cores_give_the_input_gradient for FLOATS,
     tensor_cores_give_the_weight_gradient for FLOATS,
+    bulk_copies_give_the_output for FLOATS,
+    bulk_copies_give_the_input_gradient for FLOATS,
+    bulk_copies_give_the_weight_gradient for FLOATS,
     a_folded_grid_gives_every_pass,
     an_infinity_reaches_only_the_results_that_meet_it,
 }
@@ -47,6 +50,34 @@ fn wide() -> [Convolution; 4] {
             dilation: [2, 2],
             groups: 2,
             ..Convolution::plain([2, 26, 9, 17], 34, 1)
+        },
+    ]
+}
+
+/// Convolutions that the tensor memory accelerator can copy: pointwise with and without a stride,
+/// padded, and one with every option but groups.
+fn in_whole_panels() -> [Convolution; 5] {
+    [
+        Convolution::plain([1, 96, 14, 14], 160, 1),
+        Convolution {
+            stride: [2, 2],
+            ..Convolution::plain([3, 32, 7, 8], 96, 1)
+        },
+        Convolution {
+            padding: [1, 1],
+            ..Convolution::plain([5, 64, 8, 7], 64, 3)
+        },
+        Convolution {
+            stride: [2, 2],
+            padding: [1, 1],
+            ..Convolution::plain([2, 64, 9, 10], 64, 3)
+        },
+        Convolution {
+            kernel: [2, 5],
+            stride: [3, 4],
+            padding: [4, 1],
+            dilation: [2, 2],
+            ..Convolution::plain([2, 64, 9, 17], 64, 1)
         },
     ]
 }
@@ -149,25 +180,30 @@ impl Case {
         }
     }
 
-    fn check_tiles(&self, tensor_cores: bool) {
-        self.check(products(&self.problem(), &self.limits, tensor_cores));
+    fn check_tiles(&self, tensor_cores: bool, bulk: bool) {
+        let mut plans = products(&self.problem(), &self.limits, tensor_cores);
+        plans.retain(|plan| matches!(plan, Plan::Gemm { tile, .. } if tile.bulk == bulk));
+        self.check(plans);
     }
 }
 
 fn direct(
     [outputs, inputs]: [usize; 2],
-    pixels: usize,
+    pixels: [usize; 2],
     taps: [usize; 2],
-    packs_weights: bool,
+    teams: usize,
 ) -> Plan {
     let block = Block {
         outputs,
         inputs,
         pixels,
         taps,
-        packs_weights,
     };
-    Plan::Direct { block, splits: 1 }
+    Plan::Direct {
+        block,
+        teams,
+        splits: 1,
+    }
 }
 
 fn narrow(channels: usize, filters: usize, groups: usize) -> [Convolution; 2] {
@@ -189,9 +225,11 @@ fn narrow(channels: usize, filters: usize, groups: usize) -> [Convolution; 2] {
 
 fn direct_blocks_give_every_pass(dtype: DType) {
     let plans = [
-        direct([1, 1], 4, [1, 3], false),
-        direct([4, 4], 7, [2, 3], true),
-        direct([8, 8], 2, [1, 2], true),
+        direct([1, 1], [1, 4], [1, 3], 5),
+        // So many teams' weights do not fit in shared memory.
+        direct([4, 4], [1, 7], [2, 3], 32),
+        direct([4, 2], [2, 2], [1, 2], 1),
+        direct([8, 8], [1, 2], [1, 2], 2),
     ];
     for sizes in [narrow(16, 24, 2), narrow(4, 12, 4)].concat() {
         for pass in PASSES {
@@ -202,9 +240,9 @@ fn direct_blocks_give_every_pass(dtype: DType) {
 
 fn depthwise_blocks_give_every_pass(dtype: DType) {
     let plans = [
-        direct([1, 1], 4, [3, 3], false),
-        direct([4, 4], 7, [3, 3], true),
-        direct([8, 8], 2, [1, 2], true),
+        direct([1, 1], [4, 4], [3, 3], 32),
+        direct([4, 4], [1, 7], [3, 3], 3),
+        direct([8, 8], [2, 2], [1, 2], 1),
     ];
     for sizes in narrow(40, 40, 40) {
         for pass in PASSES {
@@ -222,7 +260,7 @@ fn tiles_in_registers_give_every_pass(dtype: DType) {
         &all[3..]
     } {
         for pass in PASSES {
-            Case::new(*sizes, dtype, pass).check_tiles(false);
+            Case::new(*sizes, dtype, pass).check_tiles(false, false);
         }
     }
 }
@@ -234,7 +272,7 @@ fn on_tensor_cores(dtype: DType, pass: Pass) -> Skippable {
     wide()
         .map(|sizes| Case::new(sizes, dtype, pass))
         .iter()
-        .for_each(|case| case.check_tiles(true));
+        .for_each(|case| case.check_tiles(true, false));
     Ok(())
 }
 
@@ -250,6 +288,28 @@ fn tensor_cores_give_the_weight_gradient(dtype: DType) -> Skippable {
     on_tensor_cores(dtype, Pass::WeightGradient)
 }
 
+fn in_bulk(dtype: DType, pass: Pass) -> Skippable {
+    if !limits().bulk_copies {
+        return Err("the device has no tensor memory accelerator");
+    }
+    for sizes in in_whole_panels() {
+        Case::new(sizes, dtype, pass).check_tiles(true, true);
+    }
+    Ok(())
+}
+
+fn bulk_copies_give_the_output(dtype: DType) -> Skippable {
+    in_bulk(dtype, Pass::Output)
+}
+
+fn bulk_copies_give_the_input_gradient(dtype: DType) -> Skippable {
+    in_bulk(dtype, Pass::InputGradient)
+}
+
+fn bulk_copies_give_the_weight_gradient(dtype: DType) -> Skippable {
+    in_bulk(dtype, Pass::WeightGradient)
+}
+
 /// Checks the chosen plan and a direct one for every pass, after `change`.
 fn check_chosen(sizes: Convolution, change: impl Fn(&mut Case)) {
     for pass in PASSES {
@@ -259,7 +319,7 @@ fn check_chosen(sizes: Convolution, change: impl Fn(&mut Case)) {
         case.check([
             plan(&case.problem(), &case.limits, true),
             tile,
-            direct([1, 1], 4, [1, 3], false),
+            direct([1, 1], [2, 4], [1, 3], 32),
         ]);
     }
 }

@@ -1,10 +1,12 @@
 //! A convolution as plain loops in f32, for depthwise and narrow groups and for tiny shapes.
 //!
-//! A unit owns a vector of channels at a *run* of neighbouring positions in a row. It loads the
-//! stretch of the source under that run once, and every tap of the row reuses it from registers.
+//! A unit takes a vector of channels at a *patch* of neighbouring positions. It loads each stretch
+//! of a row of the source under that patch once, and every tap reuses it from registers.
 //! Neighbouring units own neighbouring channels and then neighbouring rows, so that the cache
-//! serves the other rows of taps.
+//! serves the rows that patches share.
 
+mod crew;
+mod filters;
 mod launch;
 mod stretch;
 mod target;
@@ -12,12 +14,14 @@ mod weights;
 
 pub(super) use launch::{target, weight_gradient};
 
-use super::Problem;
+use super::{Pass, Problem};
 
 /// The units in a cube.
 pub(super) const UNITS: usize = 128;
 /// The most units of a cube that own different weights. The others share their positions.
 pub(super) const TEAMS: usize = 32;
+/// The weights that a cube can hold in shared memory.
+const STAGED: usize = 4096;
 
 /// What a unit holds in registers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,12 +30,10 @@ pub struct Block {
     pub outputs: usize,
     /// The channels of the source. A depthwise convolution has as many as outputs.
     pub inputs: usize,
-    /// The positions of a run.
-    pub pixels: usize,
-    /// The rows and columns of taps. Only the weight gradient holds several rows.
+    /// The rows and columns of a patch.
+    pub pixels: [usize; 2],
+    /// The rows and columns of taps.
     pub taps: [usize; 2],
-    /// Whether the weights are first reordered for whole vectors, which takes a launch.
-    pub packs_weights: bool,
 }
 
 impl Block {
@@ -45,7 +47,7 @@ impl Block {
     }
 
     /// The blocks that make up a weight gradient: of filters in a group, of groups, of channels,
-    /// and of the kernel's columns and rows.
+    /// and of the kernel's columns and rows. Any other pass has the first two.
     pub(super) fn counts(&self, problem: &Problem) -> [usize; 5] {
         let (groups, [channels, filters]) = Self::groups(problem);
         [
@@ -57,8 +59,33 @@ impl Block {
         ]
     }
 
-    /// The runs of a phase, over all images.
-    pub(super) fn runs(&self, problem: &Problem) -> usize {
-        problem.input[0] * problem.positions(0) * problem.positions(1).div_ceil(self.pixels)
+    pub(super) fn teams(&self, problem: &Problem) -> usize {
+        let counts = self.counts(problem);
+        match problem.pass {
+            Pass::WeightGradient => counts.iter().product(),
+            _ => counts[0] * counts[1],
+        }
+    }
+
+    /// The patches of a phase of an image, down and across.
+    fn per_image(&self, problem: &Problem) -> [usize; 2] {
+        [0, 1].map(|axis| problem.positions(axis).div_ceil(self.pixels[axis]))
+    }
+
+    /// The patches of all phases and images.
+    pub(super) fn patches(&self, problem: &Problem) -> usize {
+        let [down, across] = self.per_image(problem);
+        problem.input[0] * problem.phases(0) * problem.phases(1) * down * across
+    }
+
+    /// The vectors of weights that a team of the output or the input gradient reads.
+    fn slots(problem: &Problem) -> usize {
+        Self::groups(problem).1[0] * problem.weight[2] * problem.weight[3]
+    }
+
+    /// How many such teams find room for their weights in shared memory. An odd distance keeps
+    /// them in different banks.
+    pub(super) fn staged_teams(&self, problem: &Problem) -> usize {
+        STAGED / (self.outputs * (Self::slots(problem) | 1))
     }
 }

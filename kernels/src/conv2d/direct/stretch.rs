@@ -1,4 +1,4 @@
-//! The part of a row of the source that a run meets.
+//! The part of a row of the source that a patch meets.
 
 use cubecl::prelude::*;
 
@@ -14,29 +14,42 @@ use crate::conv2d::{
 pub(super) struct Stencil {
     pub block: Block,
     pub depthwise: bool,
-    /// Whether a row of taps may end in the middle of a block.
-    pub ragged: bool,
-    /// Whether the last run of a row of the weight gradient goes past its end.
-    pub overhangs: bool,
+    /// Along each axis, whether the taps may end in the middle of a block.
+    pub ragged: [bool; 2],
+    /// Along each axis, whether the last patch of the weight gradient goes past the image.
+    pub overhangs: [bool; 2],
     /// Whether 16-bit elements can be loaded in pairs, which saves taking them apart.
     pub pairs: bool,
-    /// How far the source moves for the next position, and for the next tap.
-    step: usize,
-    gap: usize,
+    /// Along each axis, how far the source moves for the next position, and for the next tap.
+    step: [usize; 2],
+    gap: [usize; 2],
+}
+
+/// A row of a patch, and a tap that meets a stretch from there.
+#[derive(Clone, Copy)]
+pub(super) struct Meeting {
+    pub row: usize,
+    pub tap: [usize; 2],
 }
 
 impl Stencil {
     pub fn new(problem: &Problem, limits: &Limits, block: Block) -> Self {
-        let [step, gap, skip] = problem.distances(1);
+        let distances = [0, 1].map(|axis| problem.distances(axis));
+        let ragged = |axis: usize| {
+            !problem.weight[2 + axis].is_multiple_of(distances[axis][2] * block.taps[axis])
+        };
+        let overhangs = |axis: usize| {
+            problem.pass == Pass::WeightGradient
+                && !problem.positions(axis).is_multiple_of(block.pixels[axis])
+        };
         Self {
             block,
             depthwise: problem.is_depthwise(),
-            ragged: !problem.weight[3].is_multiple_of(skip * block.taps[1]),
-            overhangs: problem.pass == Pass::WeightGradient
-                && !problem.positions(1).is_multiple_of(block.pixels),
+            ragged: [0, 1].map(|axis| block.taps[axis] > 1 && ragged(axis)),
+            overhangs: [0, 1].map(overhangs),
             pairs: limits.reinterprets && problem.dtype.size() == 2,
-            step,
-            gap,
+            step: distances.map(|[step, ..]| step),
+            gap: distances.map(|[_, gap, _]| gap),
         }
     }
 
@@ -45,22 +58,33 @@ impl Stencil {
         if self.depthwise { 1 } else { self.block.inputs }
     }
 
-    fn column(&self, pixel: usize, tap: usize) -> usize {
-        pixel * self.step + tap * self.gap
+    fn line(&self, axis: usize, pixel: usize, tap: usize) -> usize {
+        pixel * self.step[axis] + tap * self.gap[axis]
     }
 
-    /// The columns that the run meets, counted from the first.
-    fn columns(&self) -> Vec<usize> {
-        let taps = |pixel| (0..self.block.taps[1]).map(move |tap| self.column(pixel, tap));
-        let mut columns: Vec<usize> = (0..self.block.pixels).flat_map(taps).collect();
-        columns.sort();
-        columns.dedup();
-        columns
+    /// The rows (0) or the columns (1) of the source that a patch meets, counted from the first.
+    pub fn lines(&self, axis: usize) -> Vec<usize> {
+        let taps = |pixel| (0..self.block.taps[axis]).map(move |tap| self.line(axis, pixel, tap));
+        let mut lines: Vec<usize> = (0..self.block.pixels[axis]).flat_map(taps).collect();
+        lines.sort();
+        lines.dedup();
+        lines
     }
 
-    fn slot(&self, pixel: usize, tap: usize) -> usize {
-        self.columns()
-            .partition_point(|&column| column < self.column(pixel, tap))
+    /// Which of those lines a tap meets from a position.
+    fn slot(&self, axis: usize, pixel: usize, tap: usize) -> usize {
+        let wanted = self.line(axis, pixel, tap);
+        self.lines(axis).partition_point(|&line| line < wanted)
+    }
+
+    /// All that meets the `line`th of the rows.
+    pub fn meetings(&self, line: usize) -> Vec<Meeting> {
+        let Block { pixels, taps, .. } = self.block;
+        let pairs = (0..pixels[0]).flat_map(|row| (0..taps[0]).map(move |y| (row, y)));
+        pairs
+            .filter(|&(row, y)| self.slot(0, row, y) == line)
+            .flat_map(|(row, y)| (0..taps[1]).map(move |x| Meeting { row, tap: [y, x] }))
+            .collect()
     }
 }
 
@@ -73,21 +97,25 @@ pub(super) struct Stretch<U: Size> {
 
 #[cube]
 impl<U: Size> Stretch<U> {
-    /// The stretch whose first column `tap` meets from `corner`, with zeros on the padding.
+    /// The `line`th stretch of those that begin where `tap` meets the source from `corner`, with
+    /// zeros on the padding.
     pub fn load<E: Float>(
         source: &Array<Vector<E, U>>,
         window: &Window,
         corner: &Spot,
         tap: &Spot,
+        #[comptime] line: usize,
         #[comptime] stencil: Stencil,
     ) -> Stretch<U> {
-        let on_a_row = corner.y + tap.y < window.down.source;
+        let row = comptime!(stencil.lines(0)[line]);
+        let on_a_row = corner.y + tap.y + row < window.down.source;
+        let start = corner.offset + tap.offset + window.down.stride * row;
         let mut values = Sequence::new();
         #[unroll]
-        for slot in 0..comptime!(stencil.columns().len()) {
-            let column = comptime!(stencil.columns()[slot]);
+        for slot in 0..comptime!(stencil.lines(1).len()) {
+            let column = comptime!(stencil.lines(1)[slot]);
             let real = on_a_row && corner.x + tap.x + column < window.across.source;
-            let offset = corner.offset + tap.offset + window.across.stride * column;
+            let offset = start + window.across.stride * column;
             values.push(read_or_zeros::<E, U>(source, offset, real, stencil.pairs));
         }
         Stretch::<U> { values, stencil }
@@ -100,7 +128,9 @@ impl<U: Size> Stretch<U> {
         #[comptime] tap: usize,
         #[comptime] channel: usize,
     ) -> Vector<f32, V> {
-        let value = *self.values.index(comptime!(self.stencil.slot(pixel, tap)));
+        let value = *self
+            .values
+            .index(comptime!(self.stencil.slot(1, pixel, tap)));
         if comptime!(self.stencil.depthwise) {
             Vector::cast_from(value)
         } else {

@@ -1,12 +1,13 @@
 //! The direct kernel for the weight gradient.
 //!
-//! A team owns a block of the weights, and its lanes take the runs of a split in turn. Each split
-//! stores `[height, width, channels, groups, filters]`, with its filters padded to whole vectors.
+//! Each split stores `[height, width, channels, groups, filters]`, with its filters padded to whole
+//! vectors. A single one stores the result itself.
 
 use cubecl::prelude::*;
 
 use super::{
     UNITS,
+    crew::Crew,
     stretch::{Stencil, Stretch, read_or_zeros},
 };
 use crate::{
@@ -14,39 +15,36 @@ use crate::{
     layout::{Buffer, Divisor},
 };
 
-/// The sizes of a launch. Distances in a tensor are in its vectors.
+/// The sizes of a launch. Distances in an operand are in its vectors.
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Sizes {
-    /// The teams in all and in a cube, the lanes of each, and the cubes of a split.
-    teams: usize,
-    side_by_side: usize,
-    by_side_by_side: Divisor,
-    lanes: usize,
-    cubes: Divisor,
     /// The blocks of filters in a group, the groups, and the blocks of channels and of columns.
     vectors: Divisor,
     groups: Divisor,
     depth: Divisor,
     columns: Divisor,
-    /// The runs in all, in a split, and in a row.
-    runs: usize,
-    share: usize,
-    row_runs: Divisor,
+    /// The filters of a group.
+    filters: usize,
     /// The strides of the input's groups and channels.
     group_stride: usize,
     channel_stride: usize,
     /// The strides of the gradient's images, rows, columns, groups and filters.
     gradient: Sequence<usize>,
-    /// The strides, in elements, of the parts' splits, rows, columns, channels and groups.
+    /// The strides of the parts' splits, rows, columns, channels, groups and filters.
     parts: Sequence<usize>,
+    /// Whether the parts are the result, which is stored an element at a time.
+    #[cube(comptime)]
+    finished: bool,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
+#[allow(clippy::too_many_arguments)]
 pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
     input: &Array<Vector<E, U>>,
     gradient: &Array<Vector<E, V>>,
     parts: &mut Buffer,
     window: &Window,
+    crew: &Crew,
     sizes: &Sizes,
     #[comptime] stencil: Stencil,
     #[define(E)] _stored: StorageType,
@@ -57,15 +55,9 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
         comptime!(block.taps[1]),
         comptime!(stencil.depth()),
     );
-    let (rest, cube) = sizes.cubes.div_mod(CUBE_POS);
-    let (split, down, across) = window.phases(rest);
-    if split * sizes.share >= sizes.runs {
-        terminate!();
-    }
-    let (lane, beside) = sizes.by_side_by_side.div_mod(UNIT_POS as usize);
-    let team = cube * sizes.side_by_side + beside;
-    let busy = team < sizes.teams && lane < sizes.lanes;
-    let (rest, vector) = sizes.vectors.div_mod(team);
+    let run = comptime!(block.pixels[1]);
+    let post = crew.post();
+    let (rest, vector) = sizes.vectors.div_mod(post.first_team + post.beside);
     let (rest, group) = sizes.groups.div_mod(rest);
     let (rest, deep) = sizes.depth.div_mod(rest);
     let (block_y, block_x) = sizes.columns.div_mod(rest);
@@ -84,57 +76,61 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
     for at in 0..count {
         sums[at] = Vector::new(0.0);
     }
-    let mut next = split * sizes.share + lane;
-    let end = select(busy, min((split + 1) * sizes.share, sizes.runs), next);
-    while next < end {
-        let (rest, row) = window.down.positions.div_mod(next);
-        let (image, run) = sizes.row_runs.div_mod(rest);
-        let column = run * block.pixels;
+    let tap = window.tap(tap_y, tap_x, of_input);
+    let mut patch = post.next;
+    while patch < post.end {
+        let (rest, row, column) = crew.locate(patch, block);
+        let (image, down, across) = window.phases(rest);
         let corner = window.corner_at(&down, &across, image, row, column);
-        let start = of_gradient
-            + image * *sizes.gradient.index(0usize)
-            + row * *sizes.gradient.index(1usize);
+        let start = of_gradient + image * *sizes.gradient.index(0usize);
         let mut gradients = Sequence::<Vector<f32, V>>::new();
+        let mut within = Sequence::<bool>::new();
         #[unroll]
-        for pixel in 0..block.pixels {
-            let offset = start + (column + pixel) * *sizes.gradient.index(2usize);
-            gradients.push(read_or_zeros::<E, V>(
-                gradient,
-                offset,
-                column + pixel < window.across.target,
-                stencil.pairs,
-            ));
+        for pixel in 0..comptime!(block.pixels[0] * run) {
+            let (y, x) = (
+                row + comptime!(pixel / run),
+                column + comptime!(pixel % run),
+            );
+            let in_rows = comptime!(!stencil.overhangs[0]) || y < window.down.target;
+            let in_columns = comptime!(!stencil.overhangs[1]) || x < window.across.target;
+            let real = in_rows && in_columns;
+            let offset =
+                start + y * *sizes.gradient.index(1usize) + x * *sizes.gradient.index(2usize);
+            gradients.push(read_or_zeros::<E, V>(gradient, offset, real, stencil.pairs));
+            within.push(real);
         }
         #[unroll]
-        for y in 0..rows {
-            let tap = window.tap(tap_y + y, tap_x, of_input);
-            let stretch = Stretch::<U>::load::<E>(input, window, &corner, &tap, stencil);
+        for line in 0..comptime!(stencil.lines(0).len()) {
+            let stretch = Stretch::<U>::load::<E>(input, window, &corner, &tap, line, stencil);
             #[unroll]
-            for pixel in 0..block.pixels {
-                // Past the end of the row the input may be infinite, so a gradient of 0 will not do.
-                if comptime!(!stencil.overhangs) || column + pixel < window.across.target {
-                    #[unroll]
-                    for slot in 0..comptime!(columns * depth) {
-                        let value = stretch.under::<V>(
-                            pixel,
-                            comptime!(slot / depth),
-                            comptime!(slot % depth),
-                        );
-                        let at = comptime!(y * columns * depth + slot);
-                        sums[at] = fma(value, *gradients.index(pixel), sums[at]);
+            for meeting in 0..comptime!(stencil.meetings(line).len()) {
+                let met = comptime!(stencil.meetings(line)[meeting]);
+                #[unroll]
+                for x in 0..run {
+                    let pixel = comptime!(met.row * run + x);
+                    // Past the image the input may be infinite, so a gradient of 0 will not do.
+                    if *within.index(pixel) {
+                        #[unroll]
+                        for channel in 0..depth {
+                            let value = stretch.under::<V>(x, comptime!(met.tap[1]), channel);
+                            let at =
+                                comptime!((met.tap[0] * columns + met.tap[1]) * depth + channel);
+                            sums[at] = fma(value, *gradients.index(pixel), sums[at]);
+                        }
                     }
                 }
             }
         }
-        next += sizes.lanes;
+        patch += crew.lanes;
     }
 
     // The sums pass through shared memory a few at a time, and a different lane adds up each.
     let batch = comptime!(count.min(4));
     let mut shared = SharedMemory::<Vector<f32, V>>::new(comptime!(batch * UNITS));
-    let first = split * *sizes.parts.index(0usize)
+    let (lane, filter) = (post.lane, vector * block.outputs);
+    let first = post.split * *sizes.parts.index(0usize)
         + group * *sizes.parts.index(4usize)
-        + vector * block.outputs;
+        + filter * *sizes.parts.index(5usize);
     #[unroll]
     for round in 0..comptime!(count.div_ceil(batch)) {
         let len = comptime!(batch.min(count - round * batch));
@@ -148,14 +144,24 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
             tap_y + at / comptime!(columns * depth),
             tap_x + at / depth % columns,
         );
-        if busy && lane < len && y < window.down.kernel && x < window.across.kernel {
+        if post.busy && lane < len && y < window.down.kernel && x < window.across.kernel {
             let mut total = Vector::<f32, V>::new(0.0);
-            for other in 0..sizes.lanes {
-                total += shared[lane * UNITS + other * sizes.side_by_side + beside];
+            for other in 0..crew.lanes {
+                total += shared[lane * UNITS + other * crew.side_by_side.len() + post.beside];
             }
             let tap = y * *sizes.parts.index(1usize) + x * *sizes.parts.index(2usize);
             let channel = (deep * depth + at % depth) * *sizes.parts.index(3usize);
-            parts.write::<f32, V>(first + tap + channel, total);
+            if comptime!(sizes.finished) {
+                #[unroll]
+                for k in 0..block.outputs {
+                    if filter + k < sizes.filters {
+                        let at = first + tap + channel + *sizes.parts.index(5usize) * k;
+                        parts.write::<f32, Const<1>>(at, Vector::new(total[k]));
+                    }
+                }
+            } else {
+                parts.write::<f32, V>(first + tap + channel, total);
+            }
         }
         sync_cube();
     }

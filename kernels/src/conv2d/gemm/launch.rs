@@ -2,6 +2,7 @@ use cubecl::prelude::*;
 
 use super::{
     Scheme,
+    bulk::{self, bulk_target, bulk_weights},
     target::{self, gemm_target},
     weights::{self, gemm_weights},
 };
@@ -14,6 +15,8 @@ use crate::{
 
 /// A source of this size stays in an H100's second cache.
 const CACHED_BYTES: usize = 16 << 20;
+/// With fewer products for each element, a pass takes the time of its stores.
+const DEEP: usize = 256;
 
 /// Launches the output or the input gradient.
 pub(in crate::conv2d) fn target<R: Runtime>(
@@ -23,7 +26,8 @@ pub(in crate::conv2d) fn target<R: Runtime>(
 ) -> Result<(), Error> {
     let (problem, tile, piece) = (call.problem, scheme.tile, scheme.piece);
     let (groups, [depth, channels]) = (problem.options.groups, problem.group_channels());
-    let source = call.in_vectors(call.images(source, groups), piece, |_| true)?;
+    let suits = |layout: &Layout| !tile.bulk || bulk::has_strides(layout);
+    let source = call.in_vectors(call.images(source, groups), piece, suits)?;
     let weight = call.in_vectors(call.weights(weight), piece, Layout::is_row_major)?;
     let (strides, plain) = strides_in_pieces(call, &source.layout, piece);
     let (tap_pieces, taps) = (depth.div_ceil(piece), problem.taps(1));
@@ -34,39 +38,67 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     // With the deepest phase first, the shallow ones fill the gaps at the end. But each phase reads
     // the source, so a large one must be shared while the cache has it.
     let cached = source.layout.elements() * problem.dtype.size() <= CACHED_BYTES;
-    let together = if cached && taps > 1 { row_tiles } else { 1 };
+    let together = if cached && problem.depth() >= DEEP {
+        row_tiles
+    } else {
+        1
+    };
     let (target, channels) = call.target(groups, scheme.run());
+    let window = window(problem, [strides[0], strides[1], strides[2]]);
+    let sizes = target::SizesLaunch::new(
+        column_tiles,
+        groups,
+        strides[3],
+        together,
+        tap_pieces,
+        taps,
+        (taps - 1).max(1),
+        plain && !tile.bulk,
+        phases > 1,
+    );
+    let (grid, units) = (
+        call.limits.grid(cubes),
+        CubeDim::new_1d(tile.units() as u32),
+    );
+    let (address, types) = (call.address(&[&source, &weight])?, types(call, scheme));
     // SAFETY: positions are clamped for loads and guarded for stores; a piece off the image, the
     // depth or the channels reads nothing, or the first; both operands hold whole, aligned pieces.
+    // The accelerator keeps within its maps.
     unsafe {
-        gemm_target::launch_unchecked::<R>(
-            call.client,
-            call.limits.grid(cubes),
-            CubeDim::new_1d(tile.units() as u32),
-            call.address(&[&source, &weight])?,
-            piece,
-            source.array(),
-            weight.array(),
-            target,
-            channels,
-            window(problem, [strides[0], strides[1], strides[2]]),
-            target::SizesLaunch::new(
-                column_tiles,
-                groups,
-                strides[3],
-                together,
-                together,
-                tap_pieces,
-                tap_pieces,
-                taps,
-                taps,
-                (taps - 1).max(1),
-                plain,
-                phases > 1,
+        match tile.bulk {
+            true => bulk_target::launch_unchecked::<R>(
+                call.client,
+                grid,
+                units,
+                address,
+                piece,
+                bulk::patches(problem, scheme, &source),
+                bulk::filters(scheme, &weight),
+                target,
+                channels,
+                window,
+                sizes,
+                bulk::origin(problem, 0),
+                bulk::origin(problem, 1),
+                scheme,
+                [types[0], types[2]],
             ),
-            scheme,
-            types(call, scheme),
-        );
+            false => gemm_target::launch_unchecked::<R>(
+                call.client,
+                grid,
+                units,
+                address,
+                piece,
+                source.array(),
+                weight.array(),
+                target,
+                channels,
+                window,
+                sizes,
+                scheme,
+                types,
+            ),
+        }
     }
     Ok(())
 }
@@ -81,8 +113,9 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
     let (problem, tile, piece) = (call.problem, scheme.tile, scheme.piece);
     let (groups, [channels, filters]) = (problem.options.groups, problem.group_channels());
     let [.., height, width] = problem.weight;
-    let input = call.in_vectors(call.images(input, groups), piece, |_| true)?;
-    let is_plain = |layout: &Layout| pixel_stride(layout).is_some();
+    let suits = |layout: &Layout| !tile.bulk || bulk::has_strides(layout);
+    let input = call.in_vectors(call.images(input, groups), piece, suits)?;
+    let is_plain = |layout: &Layout| suits(layout) && pixel_stride(layout).is_some();
     let gradient = call.in_vectors(call.images(gradient, groups), piece, is_plain)?;
     let gradient_stride = pixel_stride(&gradient.layout).expect("a compact copy is plain");
     let (strides, plain) = strides_in_pieces(call, &input.layout, piece);
@@ -109,37 +142,58 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
         filters.div_ceil(tile.cube[0]),
         columns.div_ceil(tile.cube[1]),
     ];
+    let stored = BufferArg::of(&parts, scheme.run());
+    let window = window(problem, [strides[0], strides[1], strides[2]]);
+    let sizes = weights::SizesLaunch::new(
+        tiles[1],
+        tiles[0],
+        groups,
+        share,
+        filters,
+        gradient_stride / piece,
+        gradient.layout.strides[3] / piece,
+        strides[3],
+        columns / piece,
+        padded / piece,
+        width,
+        plain && !tile.bulk,
+    );
+    let grid = call.limits.grid(splits * groups * tiles[0] * tiles[1]);
+    let (units, types) = (CubeDim::new_1d(tile.units() as u32), types(call, scheme));
+    let address = call.address(&[&input, &gradient, &parts])?;
     // SAFETY: stores are guarded; a piece off the image, the split or the product reads nothing, or
-    // the first; both operands hold whole, aligned pieces.
+    // the first; both operands hold whole, aligned pieces. The accelerator keeps within its maps.
     unsafe {
-        gemm_weights::launch_unchecked::<R>(
-            call.client,
-            call.limits.grid(splits * groups * tiles[0] * tiles[1]),
-            CubeDim::new_1d(tile.units() as u32),
-            call.address(&[&input, &gradient, &parts])?,
-            piece,
-            gradient.array(),
-            input.array(),
-            BufferArg::of(&parts, scheme.run()),
-            window(problem, [strides[0], strides[1], strides[2]]),
-            weights::SizesLaunch::new(
-                tiles[1],
-                tiles[0],
-                groups,
-                groups,
-                share,
-                filters,
-                gradient_stride / piece,
-                gradient.layout.strides[3] / piece,
-                strides[3],
-                columns / piece,
-                padded / piece,
-                width,
-                plain,
+        match tile.bulk {
+            true => bulk_weights::launch_unchecked::<R>(
+                call.client,
+                grid,
+                units,
+                address,
+                piece,
+                bulk::gradients(problem, scheme, &gradient, gradient_stride),
+                bulk::patches(problem, scheme, &input),
+                stored,
+                window,
+                sizes,
+                scheme,
+                [types[0], types[2]],
             ),
-            scheme,
-            types(call, scheme),
-        );
+            false => gemm_weights::launch_unchecked::<R>(
+                call.client,
+                grid,
+                units,
+                address,
+                piece,
+                gradient.array(),
+                input.array(),
+                stored,
+                window,
+                sizes,
+                scheme,
+                types,
+            ),
+        }
     }
     if finished {
         return Ok(());

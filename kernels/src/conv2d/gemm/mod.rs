@@ -12,6 +12,7 @@
 //! moves along the depth a slab at a time, through stages of shared memory. Each operand is read
 //! once for each tile of the other, and the source once for each tap.
 
+mod bulk;
 mod launch;
 mod multiply;
 mod pipeline;

@@ -13,6 +13,7 @@ use super::{
 
 /// Tensor cores cut f32 off at TF32's last bit. Times this, it is rounded instead, in a single
 /// instruction: without bias, within 0.7 of that bit, and unchanged if it is TF32 already.
+/// Bulk copies round on their own.
 const ROUNDING: f32 = 1.0 + 0.7 / 2048.0;
 
 /// The registers for two steps, each two chunks deep: while one is multiplied, the next is loaded.
@@ -94,7 +95,7 @@ impl Fragments {
         #[unroll]
         for k in 0..count {
             let bits = self.registers[comptime!(first + k)];
-            if comptime!(self.scheme.chunk == 4) {
+            if comptime!(self.scheme.chunk == 4 && !self.scheme.tile.bulk) {
                 fragment[k] = Vector::<M, Register>::reinterpret(f32::reinterpret(bits) * ROUNDING);
             } else {
                 fragment[k] = Vector::<M, Register>::reinterpret(bits);

@@ -2,6 +2,7 @@
 
 use cubecl::prelude::*;
 
+use super::bulk;
 use crate::{
     Limits,
     conv2d::{Pass, Problem},
@@ -20,8 +21,10 @@ pub struct Tile {
     pub plane: [usize; 2],
     /// The depth of a stage, in chunks.
     pub slab: usize,
-    /// The stages: two or three. While one is multiplied, the others fill.
+    /// The stages: two or three, or more in bulk. While one is multiplied, the others fill.
     pub stages: usize,
+    /// Whether the tensor memory accelerator fills them.
+    pub bulk: bool,
 }
 
 impl Tile {
@@ -31,7 +34,12 @@ impl Tile {
             plane,
             slab,
             stages,
+            bulk: false,
         }
+    }
+
+    pub const fn in_bulk(self) -> Self {
+        Self { bulk: true, ..self }
     }
 
     pub(crate) fn planes(&self) -> usize {
@@ -46,9 +54,9 @@ impl Tile {
         (self.cube[0] + self.cube[1]) * self.slab
     }
 
-    /// The shared memory of the stages and their barrier.
+    /// The shared memory of the stages and their barriers.
     pub(crate) fn shared_bytes(&self) -> usize {
-        16 * (self.stages * self.stage_chunks() + 1)
+        16 * self.stages * (self.stage_chunks() + 1)
     }
 }
 
@@ -148,26 +156,31 @@ impl Scheme {
     }
 
     /// Whether the units tile both operands and the product, within the device's limits.
-    pub fn is_valid(&self, limits: &Limits) -> bool {
+    pub fn is_valid(&self, problem: &Problem, limits: &Limits) -> bool {
         let tile = self.tile;
         let grain = if self.by_chunks() { 32 } else { 16 };
         let nests = |side: usize| {
             let (cube, plane) = (tile.cube[side], tile.plane[side]);
             plane > 0 && cube >= plane && plane.is_multiple_of(grain) && cube.is_multiple_of(plane)
         };
-        let copied = |side: Side| {
-            side.panel.is_power_of_two()
-                && side.width.is_multiple_of(side.panel)
-                && side.line_pieces().is_multiple_of(side.reach)
+        let in_panels =
+            |side: Side| side.panel.is_power_of_two() && side.width.is_multiple_of(side.panel);
+        let by_units = |side: Side| {
+            side.line_pieces().is_multiple_of(side.reach)
                 && side.reach * side.sweep == tile.units()
                 && side.reach.is_multiple_of(side.panel * side.pieces)
                 && side.sweep.is_multiple_of(8)
                 && side.lines.is_multiple_of(side.sweep)
         };
+        let copied = || match tile.bulk {
+            true => limits.bulk_copies && self.tensor_cores && bulk::takes(problem, self),
+            false => tile.stages <= 3 && (0..2).all(|side| by_units(self.side(side))),
+        };
         [4, 8, 16].contains(&tile.slab)
-            && [2, 3].contains(&tile.stages)
+            && tile.stages >= 2
             && (0..2).all(nests)
-            && (0..2).all(|side| copied(self.side(side)))
+            && (0..2).all(|side| in_panels(self.side(side)))
+            && copied()
             && self.run().is_power_of_two()
             && tile.plane[1].is_multiple_of(4 * self.run())
             && tile.units() <= limits.units
@@ -181,6 +194,10 @@ impl Side {
     /// `columns`, before it.
     pub fn distance(&self, lines: usize, columns: usize) -> usize {
         lines * self.panel + columns * self.lines
+    }
+
+    pub fn panels(&self) -> usize {
+        self.width / self.panel
     }
 
     pub fn line_pieces(&self) -> usize {

@@ -7,6 +7,7 @@ use cubecl::prelude::*;
 
 use super::{
     pipeline::{Feed, Transfer, Transfers, product},
+    sums::Sums,
     tile::{Scheme, first_copy, first_place},
 };
 use crate::{
@@ -15,14 +16,13 @@ use crate::{
 };
 
 /// The sizes of the product. Distances in the operands are in pieces.
-#[derive(CubeType, CubeLaunch)]
+#[derive(CubeType, CubeLaunch, Clone, Copy)]
 pub(super) struct Sizes {
     column_tiles: Divisor,
     row_tiles: Divisor,
-    groups: usize,
-    by_groups: Divisor,
+    groups: Divisor,
     /// The positions of a split, in whole slabs.
-    share: usize,
+    positions: usize,
     /// The filters of a group.
     filters: usize,
     /// The strides of positions and of groups in the gradient, and of groups in the input.
@@ -30,22 +30,100 @@ pub(super) struct Sizes {
     gradient_group_stride: usize,
     input_group_stride: usize,
     /// The pieces in a row of the product.
-    pieces: usize,
-    by_tap_pieces: Divisor,
-    by_taps: Divisor,
+    pub pieces: usize,
+    tap_pieces: Divisor,
+    taps: Divisor,
     /// Whether the patches are the input as it lies, with its columns' stride between rows.
     #[cube(comptime)]
     plain: bool,
 }
 
+/// A cube's share of the product.
+#[derive(CubeType, Clone, Copy)]
+pub(super) struct Share {
+    split: usize,
+    group: usize,
+    pub row_tile: usize,
+    pub column_tile: usize,
+    pub down: Phase,
+    pub across: Phase,
+    /// The split's positions.
+    pub first: usize,
+    end: usize,
+}
+
+#[cube]
+impl Sizes {
+    /// Ends a surplus cube.
+    pub fn share(&self, window: &Window) -> Share {
+        let (rest, column_tile) = self.column_tiles.div_mod(CUBE_POS);
+        let (rest, row_tile) = self.row_tiles.div_mod(rest);
+        let (rest, group) = self.groups.div_mod(rest);
+        let (split, down, across) = window.phases(rest);
+        let first = split * self.positions;
+        if first >= window.pixels {
+            terminate!();
+        }
+        Share {
+            split,
+            group,
+            row_tile,
+            column_tile,
+            down,
+            across,
+            first,
+            end: min(first + self.positions, window.pixels),
+        }
+    }
+
+    /// The row and column of the tap of a piece of the product's columns, and its piece of the
+    /// channels.
+    pub fn tap(&self, piece: usize) -> (usize, usize, usize) {
+        let (tap, channel) = self.tap_pieces.div_mod(piece);
+        let (y, x) = self.taps.div_mod(tap);
+        (y, x, channel)
+    }
+}
+
+#[cube]
+impl Share {
+    pub fn slabs(&self, #[comptime] scheme: Scheme) -> usize {
+        (self.end - self.first).div_ceil(comptime!(scheme.depth()))
+    }
+
+    pub fn store(
+        &self,
+        sums: &Sums,
+        parts: &mut Buffer,
+        sizes: &Sizes,
+        #[comptime] scheme: Scheme,
+    ) {
+        let len = comptime!(scheme.run());
+        let size!(W) = len;
+        let width = sizes.pieces * scheme.piece;
+        let (first_row, first_column) = sums.corner();
+        let first_row = self.row_tile * comptime!(scheme.tile.cube[0]) + first_row;
+        let first_column = self.column_tile * comptime!(scheme.tile.cube[1]) + first_column;
+        #[unroll]
+        for row in 0..comptime!(scheme.tile.plane[0] / 8) {
+            let filter = first_row + comptime!(scheme.row_offset(row));
+            let start =
+                ((self.split * sizes.groups.len() + self.group) * sizes.filters + filter) * width;
+            #[unroll]
+            for run in 0..comptime!(scheme.tile.plane[1] / 4 / len) {
+                let column = first_column + comptime!(scheme.run_offset(run));
+                if filter < sizes.filters && column < width {
+                    parts.write::<f32, W>(start + column, sums.run::<W>(row, run));
+                }
+            }
+        }
+    }
+}
+
 #[derive(CubeType)]
 struct Positions {
     window: Window,
-    down: Phase,
-    across: Phase,
-    /// The split's positions.
-    first: usize,
-    end: usize,
+    share: Share,
     gradient_stride: usize,
     /// The columns that this unit copies, and which of them exist.
     filters: Sequence<usize>,
@@ -69,23 +147,15 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
     #[comptime] scheme: Scheme,
     #[define(E, S, M)] _types: [StorageType; 3],
 ) {
-    let (rest, column_tile) = sizes.column_tiles.div_mod(CUBE_POS);
-    let (rest, row_tile) = sizes.row_tiles.div_mod(rest);
-    let (rest, group) = sizes.by_groups.div_mod(rest);
-    let (split, down, across) = window.phases(rest);
-    let first = split * sizes.share;
-    if first >= window.pixels {
-        terminate!();
-    }
-
+    let share = sizes.share(&window);
     let (rows, columns) = (comptime!(scheme.side(0)), comptime!(scheme.side(1)));
     let (_, column) = first_copy(rows);
     let mut filters = Sequence::new();
     let mut filters_exist = Sequence::new();
     #[unroll]
     for turn in 0..comptime!(rows.line_pieces() / rows.reach) {
-        let piece = row_tile * comptime!(rows.line_pieces()) + column + turn * rows.reach;
-        filters.push(group * sizes.gradient_group_stride + piece);
+        let piece = share.row_tile * comptime!(rows.line_pieces()) + column + turn * rows.reach;
+        filters.push(share.group * sizes.gradient_group_stride + piece);
         filters_exist.push(piece * scheme.piece < sizes.filters);
     }
     let (_, column) = first_copy(columns);
@@ -93,19 +163,15 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
     let mut taps_exist = Sequence::new();
     #[unroll]
     for turn in 0..comptime!(columns.line_pieces() / columns.reach) {
-        let piece = column_tile * comptime!(columns.line_pieces()) + column + turn * columns.reach;
-        let (tap, channel) = sizes.by_tap_pieces.div_mod(piece);
-        let (y, x) = sizes.by_taps.div_mod(tap);
-        taps.push(window.tap(y, x, group * sizes.input_group_stride + channel));
+        let piece =
+            share.column_tile * comptime!(columns.line_pieces()) + column + turn * columns.reach;
+        let (y, x, channel) = sizes.tap(piece);
+        taps.push(window.tap(y, x, share.group * sizes.input_group_stride + channel));
         taps_exist.push(piece < sizes.pieces);
     }
-    let end = min(first + sizes.share, window.pixels);
     let positions = Positions {
         window,
-        down,
-        across,
-        first,
-        end,
+        share,
         gradient_stride: sizes.gradient_stride,
         filters,
         taps,
@@ -114,27 +180,10 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
         plain: sizes.plain,
         scheme,
     };
-    let slabs = (end - first).div_ceil(comptime!(scheme.depth()));
+    let slabs = share.slabs(scheme);
     let sums = product::<E, S, M, N, Positions>(gradient, input, &positions, slabs, scheme);
 
-    let len = comptime!(scheme.run());
-    let size!(W) = len;
-    let width = sizes.pieces * scheme.piece;
-    let (first_row, first_column) = sums.corner();
-    let first_row = row_tile * comptime!(scheme.tile.cube[0]) + first_row;
-    let first_column = column_tile * comptime!(scheme.tile.cube[1]) + first_column;
-    #[unroll]
-    for row in 0..comptime!(scheme.tile.plane[0] / 8) {
-        let filter = first_row + comptime!(scheme.row_offset(row));
-        let start = ((split * sizes.groups + group) * sizes.filters + filter) * width;
-        #[unroll]
-        for run in 0..comptime!(scheme.tile.plane[1] / 4 / len) {
-            let column = first_column + comptime!(scheme.run_offset(run));
-            if filter < sizes.filters && column < width {
-                parts.write::<f32, W>(start + column, sums.run::<W>(row, run));
-            }
-        }
-    }
+    share.store(&sums, parts, sizes, scheme);
 }
 
 #[cube]
@@ -144,7 +193,7 @@ impl Feed for Positions {
             comptime!(this.scheme.side(0)),
             comptime!(this.scheme.side(1)),
         );
-        let first = this.first + slab * rows.lines;
+        let first = this.share.first + slab * rows.lines;
         let mut transfers = Transfers {
             rows: Sequence::new(),
             columns: Sequence::new(),
@@ -154,7 +203,7 @@ impl Feed for Positions {
         #[unroll]
         for sweep in 0..comptime!(rows.lines / rows.sweep) {
             let line = first_line + sweep * rows.sweep;
-            let real = first + line < this.end;
+            let real = first + line < this.share.end;
             #[unroll]
             for turn in 0..this.filters.len() {
                 let from = (first + line) * this.gradient_stride + *this.filters.index(turn);
@@ -168,8 +217,10 @@ impl Feed for Positions {
         #[unroll]
         for sweep in 0..comptime!(columns.lines / columns.sweep) {
             let line = first_line + sweep * columns.sweep;
-            let real = first + line < this.end;
-            let corner = this.window.corner(&this.down, &this.across, first + line);
+            let real = first + line < this.share.end;
+            let corner = this
+                .window
+                .corner(&this.share.down, &this.share.across, first + line);
             #[unroll]
             for turn in 0..this.taps.len() {
                 let tap = this.taps.index(turn);

@@ -1,0 +1,120 @@
+//! Which weights and which positions a unit takes.
+//!
+//! A *team* owns a block of the weights, and several teams lie side by side in a cube. Their lanes
+//! take the patches of a split in turn.
+
+use cubecl::prelude::*;
+
+use super::{Block, UNITS};
+use crate::{conv2d::Problem, layout::Divisor};
+
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Crew {
+    /// The teams in all and in a cube, the lanes of each, and the cubes of a split.
+    pub teams: usize,
+    pub side_by_side: Divisor,
+    pub lanes: usize,
+    cubes: Divisor,
+    /// The patches in all and in a split, and those of an image down and across.
+    patches: usize,
+    share: usize,
+    down: Divisor,
+    across: Divisor,
+}
+
+/// A unit's place in the launch.
+#[derive(CubeType)]
+pub(super) struct Post {
+    pub split: usize,
+    /// The cube's first team, and this unit's among the cube's.
+    pub first_team: usize,
+    pub beside: usize,
+    pub lane: usize,
+    /// Whether the team and the lane exist.
+    pub busy: bool,
+    /// Its first patch, and the end of its split.
+    pub next: usize,
+    pub end: usize,
+}
+
+#[cube]
+impl Crew {
+    /// Ends a surplus cube.
+    pub fn post(&self) -> Post {
+        let (split, cube) = self.cubes.div_mod(CUBE_POS);
+        let first = split * self.share;
+        if first >= self.patches {
+            terminate!();
+        }
+        let (lane, beside) = self.side_by_side.div_mod(UNIT_POS as usize);
+        let first_team = cube * self.side_by_side.len();
+        let busy = first_team + beside < self.teams && lane < self.lanes;
+        Post {
+            split,
+            first_team,
+            beside,
+            lane,
+            busy,
+            next: first + lane,
+            end: select(busy, min(first + self.share, self.patches), first),
+        }
+    }
+
+    /// A patch's image, counted over all phases, and its first row and column.
+    pub fn locate(&self, patch: usize, #[comptime] block: Block) -> (usize, usize, usize) {
+        let (rest, row) = self.down.div_mod(patch);
+        let (image, column) = self.across.div_mod(rest);
+        (
+            image,
+            row * comptime!(block.pixels[0]),
+            column * comptime!(block.pixels[1]),
+        )
+    }
+}
+
+/// How the cubes of a launch divide the work.
+pub(super) struct Division {
+    teams: usize,
+    side_by_side: usize,
+    patches: usize,
+    share: usize,
+    per_image: [usize; 2],
+}
+
+impl Division {
+    /// With at most `teams` in a cube, and at most `splits`.
+    pub fn new(problem: &Problem, block: Block, teams: usize, splits: usize) -> Self {
+        let (all, patches) = (block.teams(problem), block.patches(problem));
+        let side_by_side = all.div_ceil(all.div_ceil(teams));
+        Self {
+            teams: all,
+            side_by_side,
+            patches,
+            share: patches
+                .div_ceil(splits)
+                .next_multiple_of(UNITS / side_by_side),
+            per_image: block.per_image(problem),
+        }
+    }
+
+    pub fn splits(&self) -> usize {
+        self.patches.div_ceil(self.share)
+    }
+
+    pub fn cubes(&self) -> usize {
+        self.splits() * self.teams.div_ceil(self.side_by_side)
+    }
+
+    pub fn crew<R: Runtime>(&self) -> CrewLaunch<R> {
+        CrewLaunch::new(
+            self.teams,
+            self.side_by_side,
+            UNITS / self.side_by_side,
+            self.teams.div_ceil(self.side_by_side),
+            self.patches,
+            self.share,
+            self.per_image[0],
+            self.per_image[1],
+        )
+    }
+}

@@ -1,0 +1,111 @@
+//! The weights of the output or the input gradient, as vectors of the target's channels.
+//!
+//! burn's order has no such vectors. Where they fit, a cube gathers its teams' weights into shared
+//! memory. Else they are reordered beforehand, which takes a launch.
+
+use cubecl::prelude::*;
+
+use super::{
+    STAGED, UNITS,
+    crew::{Crew, Post},
+};
+use crate::layout::{Buffer, Divisor};
+
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Filters {
+    buffer: Buffer,
+    /// The strides of `[height, width, depth, groups, the target's channels]`.
+    strides: Sequence<usize>,
+    height: Divisor,
+    width: Divisor,
+    depth: Divisor,
+    /// The vectors and the channels of a group of the target.
+    pub vectors: Divisor,
+    channels: usize,
+    #[cube(comptime)]
+    staged: bool,
+}
+
+/// The weights of one team.
+#[derive(CubeType)]
+pub(super) struct Shelf<V: Size> {
+    stage: Sequence<SharedMemory<Vector<f32, V>>>,
+    first: usize,
+    row: usize,
+    column: usize,
+    deep: usize,
+}
+
+#[cube]
+impl Filters {
+    /// All units of the cube must call this.
+    pub fn shelf<V: Size>(&self, crew: &Crew, post: &Post) -> Shelf<V> {
+        let mut stage = Sequence::<SharedMemory<Vector<f32, V>>>::new();
+        if comptime!(self.staged) {
+            let len = V::value();
+            let mut shared = SharedMemory::<Vector<f32, V>>::new(comptime!(STAGED / len));
+            let column = self.depth.len();
+            let row = self.width.len() * column;
+            let slots = self.height.len() * row;
+            let teams = min(crew.side_by_side.len(), crew.teams - post.first_team);
+            let mut job = UNIT_POS as usize;
+            while job < teams * slots {
+                let (rest, x) = self.width.div_mod(job);
+                let (rest, y) = self.height.div_mod(rest);
+                let (beside, deep) = self.depth.div_mod(rest);
+                let (group, vector) = self.vectors.div_mod(post.first_team + beside);
+                let start = y * self.stride(0usize)
+                    + x * self.stride(1usize)
+                    + deep * self.stride(2usize)
+                    + group * self.stride(3usize);
+                let mut weights = Vector::<f32, V>::empty();
+                #[unroll]
+                for k in 0..len {
+                    let channel = min(vector * len + k, self.channels - 1);
+                    let at = start + channel * self.stride(4usize);
+                    weights[k] = self.buffer.read::<f32, Const<1>>(at)[0];
+                }
+                shared[beside * (slots | 1) + y * row + x * column + deep] = weights;
+                job += UNITS;
+            }
+            sync_cube();
+            stage.push(shared);
+            Shelf::<V> {
+                stage,
+                first: post.beside * (slots | 1),
+                row,
+                column,
+                deep: usize::cast_from(1u32),
+            }
+        } else {
+            let (group, vector) = self.vectors.div_mod(post.first_team + post.beside);
+            Shelf::<V> {
+                stage,
+                first: group * self.stride(3usize) + vector * V::value() * self.stride(4usize),
+                row: self.stride(0usize),
+                column: self.stride(1usize),
+                deep: self.stride(2usize),
+            }
+        }
+    }
+
+    /// A team's weights for a place in the kernel and a channel of the source.
+    pub fn read<V: Size>(
+        &self,
+        shelf: &Shelf<V>,
+        y: usize,
+        x: usize,
+        channel: usize,
+    ) -> Vector<f32, V> {
+        let at = shelf.first + y * shelf.row + x * shelf.column + channel * shelf.deep;
+        if comptime!(self.staged) {
+            shelf.stage.index(0usize)[at]
+        } else {
+            self.buffer.read::<f32, V>(at)
+        }
+    }
+
+    fn stride(&self, #[comptime] axis: usize) -> usize {
+        *self.strides.index(axis)
+    }
+}

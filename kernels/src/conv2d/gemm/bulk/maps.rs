@@ -1,0 +1,144 @@
+//! Describes the operands to the accelerator.
+
+use cubecl::{prelude::*, zspace::Strides};
+
+use crate::{
+    Layout, Limits, View,
+    conv2d::{Pass, Problem, gemm::Scheme},
+    dtype,
+};
+
+/// The accelerator takes a corner, and the distance of a tap, in 8 bits.
+const REACH: usize = 63;
+/// Its widest stride between positions, and the most lines of a panel.
+const STRIDE: usize = 8;
+const LINES: usize = 256;
+
+/// Whether the accelerator can copy the operands of `problem`.
+pub(in crate::conv2d::gemm) fn takes(problem: &Problem, scheme: &Scheme) -> bool {
+    let ([source, target], options) = (problem.group_channels(), problem.options);
+    let near = |axis: usize| {
+        let reach = (problem.weight[2 + axis] - 1) * options.dilation[axis];
+        let [_, upper] = corners(problem, axis);
+        reach.max(options.padding[axis]) <= REACH
+            && upper.unsigned_abs() as usize <= REACH
+            && options.stride[axis] <= STRIDE
+    };
+    // A panel must not run from one tap into the next.
+    let sides = [0, 1].map(|side| scheme.side(side));
+    let panel = sides[usize::from(scheme.across)].panel * scheme.chunk;
+    let whole_taps = source.is_multiple_of(panel) || problem.weight[2..] == [1, 1];
+    let whole_runs = scheme.tile.slab <= 8 && target.is_multiple_of(4 * scheme.run());
+    options.groups == 1
+        && scheme.piece == scheme.chunk
+        && (0..2).all(near)
+        && whole_taps
+        && (scheme.across || whole_runs)
+        && sides.iter().all(|side| side.lines <= LINES)
+        && problem.pixels() < Limits::NARROW_ELEMENTS / 2
+}
+
+/// Whether a tensor repeats no element.
+pub(in crate::conv2d::gemm) fn has_strides(layout: &Layout) -> bool {
+    let mut axes = layout.shape.iter().zip(&layout.strides);
+    axes.all(|(&len, &stride)| len == 1 || stride > 0)
+}
+
+/// Along an axis, a coordinate of the source before which no phase begins.
+pub(in crate::conv2d::gemm) fn origin(problem: &Problem, axis: usize) -> i32 {
+    let options = problem.options;
+    let padding = options.padding[axis] as i32;
+    match problem.pass {
+        Pass::InputGradient => {
+            let reach = (problem.weight[2 + axis] - 1) * options.dilation[axis];
+            -(reach as i32 - padding).div_euclid(options.stride[axis] as i32)
+        }
+        _ => -padding,
+    }
+}
+
+/// How far the first and the last position lie from the source's first and last element.
+fn corners(problem: &Problem, axis: usize) -> [i32; 2] {
+    let covered = (problem.positions(axis) - 1) * problem.distances(axis)[0] + 1;
+    let surplus = covered as i64 - problem.source_and_target()[0][2 + axis] as i64;
+    let lower = origin(problem, axis);
+    [lower, lower.saturating_add(surplus as i32)]
+}
+
+/// The patches of `images`, which are `[images, height, width, 1, channels]`.
+pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
+    problem: &Problem,
+    scheme: Scheme,
+    images: &View,
+) -> TensorMapArg<R, Im2col> {
+    let side = scheme.side(usize::from(scheme.across));
+    let corner = |end: usize| Vec::from([0, 1].map(|axis| corners(problem, axis)[end]));
+    let format = Im2colArgs {
+        pixel_box_lower_corner: corner(0),
+        pixel_box_upper_corner: corner(1),
+        channels_per_pixel: (side.panel * scheme.chunk) as u32,
+        pixels_per_column: side.lines as u32,
+    };
+    let Layout { shape, strides, .. } = &images.layout;
+    let axes = [0, 1, 2, 4].map(|axis| (shape[axis], strides[axis]));
+    let [down, across] = [0, 1].map(|axis| problem.distances(axis)[0]);
+    map(format, images, &axes, side.panel).with_elem_stride(Strides::from(vec![1, down, across, 1]))
+}
+
+/// Compact `weights`, whose filters arrive in the order of
+/// [`column_in`](crate::conv2d::gemm::sums::column_in).
+pub(in crate::conv2d::gemm) fn filters<R: Runtime>(
+    scheme: Scheme,
+    weights: &View,
+) -> TensorMapArg<R, Tiled> {
+    let (count, run) = (weights.layout.shape[1], scheme.run());
+    let len = weights.layout.elements() / count;
+    let axes = [
+        (count / (4 * run), 4 * run * len),
+        (run / 2, 2 * len),
+        (4, run * len),
+        (2, len),
+        (len, 1),
+    ];
+    let blocks = scheme.tile.cube[1] / (4 * run);
+    let tile_size = vec![blocks, run / 2, 4, 2, scheme.depth()].into();
+    map(TiledArgs { tile_size }, weights, &axes, scheme.tile.slab)
+}
+
+/// The output's `gradient`, whose positions are `stride` apart.
+pub(in crate::conv2d::gemm) fn gradients<R: Runtime>(
+    problem: &Problem,
+    scheme: Scheme,
+    gradient: &View,
+    stride: usize,
+) -> TensorMapArg<R, Tiled> {
+    let side = scheme.side(0);
+    let axes = [(problem.pixels(), stride), (gradient.layout.shape[4], 1)];
+    let tile_size = vec![side.lines, side.panel * scheme.chunk].into();
+    map(TiledArgs { tile_size }, gradient, &axes, side.panel)
+}
+
+/// A map over `axes`, each a length and a stride, for panels that are `panel` chunks wide.
+fn map<R: Runtime, K: TensorMapKind>(
+    format: K::Args,
+    view: &View,
+    axes: &[(usize, usize)],
+    panel: usize,
+) -> TensorMapArg<R, K> {
+    let element = match view.layout.dtype {
+        dtype::F32 => dtype::TF32,
+        half => half,
+    };
+    // An axis of length 1 may have any stride, but the accelerator wants an aligned one.
+    let stride = |&(len, stride): &(usize, usize)| if len == 1 { 16 } else { stride };
+    let shape = Vec::from_iter(axes.iter().map(|&(len, _)| len));
+    let strides = Vec::from_iter(axes.iter().map(stride));
+    // SAFETY: the axes cover elements of the view alone.
+    let tensor =
+        unsafe { TensorArg::from_raw_parts(view.handle.clone(), strides.into(), shape.into()) };
+    TensorMapArg::new(format, tensor, StorageType::from(element)).with_swizzle(match panel {
+        8 => TensorMapSwizzle::B128,
+        4 => TensorMapSwizzle::B64,
+        _ => TensorMapSwizzle::B32,
+    })
+}

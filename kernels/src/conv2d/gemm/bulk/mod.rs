@@ -1,0 +1,174 @@
+//! The product with its operands copied in bulk, by the tensor memory accelerator.
+//!
+//! One unit asks for a whole panel of a stage. The accelerator finds the patches, fills in the
+//! padding, shuffles the chunks as [`place`](super::tile::place) does, and rounds f32 to TF32.
+//!
+//! Each stage has a barrier. It opens when the stage has landed and every unit has read the one
+//! before, which can then be filled again.
+
+mod maps;
+mod target;
+mod weights;
+
+use cubecl::{
+    intrinsic,
+    ir::{BarrierLevel, BarrierOps, OpaqueType, Type},
+    prelude::{barrier::Barrier, *},
+};
+
+pub(super) use self::{
+    maps::{filters, gradients, has_strides, origin, patches, takes},
+    target::bulk_target,
+    weights::bulk_weights,
+};
+use super::{
+    multiply::Fragments,
+    sums::Sums,
+    tile::{PLANE, Scheme},
+};
+
+type Cursor = Vector<i32, Const<4>>;
+
+/// Knows where a pass finds its operands.
+#[cube]
+trait Order<E: Float, N: Size>: CubeType {
+    /// The coordinates that change from slab to slab.
+    fn cursor(this: &Self, slab: usize) -> Cursor;
+
+    /// Asks for a `panel` of the rows' operand (`side` 0) or the columns', for one slab.
+    fn request(
+        this: &Self,
+        barrier: &Barrier,
+        into: &mut SliceMut<Vector<E, N>>,
+        cursor: Cursor,
+        #[comptime] side: usize,
+        #[comptime] panel: usize,
+    );
+}
+
+/// The product over `slabs` slabs. `M` is the type that tensor cores take.
+#[cube]
+fn product<E: Float, M: Float, N: Size, O: Order<E, N>>(
+    order: &O,
+    slabs: usize,
+    #[comptime] scheme: Scheme,
+) -> Sums {
+    let (count, size, steps) = (
+        comptime!(scheme.tile.stages),
+        comptime!(scheme.tile.stage_chunks()),
+        comptime!(scheme.tile.slab / 2),
+    );
+    let ahead = comptime!(count - 1);
+    let mut stages = SharedMemory::<Vector<E, N>>::new_aligned(comptime!(count * size), 1024usize);
+    let barriers = barriers(count);
+    if UNIT_POS == 0 {
+        #[unroll]
+        for stage in 0..count {
+            barriers[stage].init_manual(CUBE_DIM);
+        }
+        sync_async_proxy_shared();
+    }
+    sync_cube();
+    let plane = plane_broadcast(UNIT_POS / PLANE as u32, 0u32);
+    // It is a slab ahead, so that its arithmetic hides among the multiplications.
+    let mut cursor = O::cursor(order, 0);
+    for slab in 0..min(usize::cast_from(ahead), slabs) {
+        fill::<E, N, O>(
+            order,
+            &barriers[slab],
+            &mut stages,
+            plane,
+            cursor,
+            slab,
+            scheme,
+        );
+        cursor = O::cursor(order, slab + 1);
+    }
+    let mut sums = Sums::new(scheme);
+    barriers[0].arrive_and_wait();
+
+    let mut read = usize::cast_from(0u32);
+    let mut write = usize::cast_from(ahead);
+    let mut fragments = Fragments::new(scheme);
+    fragments.load::<E, N>(&stages, read, 0usize);
+    for slab in 0..slabs {
+        if slab + ahead < slabs {
+            fill::<E, N, O>(
+                order,
+                &barriers[write],
+                &mut stages,
+                plane,
+                cursor,
+                write,
+                scheme,
+            );
+        }
+        cursor = O::cursor(order, slab + count);
+        #[unroll]
+        for step in 0..comptime!(steps - 1) {
+            fragments.load::<E, N>(&stages, read * size, comptime!(step + 1));
+            if comptime!(step + 2 < steps) {
+                fragments.multiply::<M>(&mut sums, step);
+            }
+        }
+        write = read;
+        read = select(read == ahead, usize::cast_from(0u32), read + 1);
+        let barrier = &barriers[read];
+        declare_token(barrier);
+        let token = barrier.arrive();
+        fragments.multiply::<M>(&mut sums, comptime!(steps - 2));
+        barrier.wait(token);
+        fragments.load::<E, N>(&stages, read * size, 0usize);
+        fragments.multiply::<M>(&mut sums, comptime!(steps - 1));
+    }
+    sums
+}
+
+/// Barriers that are not initialised. `SharedMemory::new` does not know their type.
+#[cube]
+#[allow(unused_variables, reason = "only the expansion reads it")]
+fn barriers(#[comptime] count: usize) -> SharedMemory<Barrier> {
+    intrinsic!(|scope| {
+        let barrier = Type::new(OpaqueType::Barrier(BarrierLevel::Cube).into());
+        scope.create_shared_array(barrier, count, None).into()
+    })
+}
+
+/// Makes room for the token of one of those barriers.
+#[cube]
+#[allow(unused_variables, reason = "only the expansion reads it")]
+fn declare_token(barrier: &Barrier) {
+    intrinsic!(|scope| scope.register(BarrierOps::Declare {
+        barrier: *barrier.expand
+    }))
+}
+
+/// Asks for a slab. The planes take turns with its panels, so that none falls far behind.
+#[cube]
+fn fill<E: Float, N: Size, O: Order<E, N>>(
+    order: &O,
+    barrier: &Barrier,
+    stages: &mut SharedMemory<Vector<E, N>>,
+    plane: u32,
+    cursor: Cursor,
+    stage: usize,
+    #[comptime] scheme: Scheme,
+) {
+    #[unroll]
+    for at in 0..comptime!(scheme.side(0).panels() + scheme.side(1).panels()) {
+        let operand = comptime!(usize::from(at >= scheme.side(0).panels()));
+        let panel = comptime!(at - operand * scheme.side(0).panels());
+        let side = comptime!(scheme.side(operand));
+        let len = comptime!(side.lines * side.panel);
+        #[allow(clippy::collapsible_if, reason = "CubeCL evaluates both sides of &&")]
+        if plane == comptime!((at % scheme.tile.planes()) as u32) {
+            if plane_elect() {
+                let start = stage * comptime!(scheme.tile.stage_chunks())
+                    + comptime!(side.start + panel * len);
+                barrier.expect_tx(comptime!(16 * len as u32));
+                let mut into = stages.slice_mut(start, start + len);
+                O::request(order, barrier, &mut into, cursor, operand, panel);
+            }
+        }
+    }
+}

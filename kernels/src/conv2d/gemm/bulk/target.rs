@@ -1,0 +1,114 @@
+//! The output or the input gradient.
+
+use cubecl::prelude::{barrier::Barrier, *};
+
+use super::{Cursor, Order, product};
+use crate::{
+    conv2d::{
+        gemm::{
+            Scheme,
+            target::{Share, Sizes},
+        },
+        store::Channels,
+        window::Window,
+    },
+    layout::Buffer,
+};
+
+#[derive(CubeType)]
+struct Patches<E: Float> {
+    source: TensorMap<E, Im2col>,
+    weight: TensorMap<E, Tiled>,
+    window: Window,
+    sizes: Sizes,
+    share: Share,
+    /// The map's lowest row and column.
+    top: usize,
+    left: usize,
+    #[cube(comptime)]
+    scheme: Scheme,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+#[allow(clippy::too_many_arguments)]
+pub(in crate::conv2d::gemm) fn bulk_target<E: Float, M: Float, N: Size>(
+    source: &TensorMap<E, Im2col>,
+    weight: &TensorMap<E, Tiled>,
+    target: &mut Buffer,
+    channels: &Channels,
+    window: Window,
+    sizes: Sizes,
+    top: i32,
+    left: i32,
+    #[comptime] scheme: Scheme,
+    #[define(E, M)] _types: [StorageType; 2],
+) {
+    let share = sizes.share(&window, scheme);
+    let patches = Patches::<E> {
+        source: *source,
+        weight: *weight,
+        window,
+        sizes,
+        share,
+        top: usize::cast_from(top),
+        left: usize::cast_from(left),
+        scheme,
+    };
+    let slabs = share.depth.div_ceil(comptime!(scheme.tile.slab));
+    let sums = product::<E, M, N, Patches<E>>(&patches, slabs, scheme);
+    share.store(&sums, target, channels, &window, sizes.phased, scheme);
+}
+
+#[cube]
+impl<E: Float, N: Size> Order<E, N> for Patches<E> {
+    /// The first channel, the tap's row and column, and the place in a filter.
+    fn cursor(this: &Self, slab: usize) -> Cursor {
+        let (window, scheme) = (&this.window, comptime!(this.scheme));
+        let piece = this.share.piece(
+            &this.window,
+            &this.sizes,
+            slab * comptime!(scheme.tile.slab),
+        );
+        let mut cursor = Cursor::empty();
+        cursor[0] = i32::cast_from(piece.channel * scheme.chunk);
+        cursor[1] = i32::cast_from(this.share.down.origin - this.top + piece.y * window.down.gap);
+        cursor[2] =
+            i32::cast_from(this.share.across.origin - this.left + piece.x * window.across.gap);
+        cursor[3] = i32::cast_from(piece.in_filter * scheme.chunk);
+        cursor
+    }
+
+    fn request(
+        this: &Self,
+        barrier: &Barrier,
+        into: &mut SliceMut<Vector<E, N>>,
+        cursor: Cursor,
+        #[comptime] side: usize,
+        #[comptime] _panel: usize,
+    ) {
+        if comptime!(side == 0) {
+            let (image, row, column) = this.window.locate(this.share.first_pixel);
+            barrier.tma_load_im2col_4d(
+                &this.source,
+                into,
+                i32::cast_from(image),
+                i32::cast_from(row * this.window.down.step + this.top),
+                i32::cast_from(column * this.window.across.step + this.left),
+                cursor[0],
+                u16::cast_from(cursor[1]),
+                u16::cast_from(cursor[2]),
+            );
+        } else {
+            let block = this.share.first_channel / comptime!(4 * this.scheme.run());
+            barrier.tma_load_5d(
+                &this.weight,
+                into,
+                i32::cast_from(block),
+                0,
+                0,
+                0,
+                cursor[3],
+            );
+        }
+    }
+}

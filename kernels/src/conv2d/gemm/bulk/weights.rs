@@ -1,0 +1,109 @@
+//! The weight gradient.
+
+use cubecl::prelude::{barrier::Barrier, *};
+
+use super::{Cursor, Order, product};
+use crate::{
+    conv2d::{
+        gemm::{
+            Scheme,
+            weights::{Share, Sizes},
+        },
+        window::{Spot, Window},
+    },
+    layout::Buffer,
+};
+
+#[derive(CubeType)]
+struct Positions<E: Float> {
+    gradient: TensorMap<E, Tiled>,
+    input: TensorMap<E, Im2col>,
+    window: Window,
+    share: Share,
+    /// For each panel of the columns: how far its tap lies down and across, and its first channel.
+    taps: Sequence<Spot>,
+    #[cube(comptime)]
+    scheme: Scheme,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+#[allow(clippy::too_many_arguments)]
+pub(in crate::conv2d::gemm) fn bulk_weights<E: Float, M: Float, N: Size>(
+    gradient: &TensorMap<E, Tiled>,
+    input: &TensorMap<E, Im2col>,
+    parts: &mut Buffer,
+    window: Window,
+    sizes: Sizes,
+    #[comptime] scheme: Scheme,
+    #[define(E, M)] _types: [StorageType; 2],
+) {
+    let share = sizes.share(&window);
+    let columns = comptime!(scheme.side(1));
+    let mut taps = Sequence::<Spot>::new();
+    #[unroll]
+    for panel in 0..comptime!(columns.panels()) {
+        // A panel past the last column repeats some others, and its sums are not stored.
+        let piece = share.column_tile * columns.width + panel * columns.panel;
+        let (y, x, channel) = sizes.tap(min(piece, sizes.pieces - 1));
+        // Without a broadcast, the compiler divides again before each request.
+        taps.push(Spot {
+            y: plane_broadcast(y * window.down.gap, 0u32),
+            x: plane_broadcast(x * window.across.gap, 0u32),
+            offset: plane_broadcast(channel * scheme.chunk, 0u32),
+        });
+    }
+    let positions = Positions::<E> {
+        gradient: *gradient,
+        input: *input,
+        window,
+        share,
+        taps,
+        scheme,
+    };
+    let sums = product::<E, M, N, Positions<E>>(&positions, share.slabs(scheme), scheme);
+    share.store(&sums, parts, &sizes, scheme);
+}
+
+#[cube]
+impl<E: Float, N: Size> Order<E, N> for Positions<E> {
+    /// The first position, and the image, row and column that its first tap meets.
+    fn cursor(this: &Self, slab: usize) -> Cursor {
+        let (window, share) = (&this.window, &this.share);
+        let pixel = share.first + slab * comptime!(this.scheme.depth());
+        let (image, row, column) = window.locate(pixel);
+        let corner = window.corner_at(&share.down, &share.across, image, row, column);
+        let mut cursor = Cursor::empty();
+        cursor[0] = i32::cast_from(pixel);
+        cursor[1] = i32::cast_from(image);
+        cursor[2] = i32::cast_from(corner.y);
+        cursor[3] = i32::cast_from(corner.x);
+        cursor
+    }
+
+    fn request(
+        this: &Self,
+        barrier: &Barrier,
+        into: &mut SliceMut<Vector<E, N>>,
+        cursor: Cursor,
+        #[comptime] side: usize,
+        #[comptime] panel: usize,
+    ) {
+        if comptime!(side == 0) {
+            let (rows, chunk) = (comptime!(this.scheme.side(0)), comptime!(this.scheme.chunk));
+            let filter = (this.share.row_tile * rows.width + panel * rows.panel) * chunk;
+            barrier.tma_load_2d(&this.gradient, into, cursor[0], i32::cast_from(filter));
+        } else {
+            let tap = this.taps.index(panel);
+            barrier.tma_load_im2col_4d(
+                &this.input,
+                into,
+                cursor[1],
+                cursor[2],
+                cursor[3],
+                i32::cast_from(tap.offset),
+                u16::cast_from(tap.y),
+                u16::cast_from(tap.x),
+            );
+        }
+    }
+}
