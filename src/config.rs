@@ -23,7 +23,7 @@ pub enum Family {
     Loss,
     /// Convolutions in one and two dimensions, plain and transposed, with their gradients.
     Conv2d,
-    /// Keeping a memory layout between operators. Layouts are burn's in any case today.
+    /// Keeping a memory layout between operators.
     Layout,
 }
 

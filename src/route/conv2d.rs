@@ -15,6 +15,7 @@ use cubecl::{Runtime, client::ComputeClient};
 use super::{
     Fallback, check,
     job::{Job, Launched},
+    layout,
     stream::{self, element},
 };
 use crate::{
@@ -174,6 +175,7 @@ pub(crate) fn transposed_input<const N: usize>(
 
 /// The sum of `gradient` over all but its channels, which the reductions join into one.
 pub(crate) fn bias_gradient<B: Inner>(mut gradient: JetTensor<B>) -> JetTensor<B> {
+    layout::keep(&gradient);
     let channels = Shape::new([gradient.dims()[1]]);
     for axis in (0..gradient.rank()).filter(|&axis| axis != 1) {
         gradient = Jet::<B>::float_sum_dim(gradient, axis);

@@ -13,6 +13,7 @@ mod fallback;
 pub(crate) mod gradient;
 mod job;
 pub(crate) mod layer_norm;
+pub(crate) mod layout;
 pub(crate) mod reduce;
 mod rows;
 pub(crate) mod softmax;

@@ -6,6 +6,7 @@ use crate::{
     route::{
         self,
         conv2d::{Call, bias_gradient, transposed_input},
+        layout,
     },
 };
 
@@ -32,6 +33,7 @@ macro_rules! convolution {
         ) -> JetTensor<B> {
             let pass = Pass::InputGradient;
             let call = Call::plain(stringify!($input), pass, [&x, &weight], &options);
+            layout::keep(&gradient);
             call.run([gradient, weight], None, |[gradient, weight], _| {
                 B::$input(x.into_ready(), weight, gradient, options)
             })
@@ -45,6 +47,7 @@ macro_rules! convolution {
         ) -> JetTensor<B> {
             let pass = Pass::WeightGradient;
             let call = Call::plain(stringify!($weights), pass, [&x, &weight], &options);
+            layout::keep(&gradient);
             call.run([x, gradient], None, |[x, gradient], _| {
                 B::$weights(x, weight.into_ready(), gradient, options)
             })
@@ -75,6 +78,7 @@ macro_rules! transposed {
         ) -> JetTensor<B> {
             let x = transposed_input(gradient.dims(), weight.dims(), &options);
             let call = Call::transposed(stringify!($input), Pass::Output, &x, &weight, &options);
+            layout::keep(&gradient);
             call.run([gradient, weight], None, |[gradient, weight], _| {
                 B::$input(weight, gradient, options)
             })
@@ -88,6 +92,7 @@ macro_rules! transposed {
         ) -> JetTensor<B> {
             let pass = Pass::WeightGradient;
             let call = Call::transposed(stringify!($weights), pass, x.dims(), &weight, &options);
+            layout::keep(&gradient);
             call.run([gradient, x], None, |[gradient, x], _| {
                 B::$weights(x, weight.into_ready(), gradient, options)
             })

@@ -25,6 +25,7 @@ trials! {
     awkward_shapes_are_right_under_burns_autodiff,
     large_shapes_are_right for FLOATS,
     they_match_ndarray_and_a_disabled_family,
+    the_incoming_gradient_is_computed_once_and_in_its_own_layout,
     an_empty_batch_gives_zeros_for_the_weights,
     a_gradient_of_another_shape_panics,
 }
@@ -180,6 +181,17 @@ fn weight_gradient(input: Tensor<Jet, 4>, gradient: Tensor<Jet, 4>) -> Array {
     read(Tensor::<Jet, 4>::from_primitive(TensorPrimitive::Float(
         result,
     )))
+}
+
+fn the_incoming_gradient_is_computed_once_and_in_its_own_layout() {
+    let sizes = padded([2, 8, 6, 5], 12);
+    let run = || gradients::<Fused>(&sizes, F32, true);
+    let (actual, calls) = traced(run);
+    let kept = |call: &&String| call.starts_with("elementwise: jet");
+    assert_eq!(calls.iter().filter(kept).count(), 1, "{calls:?}");
+    check(&actual, &sizes, F32, F32);
+    Config::default().disable(Family::Layout).install();
+    check(&without(Family::Layout, run), &sizes, F32, F32);
 }
 
 fn an_empty_batch_gives_zeros_for_the_weights() {
