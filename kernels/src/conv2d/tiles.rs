@@ -26,8 +26,8 @@ const ON_TENSOR_CORES: [Tile; 13] = [
 const IN_BULK: [Tile; 6] = [
     Tile::new([128, 128], [64, 64], 8, 3).in_bulk(),
     Tile::new([96, 128], [48, 64], 8, 3).in_bulk(),
-    Tile::new([128, 64], [32, 64], 8, 3).in_bulk(),
     Tile::new([64, 128], [32, 64], 8, 3).in_bulk(),
+    Tile::new([128, 64], [32, 64], 8, 3).in_bulk(),
     Tile::new([64, 64], [32, 32], 8, 3).in_bulk(),
     // For weight gradients, whose columns are nine times the channels.
     Tile::new([64, 192], [64, 48], 8, 3).in_bulk(),

@@ -16,6 +16,8 @@ pub(super) struct Stencil {
     pub depthwise: bool,
     /// Along each axis, whether the taps may end in the middle of a block.
     pub ragged: [bool; 2],
+    /// Along each axis, whether every position meets exactly one block of taps.
+    pub single: [bool; 2],
     /// Along each axis, whether the last patch of the weight gradient goes past the image.
     pub overhangs: [bool; 2],
     /// Whether 16-bit elements can be loaded in pairs, which saves taking them apart.
@@ -46,6 +48,8 @@ impl Stencil {
             block,
             depthwise: problem.is_depthwise(),
             ragged: [0, 1].map(|axis| block.taps[axis] > 1 && ragged(axis)),
+            single: [0, 1]
+                .map(|axis| problem.phases(axis) == 1 && problem.taps(axis) == block.taps[axis]),
             overhangs: [0, 1].map(overhangs),
             pairs: limits.reinterprets && problem.dtype.size() == 2,
             step: distances.map(|[step, ..]| step),

@@ -60,10 +60,22 @@ pub(super) fn direct_target<E: Float, U: Size, V: Size>(
         }
 
         let mut tap_y = usize::cast_from(0u32);
-        while tap_y < down.taps {
+        while tap_y
+            < known(
+                down.taps,
+                comptime!(block.taps[0]),
+                comptime!(stencil.single[0]),
+            )
+        {
             let mut tap_x = usize::cast_from(0u32);
-            while tap_x < across.taps {
-                for deep in 0..sizes.depth {
+            while tap_x
+                < known(
+                    across.taps,
+                    comptime!(block.taps[1]),
+                    comptime!(stencil.single[1]),
+                )
+            {
+                for deep in 0..known(sizes.depth, 1usize, stencil.depthwise) {
                     let tap = window.tap(tap_y, tap_x, own + deep * sizes.channel_stride);
                     #[unroll]
                     for line in 0..comptime!(stencil.lines(0).len()) {
@@ -112,5 +124,15 @@ pub(super) fn direct_target<E: Float, U: Size, V: Size>(
             }
         }
         patch += crew.lanes;
+    }
+}
+
+/// `count`, as the `constant` that it equals if `is_known`, so that a loop of one turn vanishes.
+#[cube]
+fn known(count: usize, #[comptime] constant: usize, #[comptime] is_known: bool) -> usize {
+    if is_known {
+        usize::cast_from(constant)
+    } else {
+        count
     }
 }

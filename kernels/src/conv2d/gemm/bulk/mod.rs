@@ -26,6 +26,27 @@ use super::{
     sums::Sums,
     tile::{PLANE, Scheme},
 };
+use crate::{
+    View,
+    layout::{Buffer, BufferArg},
+};
+
+/// The tensors behind the maps, which no kernel reads. cubecl waits for the stream that wrote a
+/// buffer, but not for the one that wrote a map.
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Operands {
+    #[allow(dead_code)]
+    buffers: Sequence<Buffer>,
+}
+
+pub(super) fn operands<R: Runtime>(views: [&View; 2]) -> OperandsLaunch<R> {
+    OperandsLaunch::new(
+        views
+            .into_iter()
+            .map(|view| BufferArg::of(view, 1))
+            .collect(),
+    )
+}
 
 type Cursor = Vector<i32, Const<4>>;
 

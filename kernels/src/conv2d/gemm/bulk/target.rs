@@ -2,7 +2,7 @@
 
 use cubecl::prelude::{barrier::Barrier, *};
 
-use super::{Cursor, Order, product};
+use super::{Cursor, Operands, Order, product};
 use crate::{
     conv2d::{
         gemm::{
@@ -34,6 +34,7 @@ struct Patches<E: Float> {
 pub(in crate::conv2d::gemm) fn bulk_target<E: Float, M: Float, N: Size>(
     source: &TensorMap<E, Im2col>,
     weight: &TensorMap<E, Tiled>,
+    _operands: &Operands,
     target: &mut Buffer,
     channels: &Channels,
     window: Window,

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::{barrier::Barrier, *};
 
-use super::{Cursor, Order, product};
+use super::{Cursor, Operands, Order, product};
 use crate::{
     conv2d::{
         gemm::{
@@ -31,6 +31,7 @@ struct Positions<E: Float> {
 pub(in crate::conv2d::gemm) fn bulk_weights<E: Float, M: Float, N: Size>(
     gradient: &TensorMap<E, Tiled>,
     input: &TensorMap<E, Im2col>,
+    _operands: &Operands,
     parts: &mut Buffer,
     window: Window,
     sizes: Sizes,
