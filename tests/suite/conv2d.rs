@@ -25,6 +25,7 @@ trials! {
     the_examples_shapes_are_ours,
     tf32_can_be_turned_off,
     tf32_rounds_without_bias,
+    bulk_copies_take_views_and_another_threads_tensors,
     an_image_gives_the_same_alone_and_in_a_batch,
     tensor_cores_that_only_burn_can_use_go_to_burn_except_in_strict_mode,
     an_empty_batch_gives_an_empty_result,
@@ -179,6 +180,36 @@ fn tf32_rounds_without_bias() -> Skippable {
         let output = conv2d(input, floats(&weight, DType::F32), None, options);
         let error = read(output.sum()).values[0] / expected - 1.0;
         assert!(error.abs() < 5e-5, "{error} for {images} images");
+    }
+    Ok(())
+}
+
+fn bulk_copies_take_views_and_another_threads_tensors() -> Skippable {
+    if !limits().bulk_copies {
+        return Err("the device has no tensor memory accelerator");
+    }
+    let sizes = padded([1, 64, 28, 28], 64);
+    let [input, weight, bias] = operands(&sizes, DType::F32);
+    let (expected, input) = (
+        expected(&sizes, DType::F32),
+        images::<Jet>(&input, DType::F32, true),
+    );
+    let made = move || {
+        (
+            floats::<4>(&weight, DType::F32),
+            floats::<1>(&bias, DType::F32),
+        )
+    };
+    let (weight, bias) = std::thread::spawn(made).join().unwrap();
+    // A map cannot repeat an image, so the second batch is copied first.
+    for batch in [
+        input.clone().repeat_dim(0, 48),
+        input.expand([48, 64, 28, 28]),
+    ] {
+        let output = conv2d(batch, weight.clone(), Some(bias.clone()), options(&sizes));
+        for image in [0, 47] {
+            tf32(&sizes).check(&read(output.clone().narrow(0, image, 1)), &expected);
+        }
     }
     Ok(())
 }

@@ -41,6 +41,7 @@ pub fn run() -> ExitCode {
         plans::reduce::trials(),
         plans::rows::trials(),
         plans::conv2d::trials(),
+        plans::conv2d::tensor_core_trials(),
         delegation::trials(),
         passed_on::trials(),
         deferred::trials(),

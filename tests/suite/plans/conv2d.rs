@@ -3,13 +3,14 @@ use burn_jet_kernels::{
     Limits,
     conv2d::{Block, Options, Pass, Plan, Problem, launch, plan, products},
 };
+use libtest_mimic::Trial;
 
 use super::{layout, read, upload};
 use crate::{
     reference::Convolution,
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, client, limits},
+        harness::{FLOATS, Skippable, client, limits, trial},
         tensors::random,
     },
 };
@@ -18,12 +19,6 @@ trials! {
     direct_blocks_give_every_pass for FLOATS,
     depthwise_blocks_give_every_pass for FLOATS,
     tiles_in_registers_give_every_pass for FLOATS,
-    tensor_cores_give_the_output for FLOATS,
-    tensor_cores_give_the_input_gradient for FLOATS,
-    tensor_cores_give_the_weight_gradient for FLOATS,
-    bulk_copies_give_the_output for FLOATS,
-    bulk_copies_give_the_input_gradient for FLOATS,
-    bulk_copies_give_the_weight_gradient for FLOATS,
     a_folded_grid_gives_every_pass,
     an_infinity_reaches_only_the_results_that_meet_it,
 }
@@ -265,49 +260,39 @@ fn tiles_in_registers_give_every_pass(dtype: DType) {
     }
 }
 
-fn on_tensor_cores(dtype: DType, pass: Pass) -> Skippable {
-    if !limits().tensor_cores {
+/// A trial for each kind of copy, shape, pass and dtype: each compiles a kernel for every tile.
+pub fn tensor_core_trials() -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for (name, bulk, shapes) in [
+        ("tensor_cores", false, &wide()[..]),
+        ("bulk_copies", true, &in_whole_panels()[..]),
+    ] {
+        for (at, &sizes) in shapes.iter().enumerate() {
+            for (pass, dtype) in PASSES
+                .into_iter()
+                .flat_map(|pass| FLOATS.map(|dtype| (pass, dtype)))
+            {
+                let name = format!(
+                    "plans::conv2d::{name}::shape_{at}::{pass:?}::{}",
+                    dtype.name()
+                );
+                let test = move || on_tensor_cores(Case::new(sizes, dtype, pass), bulk);
+                trials.push(trial(name, Some(dtype), test));
+            }
+        }
+    }
+    trials
+}
+
+fn on_tensor_cores(case: Case, bulk: bool) -> Skippable {
+    if !case.limits.tensor_cores {
         return Err("the device has no tensor cores");
     }
-    wide()
-        .map(|sizes| Case::new(sizes, dtype, pass))
-        .iter()
-        .for_each(|case| case.check_tiles(true, false));
-    Ok(())
-}
-
-fn tensor_cores_give_the_output(dtype: DType) -> Skippable {
-    on_tensor_cores(dtype, Pass::Output)
-}
-
-fn tensor_cores_give_the_input_gradient(dtype: DType) -> Skippable {
-    on_tensor_cores(dtype, Pass::InputGradient)
-}
-
-fn tensor_cores_give_the_weight_gradient(dtype: DType) -> Skippable {
-    on_tensor_cores(dtype, Pass::WeightGradient)
-}
-
-fn in_bulk(dtype: DType, pass: Pass) -> Skippable {
-    if !limits().bulk_copies {
+    if bulk && !case.limits.bulk_copies {
         return Err("the device has no tensor memory accelerator");
     }
-    for sizes in in_whole_panels() {
-        Case::new(sizes, dtype, pass).check_tiles(true, true);
-    }
+    case.check_tiles(true, bulk);
     Ok(())
-}
-
-fn bulk_copies_give_the_output(dtype: DType) -> Skippable {
-    in_bulk(dtype, Pass::Output)
-}
-
-fn bulk_copies_give_the_input_gradient(dtype: DType) -> Skippable {
-    in_bulk(dtype, Pass::InputGradient)
-}
-
-fn bulk_copies_give_the_weight_gradient(dtype: DType) -> Skippable {
-    in_bulk(dtype, Pass::WeightGradient)
 }
 
 /// Checks the chosen plan and a direct one for every pass, after `change`.
