@@ -59,28 +59,35 @@ pub(super) fn register<B: Inner>(
     outputs: Vec<(Shape, DType)>,
     job: impl Job<Taped<B::Runtime>> + Hash + Eq,
 ) -> Vec<Ready<B>> {
+    static IN_ORDER: Mutex<()> = Mutex::new(());
+
     let client = inputs[0].client.clone();
     let streams = OperationStreams::with_inputs(&inputs);
     let uninit = |(shape, dtype): &(Shape, DType)| {
         TensorIr::uninit(client.create_empty_handle(), shape.clone(), *dtype)
     };
-    let tensors = CustomOpIr {
-        id: operator.into(),
-        inputs: inputs.into_iter().map(|tensor| tensor.into_ir()).collect(),
-        outputs: outputs.iter().map(uninit).collect(),
-    };
-    let inputs = || tensors.inputs.iter();
+    let results = Vec::from_iter(outputs.iter().map(uninit));
     let signature = Signature {
         family,
         operator,
-        inputs: inputs().map(|x| (x.shape.clone(), x.dtype)).collect(),
+        inputs: inputs.iter().map(|x| (x.shape.clone(), x.dtype)).collect(),
         outputs,
     };
     let calls = known::<B>(client.device()).calls.downcast_ref();
     let calls: &Calls<B::Runtime> = calls.expect("devices are known by their runtime");
+    let call = calls.find(signature, job);
+
+    // `into_ir` lets go of a tensor. Another thread's use would then be the last, and free it, if
+    // that reached the stream before this one.
+    let _turn = IN_ORDER.lock().unwrap_or_else(PoisonError::into_inner);
+    let tensors = CustomOpIr {
+        id: operator.into(),
+        inputs: inputs.into_iter().map(|tensor| tensor.into_ir()).collect(),
+        outputs: results,
+    };
     let kernel = Kernel {
-        call: calls.find(signature, job),
-        inputs: inputs().map(|x| (x.id, x.status)).collect(),
+        call,
+        inputs: tensors.inputs.iter().map(|x| (x.id, x.status)).collect(),
         outputs: tensors.outputs.iter().map(|x| x.id).collect(),
     };
     client.register(streams, OperationIr::Custom(tensors), kernel)

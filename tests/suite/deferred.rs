@@ -1,6 +1,6 @@
 //! Deferring an operation does not change what it means.
 
-use std::thread;
+use std::{sync::Barrier, thread};
 
 use burn::{prelude::*, tensor::DType};
 use proptest::prelude::*;
@@ -101,15 +101,24 @@ fn chains_of_any_length_are_right() {
 }
 
 fn tensors_move_between_threads() {
-    let x = floats::<2>(&Array::new(&[2, 2], [1.0, 4.0, 3.0, 2.0]), DType::F32);
-    let made_here = (x.clone() * 2).sum_dim(1);
+    let numbers = Array::new(&[2, 2], [1.0, 4.0, 3.0, 2.0]);
+    let made_here = (floats::<2>(&numbers, DType::F32) * 2).sum_dim(1);
     let made_there = thread::spawn(move || (made_here + 1).max()).join().unwrap();
     assert_eq!(values(made_there), [11.0]);
 
-    let (largest, place) = x.max_dim_with_indices(1);
-    let there = thread::spawn(move || values(place));
-    assert_eq!(values(largest), [4.0, 3.0]);
-    assert_eq!(there.join().unwrap(), [1.0, 0.0]);
+    // Both threads may come to compute the pair, and to let go of its input, at the same moment.
+    for _ in 0..500 {
+        let (largest, place) = floats::<2>(&numbers, DType::F32).max_dim_with_indices(1);
+        let start = Barrier::new(2);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                start.wait();
+                assert_eq!(values(place), [1.0, 0.0]);
+            });
+            start.wait();
+            assert_eq!(values(largest), [4.0, 3.0]);
+        });
+    }
 }
 
 fn mismatched_operands_panic_at_the_call() {
