@@ -8,6 +8,7 @@
 //!
 //! The crate serves burn-jet alone, and its interface changes with it. Depend on `burn-jet`.
 
+pub mod batch_norm;
 mod collective;
 pub mod conv2d;
 mod device;
@@ -15,6 +16,7 @@ mod error;
 pub mod layer_norm;
 mod layout;
 pub mod loss;
+pub mod map;
 pub mod reduce;
 pub mod replay;
 pub mod rows;

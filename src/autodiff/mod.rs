@@ -1,6 +1,7 @@
 //! A wrapper of burn's `Autodiff` that sees a call before that splits it, and records one backward
 //! step with a kernel of ours in its place.
 
+mod batch_norm;
 mod loss;
 mod op;
 mod ops;

@@ -1,17 +1,18 @@
-//! What `Autodiff` defers: the operations of attention's lead-in and of the losses. Outside such a
-//! chain they go to burn's `Autodiff` as written.
+//! What `Autodiff` defers: the operations of attention's lead-in, the losses and `BatchNorm`. Outside
+//! such a chain they go to burn's `Autodiff` as written.
 
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
+use burn_backend::Backend;
 use burn_jet_kernels::{
     softmax::Form,
     transform::{Binary, Unary},
 };
 
-use super::{Autodiff, Burn, Node, Tensor, softmax};
+use super::{Autodiff, Burn, Node, Tensor, batch_norm::Moments, reduce, softmax};
 use crate::{
     backend::{Inner, Jet, shared::*},
     deferred::{
-        JetTensor, Layer,
+        JetTensor, Layer, Order,
         chains::{Chained, Link},
         queue::Level,
     },
@@ -29,6 +30,11 @@ pub(crate) enum Op<B: Inner, C: CheckpointStrategy> {
     ClampMin(Tensor<B, C>, Scalar),
     MaskFill(Tensor<B, C>, JetTensor<B>, Scalar),
     LogSoftmax(Tensor<B, C>, usize),
+    /// A swap of the first two axes.
+    Swap(Tensor<B, C>),
+    Reshape(Tensor<B, C>),
+    /// The mean of each row of a matrix, whose rows are another tensor's channels.
+    RowMean(Tensor<B, C>, Moments<B>),
 }
 
 /// An operation, and whether its result needs a gradient.
@@ -58,6 +64,12 @@ impl<B: Inner, C: CheckpointStrategy> Op<B, C> {
             Self::MaskFill(x, mask, _) => check::broadcast(x, x.dims(), mask),
             _ => operands[0].shape(),
         };
+        self.defer_as(shape)
+    }
+
+    /// Records the operation, whose result has `shape`.
+    pub fn defer_as(self, shape: Shape) -> Tensor<B, C> {
+        let operands = self.operands();
         let (dtype, tracked) = (operands[0].dtype(), operands.into_iter().any(is_tracked));
         Tensor::defer(Recorded { op: self, tracked }, shape, dtype)
     }
@@ -69,6 +81,9 @@ impl<B: Inner, C: CheckpointStrategy> Op<B, C> {
             | Self::Scalar(_, x, _)
             | Self::ClampMin(x, _)
             | Self::MaskFill(x, ..)
+            | Self::Swap(x)
+            | Self::Reshape(x)
+            | Self::RowMean(x, _)
             | Self::LogSoftmax(x, _) => vec![x],
         }
     }
@@ -84,31 +99,30 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Autodiff<Jet<B>, C> {
         recorded.op.operands()
     }
 
-    fn compute(recorded: Recorded<B, C>, _: &Shape, _: DType) -> Node<B> {
+    fn compute(recorded: Recorded<B, C>, shape: &Shape, _: DType, _: Order) -> Node<B> {
+        let value = |tensor: Tensor<B, C>| tensor.into_ready().primitive;
         match recorded.op {
             Op::Unary(_, x, by_burn) => by_burn(x.into_ready()),
-            Op::Binary(op, a, b) => {
-                let (a, b) = (a.into_ready(), b.into_ready());
-                match op {
-                    Binary::Add => Burn::<B, C>::float_add(a, b),
-                    Binary::Sub => Burn::<B, C>::float_sub(a, b),
-                    Binary::Mul => Burn::<B, C>::float_mul(a, b),
-                    Binary::Div => Burn::<B, C>::float_div(a, b),
-                    _ => unreachable!("{op:?} is not deferred"),
-                }
+            // burn's graph takes a step even for what needs no gradient, such as running averages.
+            Op::Binary(op, a, b) if !recorded.tracked => {
+                Node::<B>::new(of_tensors::<Jet<B>>(op, value(a), value(b)))
             }
-            Op::Scalar(op, x, scalar) => match op {
-                Binary::Add => Burn::<B, C>::float_add_scalar(x.into_ready(), scalar),
-                Binary::Sub => Burn::<B, C>::float_sub_scalar(x.into_ready(), scalar),
-                Binary::Mul => Burn::<B, C>::float_mul_scalar(x.into_ready(), scalar),
-                Binary::Div => Burn::<B, C>::float_div_scalar(x.into_ready(), scalar),
-                _ => unreachable!("{op:?} is not deferred"),
-            },
+            Op::Scalar(op, x, scalar) if !recorded.tracked => {
+                Node::<B>::new(with_scalar::<Jet<B>>(op, value(x), scalar))
+            }
+            Op::Binary(op, a, b) => of_tensors::<Burn<B, C>>(op, a.into_ready(), b.into_ready()),
+            Op::Scalar(op, x, scalar) => with_scalar::<Burn<B, C>>(op, x.into_ready(), scalar),
             Op::ClampMin(x, floor) => Burn::<B, C>::float_clamp_min(x.into_ready(), floor),
             Op::MaskFill(x, mask, fill) => {
                 Burn::<B, C>::float_mask_fill(x.into_ready(), mask, fill)
             }
             Op::LogSoftmax(x, axis) => softmax::record(x, axis, Form::LogSoftmax),
+            Op::Swap(x) => Burn::<B, C>::float_swap_dims(x.into_ready(), 0, 1),
+            Op::Reshape(x) => Burn::<B, C>::float_reshape(x.into_ready(), shape.clone()),
+            Op::RowMean(x, _) => {
+                let factor = (x.dims()[1] as f64).recip();
+                reduce::sum::<B, C>(x.into_ready(), factor, |x| Jet::<B>::float_mean_dim(x, 1))
+            }
         }
     }
 
@@ -126,6 +140,26 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Autodiff<Jet<B>, C> {
     }
 }
 
+fn of_tensors<B: Backend>(op: Binary, a: FloatTensor<B>, b: FloatTensor<B>) -> FloatTensor<B> {
+    match op {
+        Binary::Add => B::float_add(a, b),
+        Binary::Sub => B::float_sub(a, b),
+        Binary::Mul => B::float_mul(a, b),
+        Binary::Div => B::float_div(a, b),
+        _ => unreachable!("{op:?} is not deferred"),
+    }
+}
+
+fn with_scalar<B: Backend>(op: Binary, x: FloatTensor<B>, scalar: Scalar) -> FloatTensor<B> {
+    match op {
+        Binary::Add => B::float_add_scalar(x, scalar),
+        Binary::Sub => B::float_sub_scalar(x, scalar),
+        Binary::Mul => B::float_mul_scalar(x, scalar),
+        Binary::Div => B::float_div_scalar(x, scalar),
+        _ => unreachable!("{op:?} is not deferred"),
+    }
+}
+
 impl<B: Inner, C: CheckpointStrategy> Chained for Autodiff<Jet<B>, C> {
     fn link(recorded: Recorded<B, C>) -> Option<Link<Tensor<B, C>>> {
         match recorded.op {
@@ -133,7 +167,7 @@ impl<B: Inner, C: CheckpointStrategy> Chained for Autodiff<Jet<B>, C> {
             Op::Binary(op, a, b) => Some(Link::Binary(op, a, b)),
             Op::Scalar(op, x, scalar) => Some(Link::Scalar(op, x, scalar)),
             Op::ClampMin(x, floor) => Some(Link::Floored(x, floor)),
-            Op::MaskFill(..) | Op::LogSoftmax(..) => None,
+            _ => None,
         }
     }
 }

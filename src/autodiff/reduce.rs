@@ -3,7 +3,7 @@
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
 use burn_backend::get_device_settings;
 
-use super::{Autodiff, Burn, Tensor, op::is_tracked, softmax::is_ours, steps};
+use super::{Autodiff, Burn, Node, Tensor, op::is_tracked, softmax::is_ours, steps};
 use crate::{
     Family,
     backend::{Inner, Jet, shared::*},
@@ -34,18 +34,21 @@ pub(super) fn values<B: Inner, C: CheckpointStrategy>(
             let backward = move |input, gradient| product_gradient(input, axis, gradient);
             steps::saving_input::<B, C>(input, output, backward)
         }
+        Operator::Mean => sum::<B, C>(input.into_ready(), (count as f64).recip(), forward),
         // An extreme that needs no gradient never takes this step.
-        _ => steps::unary::<B, C, _>(input.into_ready(), |x| {
-            let factor = if operator == Operator::Mean {
-                1.0 / count as f64
-            } else {
-                1.0
-            };
-            (forward(x), move |gradient| {
-                Elementwise::spread(gradient, factor, shape)
-            })
-        }),
+        _ => sum::<B, C>(input.into_ready(), 1.0, forward),
     })
+}
+
+/// The step of a sum times `factor`, which `forward` computes.
+pub(super) fn sum<B: Inner, C: CheckpointStrategy>(
+    input: Node<B>,
+    factor: f64,
+    forward: impl FnOnce(JetTensor<B>) -> JetTensor<B>,
+) -> Node<B> {
+    let shape = input.shape();
+    let backward = move |gradient| Elementwise::spread(gradient, factor, shape);
+    steps::unary::<B, C, _>(input, |x| (forward(x), backward))
 }
 
 /// An extreme whose gradient goes to its lowest index, as in burn.

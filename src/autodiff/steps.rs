@@ -49,7 +49,7 @@ impl<B: Inner, const N: usize> Backward<Jet<B>, N> for Step<B, N> {
 
 /// Adds `output` to the graph, and has the checkpointer keep the first parent's value, or a way to
 /// compute it again.
-fn add<B: Inner, C: CheckpointStrategy, const N: usize>(
+pub(super) fn add<B: Inner, C: CheckpointStrategy, const N: usize>(
     parents: [&Node<B>; N],
     output: JetTensor<B>,
     gradient: Box<Gradient<B, N>>,

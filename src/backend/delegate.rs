@@ -43,7 +43,7 @@ macro_rules! pass_on_read {
             $tensor: $type,
         ) -> impl Future<Output = Result<TensorData, burn_backend::ExecutionError>> + Send {
             <Self as $crate::deferred::Layer>::flush();
-            let tensor = $crate::backend::delegate::Wrapper::<Self>::into_inner($tensor);
+            let tensor = $crate::backend::delegate::Wrapper::<Self>::into_readable($tensor);
             async move {
                 // burn lets go of a tensor before its read is queued, and another thread's last
                 // use can then overtake the read and free it. `Learner`'s checkpoints meet this.
@@ -56,11 +56,16 @@ macro_rules! pass_on_read {
 }
 
 /// An argument or a result of the wrapper `L`, and its counterpart in the backend below.
-pub(crate) trait Wrapper<L> {
+pub(crate) trait Wrapper<L>: Sized {
     type Inner;
 
     fn into_inner(self) -> Self::Inner;
     fn from_inner(inner: Self::Inner) -> Self;
+
+    /// As `into_inner`, for a tensor on its way to the host.
+    fn into_readable(self) -> Self::Inner {
+        self.into_inner()
+    }
 }
 
 impl<L: Layer> Wrapper<L> for Deferred<L> {
@@ -75,6 +80,10 @@ impl<L: Layer> Wrapper<L> for Deferred<L> {
 
     fn from_inner(inner: L::Ready) -> Self {
         Self::ready(inner)
+    }
+
+    fn into_readable(self) -> L::Ready {
+        L::readable(self).into_inner()
     }
 }
 
@@ -99,6 +108,10 @@ impl<L, T: Wrapper<L>> Wrapper<L> for Vec<T> {
 
     fn from_inner(inner: Self::Inner) -> Self {
         inner.into_iter().map(T::from_inner).collect()
+    }
+
+    fn into_readable(self) -> Self::Inner {
+        self.into_iter().map(T::into_readable).collect()
     }
 }
 

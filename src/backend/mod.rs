@@ -114,10 +114,10 @@ impl<B: Inner> TransactionOps<Self> for Jet<B> {
     ) -> impl Future<Output = Result<TransactionPrimitiveData, ExecutionError>> + Send {
         queue::flush();
         let tensors = (
-            Wrapper::<Self>::into_inner(transaction.read_floats),
+            Wrapper::<Self>::into_readable(transaction.read_floats),
             transaction.read_qfloats,
-            Wrapper::<Self>::into_inner(transaction.read_ints),
-            Wrapper::<Self>::into_inner(transaction.read_bools),
+            Wrapper::<Self>::into_readable(transaction.read_ints),
+            Wrapper::<Self>::into_readable(transaction.read_bools),
         );
         let (floats, quantized, ints, bools) = tensors.clone();
         let read = B::tr_execute(TransactionPrimitive::new(floats, quantized, ints, bools));

@@ -109,14 +109,17 @@ pub(crate) fn loss<L: Chained>(tensor: &Deferred<L>) -> Option<Elements<Deferred
     same.then(|| elements(false, probability, target))
 }
 
-fn unary<L: Chained>(tensor: &Deferred<L>, wanted: Unary) -> Option<Deferred<L>> {
+pub(crate) fn unary<L: Chained>(tensor: &Deferred<L>, wanted: Unary) -> Option<Deferred<L>> {
     match L::link(tensor.recorded()?)? {
         Link::Unary(op, x) if op == wanted => Some(x),
         _ => None,
     }
 }
 
-fn binary<L: Chained>(tensor: &Deferred<L>, wanted: Binary) -> Option<(Deferred<L>, Deferred<L>)> {
+pub(crate) fn binary<L: Chained>(
+    tensor: &Deferred<L>,
+    wanted: Binary,
+) -> Option<(Deferred<L>, Deferred<L>)> {
     match L::link(tensor.recorded()?)? {
         Link::Binary(op, a, b) if op == wanted => Some((a, b)),
         _ => None,

@@ -3,10 +3,10 @@
 use burn_backend::{DType, Scalar, Shape, TensorMetadata, bf16, f16};
 use burn_jet_kernels::transform::{Binary, Expression, Unary, Value};
 
-use super::{JetTensor, Op, queue};
+use super::{JetTensor, Op, Order, queue};
 use crate::{
     backend::{Inner, Ready},
-    route::check,
+    route::{check, layout::arithmetic},
 };
 
 /// An elementwise operation that a kernel can apply as it loads.
@@ -53,6 +53,11 @@ impl<B: Inner> Elementwise<B> {
         // Transforms are computed in f32, which would change any other float.
         let suits = |dtype: DType| !dtype.is_float() || check::is_kernel_float(dtype);
         if suits(dtype) && suits(self.operands()[0].dtype()) {
+            let order = arithmetic::order_of(&self.operands(), &shape);
+            if order != Order::Plain {
+                arithmetic::limit_held(&self.operands(), &shape);
+                return JetTensor::defer_until_use(Op::Elementwise(self), shape, dtype, order);
+            }
             // The reduction behind it waits for this operation, which it may apply on store.
             if let Some(operand) = self.reduced_operand() {
                 operand.mark_absorbed();

@@ -1,12 +1,12 @@
 //! Turns the deferred operations behind a kernel's inputs into a transform on load.
 
-use burn_backend::TensorMetadata;
+use burn_backend::{DType, TensorMetadata};
 use burn_jet_kernels::transform::{Expression, Value};
 
-use super::{Elementwise, JetTensor, Op, WeakTensor, chains};
+use super::{Elementwise, JetTensor, Layer, Op, WeakTensor, chains};
 use crate::{
     Config, Family,
-    backend::Inner,
+    backend::{Inner, Jet},
     route::{
         Fallback, bce,
         stream::{self, element},
@@ -16,6 +16,8 @@ use crate::{
 /// The most tensors that one kernel reads: attention's scores, dropout, bias and two masks, and
 /// one more.
 const MAX_TENSORS: usize = 6;
+/// The same where no unit holds a row: two normalised branches of a residual block, and two more.
+const MAX_MAPPED_TENSORS: usize = 12;
 /// The most operations that a kernel applies, which bounds its compile time.
 const MAX_OPERATIONS: usize = 32;
 
@@ -23,6 +25,8 @@ const MAX_OPERATIONS: usize = 32;
 #[derive(Clone)]
 pub(crate) struct Load<B: Inner> {
     pub tensors: Vec<JetTensor<B>>,
+    /// The places of those that have one axis, and lie along the channels.
+    pub channels: Vec<usize>,
     pub expression: Expression,
     /// The name of the loss among the operations, if there is one.
     pub loss: Option<&'static str>,
@@ -39,6 +43,7 @@ pub(crate) struct Load<B: Inner> {
     declined: Vec<&'static str>,
     config: Config,
     exact: bool,
+    mapped: bool,
 }
 
 impl<B: Inner> Load<B> {
@@ -46,6 +51,7 @@ impl<B: Inner> Load<B> {
     pub fn new(config: &Config) -> Self {
         Self {
             tensors: Vec::new(),
+            channels: Vec::new(),
             expression: Expression::default(),
             loss: None,
             unfused: Vec::new(),
@@ -55,6 +61,15 @@ impl<B: Inner> Load<B> {
             declined: Vec::new(),
             config: config.clone(),
             exact: false,
+            mapped: false,
+        }
+    }
+
+    /// The same for a kernel that binds each tensor once, and holds none in registers.
+    pub fn for_map(config: &Config) -> Self {
+        Self {
+            mapped: true,
+            ..Self::new(config)
         }
     }
 
@@ -92,6 +107,28 @@ impl<B: Inner> Load<B> {
         self.visit(input, 0)
     }
 
+    /// The value of a tensor of one axis, which lies along the channels.
+    pub fn read_channels(&mut self, tensor: &JetTensor<B>) -> Value {
+        let mut known = self.channels.iter().copied();
+        let place = known.find(|&place| self.tensors[place].is(tensor));
+        let place = place.unwrap_or_else(|| {
+            self.channels.push(self.tensors.len());
+            self.bind(tensor)
+        });
+        self.expression.input(place)
+    }
+
+    /// The result of an elementwise `op` or a normalisation, which has `dtype`.
+    pub fn read_operation(&mut self, op: &Op<B>, dtype: DType) -> Value {
+        let add = |load: &mut Self, depth: usize| {
+            load.operations += 1;
+            load.add_steps(op, dtype, depth - 1)
+        };
+        let device = Jet::<B>::operands(op)[0].device();
+        let fitted = self.fit(device, 0, add, |_| true);
+        fitted.unwrap_or_else(|| add(self, 1))
+    }
+
     /// Adds a tensor that the expression names by its place, which this returns.
     pub fn bind(&mut self, tensor: &JetTensor<B>) -> usize {
         self.tensors.push(tensor.clone());
@@ -115,51 +152,69 @@ impl<B: Inner> Load<B> {
         if !input.is_recorded() {
             return self.read_stored(input);
         }
-        // A kernel may bind each tensor twice, beside three buffers of its own.
-        let room = (stream::limits::<B>(input.device()).buffers - 3) / 2;
-        for depth in [usize::MAX, 8, 4, 2, 1] {
+        let add = |load: &mut Self, depth| load.visit(input, depth);
+        let fitted = self.fit(input.device(), later, add, pays);
+        fitted.unwrap_or_else(|| self.read_stored(input))
+    }
+
+    /// Calls `add` with the greatest depth of operations that the kernel has room for.
+    fn fit(
+        &mut self,
+        device: &B::Device,
+        later: usize,
+        add: impl Fn(&mut Self, usize) -> Value,
+        pays: impl Fn(&Self) -> bool,
+    ) -> Option<Value> {
+        let buffers = stream::limits::<B>(device).buffers;
+        let room = match self.mapped {
+            true => (buffers - 1).min(MAX_MAPPED_TENSORS),
+            // The kernel may bind each tensor twice, beside three buffers of its own.
+            false => ((buffers - 3) / 2).min(MAX_TENSORS),
+        };
+        [usize::MAX, 8, 4, 2, 1].into_iter().find_map(|depth| {
             let mut load = self.clone();
-            let value = load.visit(input, depth);
-            if !load.tensors.is_empty()
-                && load.tensors.len() + later <= room.min(MAX_TENSORS)
+            let value = add(&mut load, depth);
+            let fits = !load.tensors.is_empty()
+                && load.tensors.len() + later <= room
                 && load.operations <= MAX_OPERATIONS
-                && pays(&load)
-            {
-                *self = load;
-                return value;
-            }
-        }
-        self.read_stored(input)
+                && pays(&load);
+            fits.then(|| *self = load).and(Some(value))
+        })
     }
 
     fn visit(&mut self, tensor: &JetTensor<B>, depth: usize) -> Value {
         if let Some((_, value)) = self.visited.iter().find(|(seen, _)| seen.is(tensor)) {
             return *value;
         }
-        let value = match self.apply(tensor, depth) {
-            Some(value) => {
-                self.operations += 1;
-                value
-            }
-            None => {
-                let place = self.bind(tensor);
-                self.expression.input(place)
-            }
+        let value = match tensor.recorded() {
+            Some(Op::Channels(channels)) => self.read_channels(&channels),
+            op => match op.and_then(|op| self.apply(tensor, op, depth.checked_sub(1)?)) {
+                Some(value) => {
+                    self.operations += 1;
+                    value
+                }
+                None => {
+                    let place = self.bind(tensor);
+                    self.expression.input(place)
+                }
+            },
         };
         self.visited.push((tensor.clone(), value));
         value
     }
 
-    /// Adds the steps of the operation behind `tensor`, unless it is to be read from memory.
-    fn apply(&mut self, tensor: &JetTensor<B>, depth: usize) -> Option<Value> {
-        let depth = depth.checked_sub(1)?;
-        let op = match tensor.recorded()? {
+    /// Adds the steps of `op`, whose result is `tensor`, unless that is to be read from memory.
+    fn apply(&mut self, tensor: &JetTensor<B>, op: Op<B>, depth: usize) -> Option<Value> {
+        let elementwise = match &op {
             Op::Elementwise(op) => op,
             Op::Ones(_) => return Some(self.expression.constant(1.0)),
+            Op::Normalise(_) if !self.exact => {
+                return Some(self.add_steps(&op, tensor.dtype(), depth));
+            }
             Op::Bce(loss) if !self.exact => {
                 // Our own backward pass reads its targets as they were given.
                 let unfused = self.unfused.len();
-                let value = self.add_loss(&loss, depth);
+                let value = self.add_loss(loss, depth);
                 self.unfused.truncate(unfused);
                 return Some(value);
             }
@@ -173,23 +228,34 @@ impl<B: Inner> Load<B> {
             return Some(self.add_loss(&loss, depth));
         }
         // The reduction behind it computes such an operation once for each of its results.
-        if op.reduced_operand().is_some() {
+        if elementwise.reduced_operand().is_some() {
             return None;
         }
-        if self.exact && !op.gives_burns_bits() {
+        if self.exact && !elementwise.gives_burns_bits() {
             return None;
         }
-        let operands = op.operands().into_iter();
-        let values: Vec<Value> = operands.map(|operand| self.visit(operand, depth)).collect();
-        if matches!(&op, Elementwise::Cast(x) if !x.dtype().is_float()) {
+        let value = self.add_steps(&op, tensor.dtype(), depth);
+        if matches!(elementwise, Elementwise::Cast(x) if !x.dtype().is_float()) {
             self.unfused.push(tensor.downgrade());
         }
-        let value = op.add_steps(&mut self.expression, &values);
-        // One over a count may be too small for f16, while the gradient that it scales is not.
-        Some(match op {
-            Elementwise::Spread(..) => value,
-            _ => self.expression.round(value, element(tensor.dtype())),
-        })
+        Some(value)
+    }
+
+    fn add_steps(&mut self, op: &Op<B>, dtype: DType, depth: usize) -> Value {
+        let value = match op {
+            Op::Elementwise(op) => {
+                let operands = op.operands().into_iter();
+                let values = Vec::from_iter(operands.map(|operand| self.visit(operand, depth)));
+                op.add_steps(&mut self.expression, &values)
+            }
+            Op::Normalise(op) => op.add_steps(self),
+            _ => unreachable!("the operation is not elementwise"),
+        };
+        match op {
+            // One over a count may be too small for f16, while the gradient that it scales is not.
+            Op::Elementwise(Elementwise::Spread(..)) => value,
+            _ => self.expression.round(value, element(dtype)),
+        }
     }
 
     fn add_loss(&mut self, loss: &bce::Elements<JetTensor<B>>, depth: usize) -> Value {

@@ -3,10 +3,16 @@
 use burn_backend::{DType, Shape};
 use burn_jet_kernels::transform::Expression;
 
-use super::{Deferred, Elementwise, Layer, queue::Level, tensor::WeakDeferred};
+use super::{Deferred, Elementwise, Layer, Order, queue::Level, tensor::WeakDeferred};
 use crate::{
     backend::{Inner, Jet, Ready},
-    route::{bce, check, reduce::Reduce, softmax::Softmax},
+    route::{
+        batch_norm::Normalise,
+        bce, check,
+        layout::{arithmetic, views},
+        reduce::Reduce,
+        softmax::Softmax,
+    },
 };
 
 /// The float, int and bool tensor of [`Jet`].
@@ -24,6 +30,10 @@ pub(crate) enum Op<B: Inner> {
     Reduce(Reduce<B>),
     Softmax(Softmax<B>),
     Bce(bce::Elements<JetTensor<B>>),
+    #[cfg_attr(not(feature = "autodiff"), expect(dead_code, reason = "for training"))]
+    Normalise(Normalise<B>),
+    /// A tensor of one axis, as the channels of a shape whose other axes have length 1.
+    Channels(JetTensor<B>),
     Ones(B::Device),
 }
 
@@ -34,7 +44,8 @@ impl<B: Inner> JetTensor<B> {
         if !check::is_kernel_float(dtype) || shape.contains(&0) {
             return Self::ready(B::float_ones(shape, device, dtype.into()));
         }
-        let ones = Self::defer_on(device.clone(), Op::Ones(device.clone()), shape, dtype);
+        let op = Op::Ones(device.clone());
+        let ones = Self::defer_on(device.clone(), op, shape, dtype, Order::Plain);
         ones.mark_absorbed();
         ones
     }
@@ -52,13 +63,15 @@ impl<B: Inner> Layer for Jet<B> {
             Op::Reduce(op) => vec![&op.input],
             Op::Softmax(op) => vec![&op.input],
             Op::Bce(op) => op.operands(),
+            Op::Normalise(op) => op.operands(),
+            Op::Channels(tensor) => vec![tensor],
             Op::Ones(_) => Vec::new(),
         }
     }
 
-    fn compute(op: Op<B>, shape: &Shape, dtype: DType) -> Ready<B> {
+    fn compute(op: Op<B>, shape: &Shape, dtype: DType, order: Order) -> Ready<B> {
         match op {
-            Op::Elementwise(op) => match op.as_reduction() {
+            Op::Elementwise(op) if order == Order::Plain => match op.as_reduction() {
                 Some((reduce, on_store)) => {
                     // Through `op`, the reduction's input would seem to have a second holder.
                     drop(op);
@@ -66,11 +79,17 @@ impl<B: Inner> Layer for Jet<B> {
                 }
                 None => op.by_burn(shape, dtype),
             },
+            Op::Elementwise(_) | Op::Normalise(_) => arithmetic::compute(op, shape, dtype, order),
+            Op::Channels(tensor) => B::float_reshape(tensor.into_ready(), shape.clone()),
             Op::Reduce(op) => op.compute(shape, dtype, Expression::identity()),
             Op::Softmax(op) => op.launch(None),
             Op::Bce(op) => op.compute(shape, dtype),
             Op::Ones(device) => B::float_ones(shape.clone(), &device, dtype.into()),
         }
+    }
+
+    fn readable(tensor: JetTensor<B>) -> JetTensor<B> {
+        views::readable(tensor)
     }
 
     fn absorbed(op: &Op<B>) {

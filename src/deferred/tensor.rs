@@ -8,7 +8,10 @@ use std::{
 
 use burn_backend::{DType, DeviceOps, Shape, TensorMetadata};
 
-use super::queue::{Level, Pending};
+use super::{
+    Order,
+    queue::{Level, Pending},
+};
 
 /// The longest run of deferred operations. It bounds the inputs that one tensor keeps alive, and
 /// the depth of every recursion over them.
@@ -24,8 +27,12 @@ pub(crate) trait Layer: Sized + 'static {
     const LEVEL: Level;
 
     fn operands(op: &Self::Op) -> Vec<&Deferred<Self>>;
-    /// Runs the operation, whose result has the given shape and type.
-    fn compute(op: Self::Op, shape: &Shape, dtype: DType) -> Self::Ready;
+    /// Runs the operation, whose result has the given shape, type and order.
+    fn compute(op: Self::Op, shape: &Shape, dtype: DType, order: Order) -> Self::Ready;
+    /// The tensor in the layout that the host reads best.
+    fn readable(tensor: Deferred<Self>) -> Deferred<Self> {
+        tensor
+    }
     /// Called when a kernel comes to stand in for the operation.
     fn absorbed(_op: &Self::Op) {}
     fn is_same(a: &Self::Ready, b: &Self::Ready) -> bool;
@@ -43,14 +50,14 @@ pub(crate) trait Layer: Sized + 'static {
 pub struct Deferred<L: Layer>(Held<L>);
 
 enum Held<L: Layer> {
-    Ready(L::Ready),
+    Ready(L::Ready, Order),
     Deferred(Arc<Node<L>>),
 }
 
 impl<L: Layer> Clone for Deferred<L> {
     fn clone(&self) -> Self {
         Self(match &self.0 {
-            Held::Ready(tensor) => Held::Ready(tensor.clone()),
+            Held::Ready(tensor, order) => Held::Ready(tensor.clone(), *order),
             Held::Deferred(node) => Held::Deferred(node.clone()),
         })
     }
@@ -59,6 +66,7 @@ impl<L: Layer> Clone for Deferred<L> {
 struct Node<L: Layer> {
     shape: Shape,
     dtype: DType,
+    order: Order,
     device: L::Place,
     /// The length of the longest run of deferred operations that ended here when it was recorded.
     depth: usize,
@@ -76,25 +84,24 @@ enum State<L: Layer> {
     Taken,
 }
 
-impl<L: Layer> State<L> {
-    fn into_ready(self, shape: &Shape, dtype: DType) -> L::Ready {
-        match self {
-            Self::Recorded(op) => L::compute(op, shape, dtype),
-            Self::Computed(tensor) => tensor,
-            Self::Taken => panic!("burn-jet: an earlier panic left this tensor uncomputed"),
-        }
-    }
-}
-
 impl<L: Layer> Node<L> {
     fn state(&self) -> MutexGuard<'_, State<L>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The tensor that `state` holds or leads to.
+    fn take(&self, state: &mut State<L>) -> L::Ready {
+        match mem::replace(state, State::Taken) {
+            State::Recorded(op) => L::compute(op, &self.shape, self.dtype, self.order),
+            State::Computed(tensor) => tensor,
+            State::Taken => panic!("burn-jet: an earlier panic left this tensor uncomputed"),
+        }
+    }
+
     /// Computes the tensor unless that is done, and remembers it.
     fn computed(&self) -> L::Ready {
         let mut state = self.state();
-        let tensor = mem::replace(&mut *state, State::Taken).into_ready(&self.shape, self.dtype);
+        let tensor = self.take(&mut state);
         *state = State::Computed(tensor.clone());
         tensor
     }
@@ -117,22 +124,43 @@ impl<L: Layer> Pending for Node<L> {
 #[expect(private_bounds, reason = "no method is public")]
 impl<L: Layer> Deferred<L> {
     pub(crate) fn ready(tensor: L::Ready) -> Self {
-        Self(Held::Ready(tensor))
+        Self::ready_in(tensor, Order::Plain)
+    }
+
+    pub(crate) fn ready_in(tensor: L::Ready, order: Order) -> Self {
+        Self(Held::Ready(tensor, order))
     }
 
     /// Records `op`, whose result has the given shape and type.
     pub(crate) fn defer(op: L::Op, shape: Shape, dtype: DType) -> Self {
         let device = L::operands(&op)[0].device().clone();
-        Self::defer_on(device, op, shape, dtype)
+        Self::defer_on(device, op, shape, dtype, Order::Plain)
+    }
+
+    /// As [`defer`](Self::defer), for an operation that a kernel of ours computes with all that is
+    /// behind it. Other calls leave it waiting.
+    pub(crate) fn defer_until_use(op: L::Op, shape: Shape, dtype: DType, order: Order) -> Self {
+        let operands = L::operands(&op);
+        operands.iter().for_each(|operand| operand.absorb());
+        let tensor = Self::defer_on(operands[0].device().clone(), op, shape, dtype, order);
+        tensor.mark_absorbed();
+        tensor
     }
 
     /// As [`defer`](Self::defer), for an operation that need have no operand.
-    pub(super) fn defer_on(device: L::Place, op: L::Op, shape: Shape, dtype: DType) -> Self {
+    pub(super) fn defer_on(
+        device: L::Place,
+        op: L::Op,
+        shape: Shape,
+        dtype: DType,
+        order: Order,
+    ) -> Self {
         let operands = L::operands(&op);
         let depth = operands.iter().map(|operand| operand.bounded_depth()).max();
         let node = Arc::new(Node {
             shape,
             dtype,
+            order,
             device,
             depth: 1 + depth.unwrap_or(0),
             absorbed: AtomicBool::new(false),
@@ -161,15 +189,9 @@ impl<L: Layer> Deferred<L> {
     /// The last holder hands it over whole, so that burn may reuse its memory, or never write it.
     pub(crate) fn into_ready(self) -> L::Ready {
         match self.0 {
-            Held::Ready(tensor) => tensor,
+            Held::Ready(tensor, _) => tensor,
             Held::Deferred(node) => match Arc::try_unwrap(node) {
-                Ok(node) => {
-                    let state = node
-                        .state
-                        .into_inner()
-                        .unwrap_or_else(PoisonError::into_inner);
-                    state.into_ready(&node.shape, node.dtype)
-                }
+                Ok(node) => node.take(&mut node.state()),
                 Err(node) => node.computed(),
             },
         }
@@ -187,7 +209,7 @@ impl<L: Layer> Deferred<L> {
                 State::Recorded(op) => Some(op.clone()),
                 _ => None,
             },
-            Held::Ready(_) => None,
+            Held::Ready(..) => None,
         }
     }
 
@@ -217,14 +239,14 @@ impl<L: Layer> Deferred<L> {
     pub(crate) fn holders(&self) -> usize {
         match &self.0 {
             Held::Deferred(node) => Arc::strong_count(node),
-            Held::Ready(_) => 0,
+            Held::Ready(..) => 0,
         }
     }
 
     /// Whether both are the same tensor, rather than equal ones.
     pub(crate) fn is(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Held::Ready(a), Held::Ready(b)) => L::is_same(a, b),
+            (Held::Ready(a, _), Held::Ready(b, _)) => L::is_same(a, b),
             (Held::Deferred(a), Held::Deferred(b)) => Arc::ptr_eq(a, b),
             _ => false,
         }
@@ -233,20 +255,30 @@ impl<L: Layer> Deferred<L> {
     pub(crate) fn downgrade(&self) -> WeakDeferred<L> {
         match &self.0 {
             Held::Deferred(node) => WeakDeferred(Arc::downgrade(node)),
-            Held::Ready(_) => WeakDeferred(Weak::new()),
+            Held::Ready(..) => WeakDeferred(Weak::new()),
         }
     }
 
     pub(crate) fn device(&self) -> &L::Place {
         match &self.0 {
-            Held::Ready(tensor) => L::device_of(tensor),
+            Held::Ready(tensor, _) => L::device_of(tensor),
             Held::Deferred(node) => &node.device,
+        }
+    }
+
+    pub(crate) fn order(&self) -> Order {
+        match &self.0 {
+            Held::Ready(_, order) => *order,
+            Held::Deferred(node) => match node.order {
+                Order::Ours if !node.is_recorded() => Order::Plain,
+                order => order,
+            },
         }
     }
 
     pub(crate) fn dims(&self) -> &Shape {
         match &self.0 {
-            Held::Ready(tensor) => L::shape_of(tensor),
+            Held::Ready(tensor, _) => L::shape_of(tensor),
             Held::Deferred(node) => &node.shape,
         }
     }
@@ -255,7 +287,7 @@ impl<L: Layer> Deferred<L> {
 impl<L: Layer> TensorMetadata for Deferred<L> {
     fn dtype(&self) -> DType {
         match &self.0 {
-            Held::Ready(tensor) => tensor.dtype(),
+            Held::Ready(tensor, _) => tensor.dtype(),
             Held::Deferred(node) => node.dtype,
         }
     }

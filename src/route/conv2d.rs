@@ -14,14 +14,14 @@ use cubecl::{Runtime, client::ComputeClient};
 
 use super::{
     Fallback, check,
-    job::{Job, Launched},
-    layout,
+    job::{Job, Launch, Launched},
+    layout::arithmetic,
     stream::{self, element},
 };
 use crate::{
     Config, Family,
     backend::{Inner, Jet, Ready},
-    deferred::{JetTensor, queue},
+    deferred::{JetTensor, Order, queue},
 };
 
 /// A checked call, by the report's name for it.
@@ -127,10 +127,13 @@ impl Call {
             problem,
             tf32: config.tf32,
         };
+        let order = match job.problem.pass() {
+            Pass::WeightGradient => Order::Plain,
+            _ => Order::channels_last(&shape),
+        };
         let outputs = vec![(shape, dtype)];
-        JetTensor::ready(
-            stream::register::<B>(Family::Conv2d, name, tensors, outputs, job).remove(0),
-        )
+        let result = stream::register::<B>(Family::Conv2d, name, tensors, outputs, job).remove(0);
+        JetTensor::ready_in(result, order)
     }
 
     fn check<B: Inner>(&self, operands: &[JetTensor<B>; 2], bias: Option<&JetTensor<B>>) {
@@ -175,7 +178,7 @@ pub(crate) fn transposed_input<const N: usize>(
 
 /// The sum of `gradient` over all but its channels, which the reductions join into one.
 pub(crate) fn bias_gradient<B: Inner>(mut gradient: JetTensor<B>) -> JetTensor<B> {
-    layout::keep(&gradient);
+    arithmetic::keep(&gradient);
     let channels = Shape::new([gradient.dims()[1]]);
     for axis in (0..gradient.rank()).filter(|&axis| axis != 1) {
         gradient = Jet::<B>::float_sum_dim(gradient, axis);
@@ -203,12 +206,13 @@ impl<R: Runtime> Job<R> for Convolving {
         }
         let plan = kernel::plan(&self.problem, limits, self.tf32);
         let (operands, bias) = ([&inputs[0], &inputs[1]], inputs.get(2));
-        let mut result = kernel::launch(client, limits, &self.problem, &plan, operands, bias)?;
+        let output = kernel::launch(client, limits, &self.problem, &plan, operands, bias)?;
+        let mut result = output.values;
         if single_row {
             result.layout.shape.remove(2);
             result.layout.strides.remove(2);
         }
-        Ok((vec![result], plan.to_string()))
+        Ok(Launch::new(vec![result], plan).with_copies(output.copies))
     }
 }
 

@@ -24,8 +24,30 @@ const MOST_CALLS: usize = 4096;
 /// The most sets of layouts that a call remembers. With one more, it forgets the oldest.
 const MOST_LAYOUTS: usize = 8;
 
-/// What a launch gives: its outputs, and the report's name for the kernel.
-pub(super) type Launched = Result<(Vec<View>, String), Error>;
+pub(super) type Launched = Result<Launch, Error>;
+
+/// What a launch gives.
+pub(super) struct Launch {
+    outputs: Vec<View>,
+    /// The report's name for the kernel.
+    kernel: String,
+    copies: usize,
+}
+
+impl Launch {
+    pub fn new(outputs: Vec<View>, kernel: impl ToString) -> Self {
+        Self {
+            outputs,
+            kernel: kernel.to_string(),
+            copies: 0,
+        }
+    }
+
+    /// Tells the report how many tensors it copies into another layout.
+    pub fn with_copies(self, copies: usize) -> Self {
+        Self { copies, ..self }
+    }
+}
 
 /// What a kernel is asked for. Equal jobs on inputs that are laid out alike must launch alike.
 pub(super) trait Job<R: Runtime>: Any + Send + Sync {
@@ -93,7 +115,8 @@ struct Prepared<R: Runtime> {
     recording: Recording<R>,
     /// The strides of each output.
     outputs: Vec<Strides>,
-    calls: Counter,
+    /// The rows of the report that each call adds one to.
+    counters: Vec<Counter>,
 }
 
 impl<R: Runtime> Call<R> {
@@ -134,7 +157,7 @@ impl<R: Runtime> Call<R> {
                 qparams: None,
             });
         }
-        prepared.calls.count();
+        prepared.counters.iter().for_each(Counter::count);
         Ok(())
     }
 
@@ -149,11 +172,16 @@ impl<R: Runtime> Call<R> {
             handle: held.handle.clone(),
         };
         let views: Vec<View> = inputs.iter().zip(&signature.inputs).map(view).collect();
-        let mut kernel = String::new();
+        let mut counters = Vec::new();
         let recording = recorder.record(&views, |client, views| {
-            let outputs;
-            (outputs, kernel) = self.job.launch(client, limits, views)?;
-            Ok(outputs)
+            let launch = self.job.launch(client, limits, views)?;
+            let (family, operator) = (signature.family, signature.operator);
+            let copy = || Route::Kernel(format!("for {operator}"));
+            counters.resize_with(launch.copies, || {
+                Counter::of(Family::Layout, "copy", copy())
+            });
+            counters.push(Counter::of(family, operator, Route::Kernel(launch.kernel)));
+            Ok(launch.outputs)
         })?;
         let outputs = recording.layouts().zip(&signature.outputs);
         Ok(Prepared {
@@ -165,7 +193,7 @@ impl<R: Runtime> Call<R> {
             outputs: Vec::from_iter(
                 outputs.map(|(layout, (shape, _))| strides_for_burn(layout, shape)),
             ),
-            calls: Counter::of(signature.family, signature.operator, Route::Kernel(kernel)),
+            counters,
             recording,
         })
     }

@@ -3,6 +3,8 @@
 //! All of this happens on the caller's thread, from shapes and types. Plans that depend on strides
 //! are made later, in the fusion stream.
 
+#[cfg_attr(not(feature = "autodiff"), expect(dead_code, reason = "for training"))]
+pub(crate) mod batch_norm;
 pub(crate) mod bce;
 pub(crate) mod check;
 pub(crate) mod classes;
@@ -14,6 +16,8 @@ pub(crate) mod gradient;
 mod job;
 pub(crate) mod layer_norm;
 pub(crate) mod layout;
+mod map;
+pub(crate) mod pool;
 pub(crate) mod reduce;
 mod rows;
 pub(crate) mod softmax;

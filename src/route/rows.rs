@@ -8,7 +8,7 @@ use burn_jet_kernels::{
 use cubecl::{Runtime, client::ComputeClient};
 
 use super::{
-    job::{Job, Launched},
+    job::{Job, Launch, Launched},
     source::PartialSource,
     stream::{self, element},
 };
@@ -95,6 +95,6 @@ impl<R: Runtime> Job<R> for Rows {
         let plan = kernel::plan(&problem, limits);
         let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
         let views = [output.values].into_iter().chain(output.totals);
-        Ok((views.collect(), self.source.describe(plan)))
+        Ok(Launch::new(views.collect(), self.source.describe(plan)))
     }
 }

@@ -18,6 +18,7 @@ use crate::{
 pub(super) struct PartialSource {
     shape: Vec<usize>,
     dtype: ElemType,
+    channels: Vec<usize>,
     expression: Expression,
     operations: usize,
     on_store: usize,
@@ -41,6 +42,7 @@ impl PartialSource {
         let source = Self {
             shape: shape.to_vec(),
             dtype: element(dtype),
+            channels: load.channels,
             expression: load.expression,
             operations: load.operations,
             on_store: load.on_store,
@@ -54,16 +56,20 @@ impl PartialSource {
         &mut self.expression
     }
 
-    /// The source over `views`. One of a lower rank lies along the last axes.
+    /// The source over `views`. One of a lower rank lies along the last axes, or the channels.
     pub fn complete(&self, views: Vec<View>) -> (Source, Vec<Handle>) {
-        let parts = |View { mut layout, handle }| {
+        let parts = |(place, View { mut layout, handle })| {
+            if self.channels.contains(&place) {
+                layout.shape.resize(self.shape.len() - 1, 1);
+                layout.strides.resize(self.shape.len() - 1, 0);
+            }
             while layout.shape.len() < self.shape.len() {
                 layout.shape.insert(0, 1);
                 layout.strides.insert(0, 0);
             }
             (layout, handle)
         };
-        let (tensors, handles) = views.into_iter().map(parts).unzip();
+        let (tensors, handles) = views.into_iter().enumerate().map(parts).unzip();
         let source = Source {
             shape: self.shape.clone(),
             dtype: self.dtype,

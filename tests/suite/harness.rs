@@ -104,14 +104,24 @@ pub fn property<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
     }
 }
 
-/// The result of `action`, and its calls in the report, each as `operator: route`.
+/// The result of `action`, and its calls in the report but for layout's, each as `operator: route`.
 pub fn traced<T>(action: impl FnOnce() -> T) -> (T, Vec<String>) {
+    calls_of(|family| family != Family::Layout, action)
+}
+
+/// As [`traced`], for the calls that keep or change a layout.
+pub fn layout_calls<T>(action: impl FnOnce() -> T) -> (T, Vec<String>) {
+    calls_of(|family| family == Family::Layout, action)
+}
+
+fn calls_of<T>(counts: fn(Family) -> bool, action: impl FnOnce() -> T) -> (T, Vec<String>) {
     let before = burn_jet::report();
     let result = action();
     let report = burn_jet::report().since(&before);
     let calls = report
         .rows()
         .iter()
+        .filter(|row| counts(row.family))
         .flat_map(|row| vec![format!("{}: {}", row.operator, row.route); row.calls as usize]);
     (result, calls.collect())
 }

@@ -14,6 +14,7 @@ mod deferred;
 mod delegation;
 mod gradients;
 mod graphs;
+mod layout;
 mod ops_bce;
 mod passed_on;
 mod plans;
@@ -22,6 +23,7 @@ mod reduce_edges;
 mod repeats;
 mod settings;
 mod softmax;
+mod strided;
 mod tensors;
 mod training;
 mod transforms;
@@ -40,6 +42,8 @@ pub fn run() -> ExitCode {
     let subjects = [
         plans::reduce::trials(),
         plans::rows::trials(),
+        plans::map::trials(),
+        plans::batch_norm::trials(),
         plans::conv2d::trials(),
         plans::conv2d::tensor_core_trials(),
         delegation::trials(),
@@ -57,6 +61,9 @@ pub fn run() -> ExitCode {
         ops_bce::trials(),
         conv2d::trials(),
         conv_kinds::trials(),
+        strided::trials(),
+        layout::trials(),
+        gradients::batch_norm::trials(),
         gradients::conv2d::trials(),
         gradients::softmax::trials(),
         gradients::cross_entropy::trials(),

@@ -67,9 +67,9 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
     let candidate = |plan: Plan| {
         let recording = recorder.record(&operands, |client, views| {
             let operands = [&views[0], &views[1]];
-            Ok(vec![conv2d::launch(
-                client, &limits, &problem, &plan, operands, None,
-            )?])
+            Ok(vec![
+                conv2d::launch(client, &limits, &problem, &plan, operands, None)?.values,
+            ])
         });
         let recording = recording.expect("a checked plan");
         let handles = operands.clone().map(|view| view.handle);

@@ -1,5 +1,7 @@
 //! Checks the tensors of a convolution, and brings them into the layouts that its kernels read.
 
+use std::cell::Cell;
+
 use cubecl::prelude::*;
 
 use super::{Pass, Plan, Problem, direct, gemm, gemm::Scheme, store::ChannelsLaunch};
@@ -7,9 +9,20 @@ use crate::{
     Error, Layout, Limits, View, dtype,
     error::ensure,
     layout::{BufferArg, pack},
+    map,
+    transform::Source,
 };
 
-const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+const TILED_ELEMENTS: usize = 1 << 16;
+
+/// The result of a pass.
+#[derive(Debug, Clone)]
+pub struct Output {
+    /// Its elements.
+    pub values: View,
+    /// How many of its images had to be copied into another layout first.
+    pub copies: usize,
+}
 
 /// Runs `problem` on its [operands](Problem::operands), as `plan` says.
 ///
@@ -22,7 +35,7 @@ pub fn launch<R: Runtime>(
     plan: &Plan,
     operands: [&View; 2],
     bias: Option<&View>,
-) -> Result<View, Error> {
+) -> Result<Output, Error> {
     let (dtype, shape) = (problem.dtype, problem.result());
     let of_weights = problem.pass == Pass::WeightGradient;
     ensure!(
@@ -52,7 +65,7 @@ pub fn launch<R: Runtime>(
 
     let result = match of_weights {
         true => Layout::row_major(dtype, &shape),
-        false => Layout::ordered(dtype, &shape, &CHANNELS_LAST),
+        false => Layout::with_innermost(dtype, &shape, 1),
     };
     let call = Call {
         client,
@@ -60,6 +73,7 @@ pub fn launch<R: Runtime>(
         problem,
         bias,
         result: View::empty(client, result),
+        copies: Cell::new(0),
     };
     match *plan {
         Plan::Direct {
@@ -82,7 +96,10 @@ pub fn launch<R: Runtime>(
             }
         }
     }
-    Ok(call.result)
+    Ok(Output {
+        values: call.result,
+        copies: call.copies.get(),
+    })
 }
 
 /// What every kernel is launched with.
@@ -92,12 +109,32 @@ pub(super) struct Call<'a, R: Runtime> {
     pub problem: &'a Problem,
     bias: Option<&'a View>,
     pub result: View,
+    copies: Cell<usize>,
 }
 
 impl<R: Runtime> Call<'_, R> {
-    /// Images as `[images, height, width, groups, channels]`.
-    pub fn images(&self, view: &View, groups: usize) -> View {
-        view.split(1, groups).permuted(&[0, 3, 4, 1, 2])
+    /// Images as `[images, height, width, groups, channels]`, and [in vectors](Self::in_vectors).
+    pub fn images(
+        &self,
+        view: &View,
+        groups: usize,
+        vector: usize,
+        suits: impl Fn(&Layout) -> bool,
+    ) -> Result<View, Error> {
+        let view = view.split(1, groups).permuted(&[0, 3, 4, 1, 2]);
+        if view.layout.has_vectors(vector) && suits(&view.layout) {
+            return Ok(view);
+        }
+        self.copies.set(self.copies.get() + 1);
+        let from = &view.layout;
+        // A pack pads, and compiles once for all shapes. Tiles move large tensors faster.
+        if !from.shape[4].is_multiple_of(vector) || from.elements() < TILED_ELEMENTS {
+            return pack(self.client, self.limits, &view, vector);
+        }
+        let to = Layout::row_major(from.dtype, &from.shape);
+        let problem = map::Problem::new(Source::plain(view.layout), to)?;
+        let plan = map::plan(&problem, self.limits);
+        map::launch(self.client, self.limits, &problem, &plan, &[view.handle])
     }
 
     /// The weights as `[groups, the target's channels, height, width, the source's channels]`.

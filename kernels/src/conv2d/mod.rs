@@ -15,7 +15,7 @@ mod window;
 
 pub use direct::Block;
 pub use gemm::Tile;
-pub use launch::launch;
+pub use launch::{Output, launch};
 pub use plan::{Plan, plan};
 pub use problem::{Options, Pass, Problem};
 pub use tiles::products;

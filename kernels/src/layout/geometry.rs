@@ -1,6 +1,6 @@
 //! Brings any view to a normal form, so that kernels see few axes and need no copy.
 
-use std::{cmp::Reverse, ops::Range};
+use std::{cmp::Reverse, ops::Range, slice};
 
 use super::Layout;
 use crate::Direction;
@@ -22,6 +22,16 @@ pub(crate) struct Axis {
     pub len: usize,
     /// The stride of each tensor; 0 where it is broadcast.
     pub strides: Vec<usize>,
+}
+
+impl Axis {
+    /// The axis of length 1 that stands for none.
+    pub fn unit(tensors: usize) -> Self {
+        Self {
+            len: 1,
+            strides: vec![0; tensors],
+        }
+    }
 }
 
 /// The axes of some tensors of one shape, split into those that a kernel keeps and those that it
@@ -90,6 +100,25 @@ impl Geometry {
                 false => Direction::Columns,
             },
             lead: Self::lead(shape, &tensors[..inputs]),
+        }
+    }
+
+    /// The normal form of `tensors` and then `output`, in the order of the output. It keeps the
+    /// innermost run that is unbroken in all.
+    pub fn following(tensors: &[Layout], output: &Layout) -> Self {
+        let shape = &output.shape;
+        let order = Self::order(shape, slice::from_ref(output));
+        let axis = |axis: usize| Axis {
+            len: shape[axis],
+            strides: Vec::from_iter(tensors.iter().chain([output]).map(|t| stride(t, axis))),
+        };
+        let axes = order.into_iter().rev().filter(|&axis| shape[axis] != 1);
+        let mut kept = merge(axes.map(axis), tensors.len() + 1);
+        Self {
+            reduced: merge(kept.split_off(1).into_iter(), tensors.len() + 1),
+            kept,
+            direction: Direction::Columns,
+            lead: tensors.len(),
         }
     }
 
@@ -189,6 +218,29 @@ impl Geometry {
 }
 
 impl Layout {
+    /// The same elements under another `shape`, unless that takes a copy.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let mut runs = self.merged(0..self.shape.len()).into_iter();
+        let (mut left, mut step) = (1, 1);
+        let mut strides = vec![0; shape.len()];
+        for (&len, stride) in shape.iter().zip(&mut strides).rev() {
+            if left == 1 && len > 1 {
+                let run = runs.next()?;
+                (left, step) = (run.len, run.strides[0]);
+            }
+            if !left.is_multiple_of(len) {
+                return None;
+            }
+            *stride = step;
+            (left, step) = (left / len, step * len);
+        }
+        Some(Self {
+            dtype: self.dtype,
+            shape: shape.to_vec(),
+            strides,
+        })
+    }
+
     /// These `axes` in the normal form, the innermost first.
     pub(crate) fn merged(&self, axes: Range<usize>) -> Vec<Axis> {
         let moving = axes.rev().filter(|&axis| self.shape[axis] > 1);
@@ -222,10 +274,7 @@ fn merge(axes: impl Iterator<Item = Axis>, tensors: usize) -> Vec<Axis> {
         }
     }
     if merged.is_empty() {
-        merged.push(Axis {
-            len: 1,
-            strides: vec![0; tensors],
-        });
+        merged.push(Axis::unit(tensors));
     }
     merged
 }
@@ -245,6 +294,17 @@ mod tests {
         let geometry = Geometry::new(&[4, 2, 1, 3], &[view], 1, &[0, 1, 2, 3]);
         assert_eq!(lens(&geometry.reduced), [24]);
         assert!(geometry.takes_vectors(Direction::Rows, 4));
+    }
+
+    #[test]
+    fn a_reshape_is_a_view_unless_it_joins_axes_that_lie_apart() {
+        let images = Layout::ordered(F32, &[2, 3, 4, 5], &[0, 2, 3, 1]);
+        let strides = |view: &Layout, shape: &[usize]| Some(view.reshaped(shape)?.strides);
+        assert_eq!(strides(&images, &[2, 3, 20]), Some(vec![60, 1, 3]));
+        let swapped = images.permuted(&[1, 0, 2, 3]);
+        assert_eq!(strides(&swapped, &[3, 40]), Some(vec![1, 3]));
+        assert_eq!(strides(&images, &[2, 60]), None);
+        assert_eq!(strides(&images, &[3, 2, 20]), None);
     }
 
     #[test]

@@ -29,6 +29,12 @@ impl Layout {
         }
     }
 
+    /// A compact layout that is row-major, but for one axis that lies `innermost`.
+    pub fn with_innermost(dtype: ElemType, shape: &[usize], innermost: usize) -> Self {
+        let others = (0..shape.len()).filter(|&axis| axis != innermost);
+        Self::ordered(dtype, shape, &Vec::from_iter(others.chain([innermost])))
+    }
+
     /// The same elements with the axes rearranged: new axis `i` is old axis `axes[i]`.
     pub fn permuted(&self, axes: &[usize]) -> Self {
         Self {
@@ -72,7 +78,13 @@ impl Layout {
 
     /// Checks that `handle` holds every element, starting where a vector can be loaded.
     pub(crate) fn check(&self, handle: &Handle) -> Result<(), Error> {
-        let (needed, held) = (self.extent() * self.dtype.size(), handle.size_in_used());
+        self.check_from(0, handle)
+    }
+
+    /// As [`check`](Self::check), for a tensor that begins `first` elements into the buffer.
+    pub(crate) fn check_from(&self, first: usize, handle: &Handle) -> Result<(), Error> {
+        let needed = (first + self.extent()) * self.dtype.size();
+        let held = handle.size_in_used();
         ensure!(
             needed as u64 <= held,
             Problem,
@@ -101,7 +113,7 @@ pub struct View {
 
 impl View {
     /// Allocates a tensor, without writing to it. A pitched one has its pitch after the last row too.
-    pub(crate) fn empty<R: Runtime>(client: &ComputeClient<R>, layout: Layout) -> Self {
+    pub fn empty<R: Runtime>(client: &ComputeClient<R>, layout: Layout) -> Self {
         let axes = layout.shape.iter().zip(&layout.strides);
         let spans = axes
             .filter(|(len, _)| **len > 1)

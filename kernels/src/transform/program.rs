@@ -22,6 +22,15 @@ pub(crate) struct Program {
 impl Program {
     /// An elementwise expression's value, given an element of each tensor.
     pub fn evaluate<A: Float, N: Size>(&self, inputs: &Sequence<Vector<A, N>>) -> Vector<A, N> {
+        let last = comptime!(self.steps.len() - 1);
+        *self.values::<A, N>(inputs).index(last)
+    }
+
+    /// The value of each of its steps.
+    pub fn values<A: Float, N: Size>(
+        &self,
+        inputs: &Sequence<Vector<A, N>>,
+    ) -> Sequence<Vector<A, N>> {
         let mut values = Sequence::<Vector<A, N>>::new();
         let count = comptime!(self.steps.len());
         #[unroll]
@@ -30,7 +39,7 @@ impl Program {
                 self.step::<A, N>(at, inputs, &values, &Sequence::new(), Vector::new(false));
             values.push(value);
         }
-        *values.index(comptime!(count - 1))
+        values
     }
 
     /// The value of step `at`, given the `values` of those before it, and what its row provides.

@@ -15,8 +15,19 @@ impl<B: Inner, C: CheckpointStrategy> IntTensorOps<Self> for Autodiff<Jet<B>, C>
         fn int_into_float(tensor: IntTensor<Self>, out_dtype: FloatDType) -> FloatTensor<Self>;
     }
 
+    pass_on_quietly! {
+        to Jet<B>;
+        fn int_reshape(tensor: IntTensor<Self>, shape: Shape) -> IntTensor<Self>;
+        fn int_swap_dims(tensor: IntTensor<Self>, dim1: usize, dim2: usize) -> IntTensor<Self>;
+        fn int_permute(tensor: IntTensor<Self>, axes: &[usize]) -> IntTensor<Self>;
+    }
+
     pass_on! {
         to Jet<B>;
+        fn int_add(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn int_sub(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn int_mul(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn int_div(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
         fn int_sum(tensor: IntTensor<Self>) -> IntTensor<Self>;
         fn int_sum_dim(tensor: IntTensor<Self>, dim: usize) -> IntTensor<Self>;
         fn int_mean(tensor: IntTensor<Self>) -> IntTensor<Self>;
@@ -62,6 +73,11 @@ impl<B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<Jet<B>, C
 
     pass_on_quietly! {
         to Jet<B>;
+        fn bool_reshape(tensor: BoolTensor<Self>, shape: Shape) -> BoolTensor<Self>;
+        fn bool_swap_dims(
+            tensor: BoolTensor<Self>, dim1: usize, dim2: usize,
+        ) -> BoolTensor<Self>;
+        fn bool_permute(tensor: BoolTensor<Self>, axes: &[usize]) -> BoolTensor<Self>;
         fn bool_not(tensor: BoolTensor<Self>) -> BoolTensor<Self>;
     }
 

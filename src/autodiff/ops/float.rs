@@ -2,7 +2,7 @@ use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
 use burn_jet_kernels::transform::{Binary, Unary};
 
 use crate::{
-    autodiff::{Autodiff, Burn, Op, Tensor, loss, reduce, softmax},
+    autodiff::{Autodiff, Burn, Node, Op, Tensor, batch_norm, loss, reduce, softmax},
     backend::{Inner, Jet, delegate::Wrapper, shared::*},
     deferred::JetTensor,
     route::reduce::Operator,
@@ -12,7 +12,7 @@ use crate::{
 macro_rules! arithmetic {
     ($($tensor:ident, $scalar:ident => $op:ident;)*) => {$(
         fn $tensor(lhs: Tensor<B, C>, rhs: Tensor<B, C>) -> Tensor<B, C> {
-            loss::complete(Op::Binary(Binary::$op, lhs, rhs).defer())
+            batch_norm::complete(loss::complete(Op::Binary(Binary::$op, lhs, rhs).defer()))
         }
 
         fn $scalar(lhs: Tensor<B, C>, rhs: Scalar) -> Tensor<B, C> {
@@ -46,7 +46,6 @@ macro_rules! without_gradient {
 impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, C> {
     with_gradient! {
         float_sum, float_sum_dim => Sum;
-        float_mean, float_mean_dim => Mean;
         float_prod, float_prod_dim => Prod;
         float_max, float_max_dim => Max;
         float_min, float_min_dim => Min;
@@ -60,6 +59,50 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         float_all_dim(dim: usize, dtype: BoolDType);
         float_argmax(dim: usize, dtype: IntDType);
         float_argmin(dim: usize, dtype: IntDType);
+    }
+
+    fn float_mean(tensor: Tensor<B, C>) -> Tensor<B, C> {
+        reduce::values(tensor, Operator::Mean, None, Jet::<B>::float_mean)
+    }
+
+    fn float_mean_dim(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
+        if dim == 1 && batch_norm::rows(&tensor).is_some() {
+            let shape = Shape::new([tensor.dims()[0], 1]);
+            return Op::RowMean(tensor, Default::default()).defer_as(shape);
+        }
+        let forward = |x| Jet::<B>::float_mean_dim(x, dim);
+        reduce::values(tensor, Operator::Mean, Some(dim), forward)
+    }
+
+    fn float_swap_dims(tensor: Tensor<B, C>, dim1: usize, dim2: usize) -> Tensor<B, C> {
+        if dim1 + dim2 == 1 && batch_norm::may_start(&tensor) {
+            let mut shape = tensor.shape();
+            shape[..].swap(0, 1);
+            return Op::Swap(tensor).defer_as(shape);
+        }
+        call_below!(Burn<B, C>, float_swap_dims(tensor, dim1, dim2))
+    }
+
+    fn float_reshape(tensor: Tensor<B, C>, shape: Shape) -> Tensor<B, C> {
+        if batch_norm::may_reshape(&tensor, &shape) {
+            return batch_norm::reshape(tensor, shape);
+        }
+        let node = Wrapper::<Self>::into_inner(tensor);
+        Tensor::ready(match node.is_tracked() {
+            true => Burn::<B, C>::float_reshape(node, shape),
+            false => Node::<B>::new(Jet::<B>::float_reshape(node.primitive, shape)),
+        })
+    }
+
+    fn float_detach(tensor: Tensor<B, C>) -> Tensor<B, C> {
+        match batch_norm::detached(&tensor) {
+            Some(statistic) => Tensor::ready(statistic),
+            None => call_below!(Burn<B, C>, float_detach(tensor)),
+        }
+    }
+
+    fn float_sqrt(tensor: Tensor<B, C>) -> Tensor<B, C> {
+        Op::Unary(Unary::Sqrt, tensor, Burn::<B, C>::float_sqrt).defer()
     }
 
     fn float_max_dim_with_indices(
@@ -117,8 +160,10 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
     pass_on_quietly! {
         to Burn<B, C>;
         fn float_ones(shape: Shape, device: &Device<Self>, dtype: FloatDType) -> FloatTensor<Self>;
-        fn float_reshape(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
-        fn float_detach(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_permute(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
+        fn float_to_device(
+            tensor: FloatTensor<Self>, device: &Device<Self>,
+        ) -> FloatTensor<Self>;
         fn float_set_require_grad(
             tensor: FloatTensor<Self>, require_grad: bool,
         ) -> FloatTensor<Self>;
@@ -144,7 +189,6 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         fn float_sign(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_sin(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_sinh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_sqrt(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_tan(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_tanh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_trunc(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
@@ -188,6 +232,8 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
             dim: usize, tensor: FloatTensor<Self>, indices: IntTensor<Self>,
             value: FloatTensor<Self>,
         ) -> FloatTensor<Self>;
+        fn float_slice(tensor: FloatTensor<Self>, slices: &[Slice]) -> FloatTensor<Self>;
+        fn float_cat(tensors: Vec<FloatTensor<Self>>, dim: usize) -> FloatTensor<Self>;
         fn float_sort(tensor: FloatTensor<Self>, dim: usize, descending: bool) -> FloatTensor<Self>;
         fn float_sort_with_indices(
             tensor: FloatTensor<Self>, dim: usize, descending: bool, indices_dtype: IntDType,

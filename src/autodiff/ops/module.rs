@@ -40,6 +40,16 @@ impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
             x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
             options: ConvTransposeOptions<2>,
         ) -> FloatTensor<Self>;
+        fn adaptive_avg_pool2d(
+            x: FloatTensor<Self>, output_size: [usize; 2],
+        ) -> FloatTensor<Self>;
+        fn adaptive_avg_pool2d_backward(
+            x: FloatTensor<Self>, grad: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn interpolate_backward(
+            x: FloatTensor<Self>, grad: FloatTensor<Self>, output_size: [usize; 2],
+            options: InterpolateOptions,
+        ) -> FloatTensor<Self>;
         fn embedding(weights: FloatTensor<Self>, indices: IntTensor<Self>) -> FloatTensor<Self>;
         fn embedding_backward(
             weights: FloatTensor<Self>, output_grad: FloatTensor<Self>, indices: IntTensor<Self>,
@@ -56,5 +66,5 @@ impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
         fn linear_bias_backward(output_grad: FloatTensor<Self>) -> FloatTensor<Self>;
     }
 
-    shared_module!(Burn<B, C>);
+    shared_module!(Burn<B, C>, pass_on);
 }

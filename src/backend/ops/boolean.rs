@@ -1,13 +1,22 @@
 use crate::{
     backend::{Inner, Jet, shared::*},
     deferred::{Elementwise, JetTensor},
-    route::reduce::{self, Operator},
+    route::{
+        layout::views,
+        reduce::{self, Operator},
+    },
 };
 
 impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
     reductions! {
         bool_any, bool_any_dim => Any;
         bool_all, bool_all_dim => All;
+    }
+
+    permutations!(bool_swap_dims, bool_permute);
+
+    fn bool_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
+        views::reshape(tensor, shape, B::bool_reshape)
     }
 
     fn bool_not(tensor: JetTensor<B>) -> JetTensor<B> {

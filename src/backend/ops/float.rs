@@ -2,9 +2,10 @@ use burn_jet_kernels::transform::{Binary, Unary};
 
 use crate::{
     backend::{Inner, Jet, shared::*},
-    deferred::{Elementwise, JetTensor, Op},
+    deferred::{Elementwise, JetTensor, broadcasts},
     route::{
         classes,
+        layout::{parts, views},
         reduce::{self, Operator},
         softmax,
     },
@@ -183,18 +184,26 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         classes::scatter_add(dim, tensor, indices, value)
     }
 
+    permutations!(float_swap_dims, float_permute);
+
     fn float_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
-        match tensor.recorded() {
-            Some(Op::Elementwise(Elementwise::Spread(value, factor)))
-                if value.dims()[..] == [1] =>
-            {
-                Elementwise::spread(value, factor, shape)
-            }
-            // The copy of the operation would seem to hold its operands.
-            other => {
-                drop(other);
-                call_below!(B, float_reshape(tensor, shape))
-            }
+        broadcasts::reshaped(&tensor, &shape)
+            .unwrap_or_else(|| views::reshape(tensor, shape, B::float_reshape))
+    }
+
+    fn float_cat(tensors: Vec<JetTensor<B>>, dim: usize) -> JetTensor<B> {
+        parts::cat(tensors, dim)
+    }
+
+    fn float_slice(tensor: JetTensor<B>, slices: &[Slice]) -> JetTensor<B> {
+        parts::slice(tensor, slices)
+    }
+
+    fn float_to_device(tensor: JetTensor<B>, device: &Device<Self>) -> JetTensor<B> {
+        // `BatchNorm` makes this call in the middle of a chain, and moves nothing.
+        match tensor.device() == device {
+            true => tensor,
+            false => call_below!(B, float_to_device(tensor, device)),
         }
     }
 

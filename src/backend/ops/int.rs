@@ -1,8 +1,22 @@
+use burn_jet_kernels::transform::Binary;
+
 use crate::{
     backend::{Inner, Jet, shared::*},
     deferred::{Elementwise, JetTensor},
-    route::reduce::{self, Operator},
+    route::{
+        layout::{arithmetic, views},
+        reduce::{self, Operator},
+    },
 };
+
+/// Overrides the basic operations, for permuted views.
+macro_rules! basic {
+    ($($name:ident => $op:ident;)*) => {$(
+        fn $name(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
+            arithmetic::of_ints(Binary::$op, [lhs, rhs], B::$name)
+        }
+    )*};
+}
 
 impl<B: Inner> IntTensorOps<Self> for Jet<B> {
     reductions! {
@@ -45,6 +59,19 @@ impl<B: Inner> IntTensorOps<Self> for Jet<B> {
         reduce::with_index(tensor, Operator::Min, dim, dtype, |x| {
             B::int_min_dim_with_indices(x, dim)
         })
+    }
+
+    basic! {
+        int_add => Add;
+        int_sub => Sub;
+        int_mul => Mul;
+        int_div => Div;
+    }
+
+    permutations!(int_swap_dims, int_permute);
+
+    fn int_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
+        views::reshape(tensor, shape, B::int_reshape)
     }
 
     fn int_into_float(tensor: JetTensor<B>, dtype: FloatDType) -> JetTensor<B> {

@@ -31,6 +31,23 @@ macro_rules! tests_of_numbers {
     )*};
 }
 
+/// Overrides the two permutations, which tell a tensor's new order.
+macro_rules! permutations {
+    ($swap:ident, $permute:ident) => {
+        fn $swap(tensor: JetTensor<B>, dim1: usize, dim2: usize) -> JetTensor<B> {
+            let source = |axis| match axis == dim1 || axis == dim2 {
+                true => dim1 + dim2 - axis,
+                false => axis,
+            };
+            views::permute(tensor, &source, &|x| B::$swap(x, dim1, dim2))
+        }
+
+        fn $permute(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
+            views::permute(tensor, &|axis| axes[axis], &|x| B::$permute(x, axes))
+        }
+    };
+}
+
 mod activation;
 mod boolean;
 mod float;

@@ -2,11 +2,12 @@ use burn_jet_kernels::conv2d::Pass;
 
 use crate::{
     backend::{Inner, Jet, shared::*},
-    deferred::JetTensor,
+    deferred::{JetTensor, Layer},
     route::{
         self,
         conv2d::{Call, bias_gradient, transposed_input},
-        layout,
+        layout::arithmetic,
+        pool::{self, Images},
     },
 };
 
@@ -33,7 +34,7 @@ macro_rules! convolution {
         ) -> JetTensor<B> {
             let pass = Pass::InputGradient;
             let call = Call::plain(stringify!($input), pass, [&x, &weight], &options);
-            layout::keep(&gradient);
+            arithmetic::keep(&gradient);
             call.run([gradient, weight], None, |[gradient, weight], _| {
                 B::$input(x.into_ready(), weight, gradient, options)
             })
@@ -47,7 +48,7 @@ macro_rules! convolution {
         ) -> JetTensor<B> {
             let pass = Pass::WeightGradient;
             let call = Call::plain(stringify!($weights), pass, [&x, &weight], &options);
-            layout::keep(&gradient);
+            arithmetic::keep(&gradient);
             call.run([x, gradient], None, |[x, gradient], _| {
                 B::$weights(x, weight.into_ready(), gradient, options)
             })
@@ -78,7 +79,7 @@ macro_rules! transposed {
         ) -> JetTensor<B> {
             let x = transposed_input(gradient.dims(), weight.dims(), &options);
             let call = Call::transposed(stringify!($input), Pass::Output, &x, &weight, &options);
-            layout::keep(&gradient);
+            arithmetic::keep(&gradient);
             call.run([gradient, weight], None, |[gradient, weight], _| {
                 B::$input(weight, gradient, options)
             })
@@ -92,7 +93,7 @@ macro_rules! transposed {
         ) -> JetTensor<B> {
             let pass = Pass::WeightGradient;
             let call = Call::transposed(stringify!($weights), pass, x.dims(), &weight, &options);
-            layout::keep(&gradient);
+            arithmetic::keep(&gradient);
             call.run([gradient, x], None, |[gradient, x], _| {
                 B::$weights(x, weight.into_ready(), gradient, options)
             })
@@ -105,6 +106,16 @@ macro_rules! bias_gradients {
     ($($name:ident),*) => {$(
         fn $name(_: JetTensor<B>, _: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
             bias_gradient(gradient)
+        }
+    )*};
+}
+
+/// Passes on calls whose results burn writes channels-last.
+macro_rules! pass_on_images {
+    (to $below:ty; $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {$(
+        fn $name($($argument: $type),*) -> $result {
+            Self::flush();
+            <$result as Images>::channels_last(call_below!($below, $name($($argument),*)))
         }
     )*};
 }
@@ -133,5 +144,22 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         }
     }
 
-    shared_module!(B);
+    fn adaptive_avg_pool2d(x: JetTensor<B>, output_size: [usize; 2]) -> JetTensor<B> {
+        pool::adaptive(x, output_size)
+    }
+
+    fn adaptive_avg_pool2d_backward(x: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
+        pool::adaptive_gradient(x, gradient)
+    }
+
+    fn interpolate_backward(
+        x: JetTensor<B>,
+        gradient: JetTensor<B>,
+        _: [usize; 2],
+        options: InterpolateOptions,
+    ) -> JetTensor<B> {
+        pool::interpolation_gradient(x, gradient, options)
+    }
+
+    shared_module!(B, pass_on_images);
 }

@@ -16,14 +16,9 @@ macro_rules! shared_bool {
             ) -> BoolTensor<Self>;
             fn bool_ones(shape: Shape, device: &Device<Self>, dtype: BoolDType) -> BoolTensor<Self>;
             fn bool_from_data(data: TensorData, device: &Device<Self>) -> BoolTensor<Self>;
-            fn bool_reshape(tensor: BoolTensor<Self>, shape: Shape) -> BoolTensor<Self>;
             fn bool_gather(
                 dim: usize, tensor: BoolTensor<Self>, indices: IntTensor<Self>,
             ) -> BoolTensor<Self>;
-            fn bool_swap_dims(
-                tensor: BoolTensor<Self>, dim1: usize, dim2: usize,
-            ) -> BoolTensor<Self>;
-            fn bool_permute(tensor: BoolTensor<Self>, axes: &[usize]) -> BoolTensor<Self>;
             fn bool_expand(tensor: BoolTensor<Self>, shape: Shape) -> BoolTensor<Self>;
         }
 

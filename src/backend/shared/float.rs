@@ -21,18 +21,11 @@ macro_rules! shared_float {
             fn float_empty(
                 shape: Shape, device: &Device<Self>, dtype: FloatDType,
             ) -> FloatTensor<Self>;
-            fn float_swap_dims(
-                tensor: FloatTensor<Self>, dim1: usize, dim2: usize,
-            ) -> FloatTensor<Self>;
-            fn float_permute(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
             fn float_expand(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
         }
 
         pass_on! {
             to $below;
-            fn float_to_device(
-                tensor: FloatTensor<Self>, device: &Device<Self>,
-            ) -> FloatTensor<Self>;
             fn float_into_int(tensor: FloatTensor<Self>, out_dtype: IntDType) -> IntTensor<Self>;
             fn float_repeat_dim(
                 tensor: FloatTensor<Self>, dim: usize, times: usize,
@@ -58,7 +51,6 @@ macro_rules! shared_float {
                 tensor: FloatTensor<Self>, dim: usize, indices: IntTensor<Self>,
                 value: FloatTensor<Self>,
             ) -> FloatTensor<Self>;
-            fn float_slice(tensor: FloatTensor<Self>, slices: &[Slice]) -> FloatTensor<Self>;
             fn float_slice_assign(
                 tensor: FloatTensor<Self>, slices: &[Slice], value: FloatTensor<Self>,
             ) -> FloatTensor<Self>;
@@ -67,7 +59,6 @@ macro_rules! shared_float {
             fn float_cummin(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
             fn float_cummax(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
             fn float_atan2(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
-            fn float_cat(tensors: Vec<FloatTensor<Self>>, dim: usize) -> FloatTensor<Self>;
             fn float_argtopk(
                 tensor: FloatTensor<Self>, dim: usize, k: usize, out_dtype: IntDType,
             ) -> IntTensor<Self>;

@@ -10,7 +10,6 @@ macro_rules! shared_int {
             to $below;
             fn int_empty(shape: Shape, device: &Device<Self>, dtype: IntDType) -> IntTensor<Self>;
             fn int_from_data(data: TensorData, device: &Device<Self>) -> IntTensor<Self>;
-            fn int_reshape(tensor: IntTensor<Self>, shape: Shape) -> IntTensor<Self>;
             fn int_gather(
                 dim: usize, tensor: IntTensor<Self>, indices: IntTensor<Self>,
             ) -> IntTensor<Self>;
@@ -19,8 +18,6 @@ macro_rules! shared_int {
             fn int_full(
                 shape: Shape, fill_value: Scalar, device: &Device<Self>, dtype: IntDType,
             ) -> IntTensor<Self>;
-            fn int_swap_dims(tensor: IntTensor<Self>, dim1: usize, dim2: usize) -> IntTensor<Self>;
-            fn int_permute(tensor: IntTensor<Self>, axes: &[usize]) -> IntTensor<Self>;
             fn int_random(
                 shape: Shape, distribution: Distribution, device: &Device<Self>, dtype: IntDType,
             ) -> IntTensor<Self>;
@@ -88,16 +85,12 @@ macro_rules! shared_int {
             fn int_lower_equal_elem(
                 lhs: IntTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
             ) -> BoolTensor<Self>;
-            fn int_add(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
             fn int_add_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
             fn int_powi(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
             fn int_powi_scalar_impl(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
             fn int_clamp(tensor: IntTensor<Self>, min: Scalar, max: Scalar) -> IntTensor<Self>;
-            fn int_sub(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
             fn int_sub_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
-            fn int_mul(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
             fn int_mul_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
-            fn int_div(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
             fn int_div_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
             fn int_remainder(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
             fn int_remainder_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;

@@ -1,9 +1,38 @@
-/// The module methods that both wrappers pass on to the backend below them.
+/// The module methods that both wrappers pass on to the backend below them. `$images` is the
+/// macro for those whose results burn writes channels-last.
 macro_rules! shared_module {
-    ($below:ty) => {
+    ($below:ty, $images:ident) => {
         pass_on_quietly! {
             to $below;
             fn has_ctc_loss_backward() -> bool;
+        }
+
+        $images! {
+            to $below;
+            fn avg_pool2d(
+                x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
+                padding: [usize; 2], count_include_pad: bool, ceil_mode: bool,
+            ) -> FloatTensor<Self>;
+            fn avg_pool2d_backward(
+                x: FloatTensor<Self>, grad: FloatTensor<Self>, kernel_size: [usize; 2],
+                stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool,
+            ) -> FloatTensor<Self>;
+            fn max_pool2d(
+                x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
+                padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool,
+            ) -> FloatTensor<Self>;
+            fn max_pool2d_with_indices(
+                x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
+                padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool,
+            ) -> MaxPool2dWithIndices<Self>;
+            fn max_pool2d_with_indices_backward(
+                x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
+                padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool,
+                output_grad: FloatTensor<Self>, indices: IntTensor<Self>,
+            ) -> MaxPool2dBackward<Self>;
+            fn interpolate(
+                x: FloatTensor<Self>, output_size: [usize; 2], options: InterpolateOptions,
+            ) -> FloatTensor<Self>;
         }
 
         pass_on! {
@@ -45,20 +74,6 @@ macro_rules! shared_module {
                 x: FloatTensor<Self>, grad: FloatTensor<Self>, kernel_size: usize, stride: usize,
                 padding: usize, count_include_pad: bool, ceil_mode: bool,
             ) -> FloatTensor<Self>;
-            fn avg_pool2d(
-                x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
-                padding: [usize; 2], count_include_pad: bool, ceil_mode: bool,
-            ) -> FloatTensor<Self>;
-            fn avg_pool2d_backward(
-                x: FloatTensor<Self>, grad: FloatTensor<Self>, kernel_size: [usize; 2],
-                stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool,
-            ) -> FloatTensor<Self>;
-            fn adaptive_avg_pool2d(
-                x: FloatTensor<Self>, output_size: [usize; 2],
-            ) -> FloatTensor<Self>;
-            fn adaptive_avg_pool2d_backward(
-                x: FloatTensor<Self>, grad: FloatTensor<Self>,
-            ) -> FloatTensor<Self>;
             fn adaptive_avg_pool1d(x: FloatTensor<Self>, output_size: usize) -> FloatTensor<Self>;
             fn adaptive_avg_pool1d_backward(
                 x: FloatTensor<Self>, grad: FloatTensor<Self>,
@@ -76,26 +91,6 @@ macro_rules! shared_module {
                 dilation: usize, ceil_mode: bool, output_grad: FloatTensor<Self>,
                 indices: IntTensor<Self>,
             ) -> MaxPool1dBackward<Self>;
-            fn max_pool2d(
-                x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
-                padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool,
-            ) -> FloatTensor<Self>;
-            fn max_pool2d_with_indices(
-                x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
-                padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool,
-            ) -> MaxPool2dWithIndices<Self>;
-            fn max_pool2d_with_indices_backward(
-                x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
-                padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool,
-                output_grad: FloatTensor<Self>, indices: IntTensor<Self>,
-            ) -> MaxPool2dBackward<Self>;
-            fn interpolate(
-                x: FloatTensor<Self>, output_size: [usize; 2], options: InterpolateOptions,
-            ) -> FloatTensor<Self>;
-            fn interpolate_backward(
-                x: FloatTensor<Self>, grad: FloatTensor<Self>, output_size: [usize; 2],
-                options: InterpolateOptions,
-            ) -> FloatTensor<Self>;
             fn attention(
                 query: FloatTensor<Self>, key: FloatTensor<Self>, value: FloatTensor<Self>,
                 mask: Option<BoolTensor<Self>>, attn_bias: Option<FloatTensor<Self>>,

@@ -17,7 +17,7 @@ use crate::{
     deferred::{JetTensor, Load, Op, WeakTensor},
     route::{
         Fallback,
-        job::{Job, Launched},
+        job::{Job, Launch, Launched},
         source::PartialSource,
         stream::{self, element},
     },
@@ -237,6 +237,6 @@ impl<R: Runtime> Job<R> for Reducing {
         if self.on_store != Expression::identity() {
             name += ", transform on store";
         }
-        Ok((views.collect(), name))
+        Ok(Launch::new(views.collect(), name))
     }
 }

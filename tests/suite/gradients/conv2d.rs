@@ -15,7 +15,7 @@ use crate::{
     suite::{
         compare::Tolerance,
         conv2d::{images, operands, options, padded, shapes},
-        harness::{FLOATS, assert_panics, device, property, traced, without},
+        harness::{FLOATS, assert_panics, device, layout_calls, property, traced, without},
         tensors::{random, read, upload},
     },
 };
@@ -186,7 +186,7 @@ fn weight_gradient(input: Tensor<Jet, 4>, gradient: Tensor<Jet, 4>) -> Array {
 fn the_incoming_gradient_is_computed_once_and_in_its_own_layout() {
     let sizes = padded([2, 8, 6, 5], 12);
     let run = || gradients::<Fused>(&sizes, F32, true);
-    let (actual, calls) = traced(run);
+    let (actual, calls) = layout_calls(run);
     let kept = |call: &&String| call.starts_with("elementwise: jet");
     assert_eq!(calls.iter().filter(kept).count(), 1, "{calls:?}");
     check(&actual, &sizes, F32, F32);

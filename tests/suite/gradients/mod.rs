@@ -1,5 +1,6 @@
 //! The backward steps of `burn_jet::Autodiff`, against finite differences of the f64 loops.
 
+pub mod batch_norm;
 pub mod bce;
 pub mod conv2d;
 pub mod cross_entropy;

@@ -167,7 +167,7 @@ impl Case {
                     _ => Tolerance::of_sum(dtype, depth, 2.0),
                 };
                 tolerance.check_case(
-                    &read(result.unwrap(), dtype),
+                    &read(result.unwrap().values, dtype),
                     &expected,
                     (sizes, self.pass, plan, order),
                 );

@@ -1,6 +1,8 @@
 //! Forces every kind of plan on the kernels, without burn, and compares with the reference.
 
+pub mod batch_norm;
 pub mod conv2d;
+pub mod map;
 pub mod reduce;
 pub mod rows;
 

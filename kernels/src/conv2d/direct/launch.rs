@@ -135,7 +135,7 @@ fn in_vectors<R: Runtime>(
     groups: usize,
     vector: usize,
 ) -> Result<(View, [usize; 5]), Error> {
-    let view = call.in_vectors(call.images(images, groups), vector, |_| true)?;
+    let view = call.images(images, groups, vector, |_| true)?;
     let mut strides = [0, 1, 2, 3, 4].map(|axis| view.layout.strides[axis] / vector);
     if vector > 1 {
         strides[4] = 1;

@@ -27,7 +27,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     let (problem, tile, piece) = (call.problem, scheme.tile, scheme.piece);
     let (groups, [depth, channels]) = (problem.options.groups, problem.group_channels());
     let suits = |layout: &Layout| !tile.bulk || bulk::has_strides(layout);
-    let source = call.in_vectors(call.images(source, groups), piece, suits)?;
+    let source = call.images(source, groups, piece, suits)?;
     let weight = call.in_vectors(call.weights(weight), piece, Layout::is_row_major)?;
     let (strides, plain) = strides_in_pieces(call, &source.layout, piece);
     let (tap_pieces, taps) = (depth.div_ceil(piece), problem.taps(1));
@@ -115,9 +115,9 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
     let (groups, [channels, filters]) = (problem.options.groups, problem.group_channels());
     let [.., height, width] = problem.weight;
     let suits = |layout: &Layout| !tile.bulk || bulk::has_strides(layout);
-    let input = call.in_vectors(call.images(input, groups), piece, suits)?;
+    let input = call.images(input, groups, piece, suits)?;
     let is_plain = |layout: &Layout| suits(layout) && pixel_stride(layout).is_some();
-    let gradient = call.in_vectors(call.images(gradient, groups), piece, is_plain)?;
+    let gradient = call.images(gradient, groups, piece, is_plain)?;
     let gradient_stride = pixel_stride(&gradient.layout).expect("a compact copy is plain");
     let (strides, plain) = strides_in_pieces(call, &input.layout, piece);
 

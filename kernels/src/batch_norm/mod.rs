@@ -1,0 +1,11 @@
+//! Batch normalisation of channels-last tensors: two sums for each channel, and the formulas that
+//! use them.
+
+mod formula;
+mod kernel;
+mod launch;
+mod plan;
+
+pub use formula::Channel;
+pub use launch::launch;
+pub use plan::{Plan, Problem, Terms, plan};

@@ -1,0 +1,133 @@
+//! Chooses how the sums of each channel are spread over the device.
+
+use std::fmt;
+
+use crate::{
+    Direction, Error, Limits, dtype,
+    error::ensure,
+    layout::Geometry,
+    transform::{Source, Value},
+};
+
+/// The two results for each channel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Terms {
+    /// The mean and the variance of the expression.
+    Moments,
+    /// The sum of the first of these steps, and that of their product.
+    Products(Value, Value),
+}
+
+/// A checked pair of sums over all axes but the channels, which are axis 1.
+#[derive(Debug, Clone)]
+pub struct Problem {
+    pub(super) source: Source,
+    pub(super) terms: Terms,
+    pub(super) geometry: Geometry,
+}
+
+impl Problem {
+    /// Any layout gives the right result, but only channels-last is fast.
+    pub fn new(source: Source, terms: Terms) -> Result<Self, Error> {
+        source.check(&[1])?;
+        ensure!(
+            dtype::widened(source.dtype) == dtype::F32 && source.expression.is_elementwise(),
+            Problem,
+            "channel sums take an elementwise expression of f32, f16 or bf16"
+        );
+        let (shape, tensors) = (&source.shape, &source.tensors);
+        let others = Vec::from_iter((0..shape.len()).filter(|&axis| axis != 1));
+        Ok(Self {
+            geometry: Geometry::new(shape, tensors, tensors.len(), &others),
+            source,
+            terms,
+        })
+    }
+
+    /// The element sizes of the tensors that differ from row to row.
+    fn streamed(&self) -> impl Iterator<Item = usize> {
+        let tensors = self.source.tensors.iter().enumerate();
+        let streamed = tensors.filter(|(tensor, _)| !self.geometry.is_fixed(*tensor));
+        streamed.map(|(_, tensor)| tensor.dtype.size())
+    }
+
+    /// The vector sizes that the layout allows, the widest first.
+    fn vectors(&self, limits: &Limits) -> impl Iterator<Item = usize> {
+        let widest = (16 / self.streamed().max().unwrap_or(4)).min(limits.vector.min(8));
+        let sizes = (0..=widest.ilog2()).rev().map(|power| 1 << power);
+        sizes.filter(|&vector| self.geometry.takes_vectors(Direction::Columns, vector))
+    }
+}
+
+/// How the sums are spread over the device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Plan {
+    /// The elements in a load.
+    pub vector: usize,
+    /// The loads that a unit issues before it uses the first.
+    pub in_flight: usize,
+    /// The vectors of channels that a cube owns.
+    pub width: usize,
+    /// The cubes that share a channel.
+    pub splits: usize,
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("two sums for each channel")
+    }
+}
+
+pub(super) const UNITS: usize = 256;
+/// As in the reductions along columns, whose loop this is.
+const BYTES_IN_FLIGHT: usize = 64;
+const CUBES_PER_MULTIPROCESSOR: usize = 4;
+const WIDTH: usize = 32;
+/// The fewest rounds of loads that are worth a split.
+const ROUNDS: usize = 2;
+
+/// The plan for `problem` on a device with `limits`.
+pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
+    let vector = problem.vectors(limits).next().unwrap_or(1);
+    let (columns, rows) = problem.geometry.teams_and_loads(Direction::Columns, vector);
+    let load_bytes = vector * problem.streamed().sum::<usize>().max(1);
+    let in_flight = (BYTES_IN_FLIGHT / load_bytes)
+        .next_power_of_two()
+        .clamp(2, 8);
+    let blocks = columns.div_ceil(WIDTH);
+    let width = columns.div_ceil(blocks);
+    let wanted = limits.multiprocessors * CUBES_PER_MULTIPROCESSOR / blocks;
+    Plan {
+        vector,
+        in_flight,
+        width,
+        splits: wanted
+            .min(rows / (UNITS / width * in_flight * ROUNDS))
+            .max(1),
+    }
+}
+
+impl Plan {
+    /// Checks that the plan can run `problem` within its buffers and the device's limits.
+    pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
+        let Self { vector, width, .. } = *self;
+        let mut vectors = problem.vectors(limits);
+        ensure!(
+            vectors.any(|allowed| allowed == vector),
+            Plan,
+            "the layout takes no vectors of {vector}"
+        );
+        ensure!(
+            (1..=UNITS).contains(&width) && self.in_flight * self.splits > 0,
+            Plan,
+            "it needs a load, a split, and up to {UNITS} columns in a cube"
+        );
+        ensure!(
+            problem.source.tensors.len() < limits.buffers,
+            Plan,
+            "the device binds only {} buffers",
+            limits.buffers
+        );
+        Ok(())
+    }
+}

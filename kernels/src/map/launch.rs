@@ -1,0 +1,125 @@
+use cubecl::{prelude::*, server::Handle};
+
+use super::{
+    Plan, Problem,
+    plan::UNITS,
+    straight::{self, straight_kernel},
+    tiled::{self, SideLaunch, tiled_kernel},
+};
+use crate::{
+    Direction, Error, Limits, View,
+    layout::{Axis, BufferArg, indexer},
+    transform::{program, reader},
+};
+
+/// Runs `problem` on the tensors in `handles`, as `plan` says.
+pub fn launch<R: Runtime>(
+    client: &ComputeClient<R>,
+    limits: &Limits,
+    problem: &Problem,
+    plan: &Plan,
+    handles: &[Handle],
+) -> Result<View, Error> {
+    let output = View::empty(client, problem.output.clone());
+    launch_into(client, limits, problem, plan, handles, &output.handle)?;
+    Ok(output)
+}
+
+/// As [`launch`], into memory that the caller has.
+pub fn launch_into<R: Runtime>(
+    client: &ComputeClient<R>,
+    limits: &Limits,
+    problem: &Problem,
+    plan: &Plan,
+    handles: &[Handle],
+    target: &Handle,
+) -> Result<(), Error> {
+    let (source, output, [from, to]) = (&problem.source, &problem.output, problem.starts);
+    plan.check(problem, limits)?;
+    source.check_handles(handles)?;
+    for (tensor, handle) in source.tensors.iter().zip(handles) {
+        tensor.check_from(from, handle)?;
+    }
+    output.check_from(to, target)?;
+    let address = limits.address_type((source.extent() + from).max(output.extent() + to))?;
+    let (arithmetic, units) = (problem.arithmetic(), CubeDim::new_1d(UNITS as u32));
+
+    match *plan {
+        Plan::Straight {
+            vector,
+            in_flight,
+            rounds,
+        } => {
+            let geometry = problem.rows(vector);
+            let (columns, rows) = geometry.teams_and_loads(Direction::Columns, vector);
+            let lanes = rows.div_ceil(in_flight * rounds);
+            // SAFETY: lanes and rows are clamped to the geometry, which lies within the checked
+            // buffers; the checked plan's vectors are whole and aligned.
+            unsafe {
+                straight_kernel::launch_unchecked::<R>(
+                    client,
+                    limits.grid((columns * lanes).div_ceil(UNITS)),
+                    units,
+                    address,
+                    vector,
+                    reader(
+                        source,
+                        handles,
+                        &geometry,
+                        Direction::Columns,
+                        vector,
+                        false,
+                    ),
+                    BufferArg::new(target, output.dtype, vector),
+                    straight::WorkLaunch::new(columns, rows, lanes, from, to),
+                    in_flight,
+                    arithmetic.into(),
+                );
+            }
+        }
+        Plan::Tiled { vectors, sides } => {
+            let place = problem.down().expect("the plan is checked");
+            let mut rest = problem.geometry.reduced.clone();
+            let axes = [problem.across().clone(), rest.remove(place)];
+            if rest.is_empty() {
+                rest.push(Axis::unit(handles.len() + 1));
+            }
+            let tiles = [0, 1].map(|side| axes[side].len.div_ceil(sides[side]));
+            let cubes = rest.iter().map(|axis| axis.len).chain(tiles).product();
+            let side = |side: usize| {
+                let strides = axes[side].strides.iter().copied().collect();
+                SideLaunch::new(axes[side].len, tiles[side], strides, sides[side])
+            };
+            let mut places = 0..;
+            let stage = |tensor| problem.is_staged(tensor, place).then(|| places.next())?;
+            let stages = Vec::from_iter((0..handles.len()).map(stage));
+            let buffer = |(tensor, handle): (usize, &Handle)| {
+                let vector = match (stages[tensor], axes[0].strides[tensor]) {
+                    (Some(_), _) => vectors[1],
+                    (None, 0) => 1,
+                    (None, _) => vectors[0],
+                };
+                BufferArg::new(handle, problem.dtype(tensor), vector)
+            };
+            // SAFETY: loads are clamped to the axes and stores kept within them; those lie within
+            // the checked buffers; the checked plan's vectors are whole and aligned.
+            unsafe {
+                tiled_kernel::launch_unchecked::<R>(
+                    client,
+                    limits.grid(cubes),
+                    units,
+                    address,
+                    vectors[0],
+                    vectors[1],
+                    handles.iter().enumerate().map(buffer).collect(),
+                    program(&source.expression),
+                    BufferArg::new(target, output.dtype, vectors[0]),
+                    tiled::WorkLaunch::new(side(0), side(1), indexer(&rest), cubes, from, to),
+                    stages.clone(),
+                    arithmetic.into(),
+                );
+            }
+        }
+    }
+    Ok(())
+}

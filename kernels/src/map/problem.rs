@@ -1,0 +1,132 @@
+use cubecl::ir::ElemType;
+
+use crate::{
+    Direction, Error, Layout, Limits, dtype,
+    error::ensure,
+    layout::{Axis, Geometry},
+    transform::{Expression, Source},
+};
+
+/// A checked elementwise expression, with the layout of its result.
+#[derive(Debug, Clone)]
+pub struct Problem {
+    pub(super) source: Source,
+    pub(super) output: Layout,
+    /// The elements that come before the first in each tensor's buffer, and in the output's.
+    pub(super) starts: [usize; 2],
+    /// The normal form of the tensors and then the output, whose innermost axis alone is kept.
+    pub(super) geometry: Geometry,
+}
+
+impl Problem {
+    /// Every element of `source`, stored as `output` says.
+    pub fn new(source: Source, output: Layout) -> Result<Self, Error> {
+        source.check(&[])?;
+        let plain = source.expression.is_elementwise();
+        ensure!(plain, Problem, "the expression needs an axis");
+        ensure!(
+            output.shape == source.shape,
+            Problem,
+            "shape {:?} cannot be stored as {:?}",
+            source.shape,
+            output.shape
+        );
+        Ok(Self {
+            geometry: Geometry::following(&source.tensors, &output),
+            starts: [0; 2],
+            source,
+            output,
+        })
+    }
+
+    /// The same for tensors that begin `from` elements into their buffers, and an output that begins
+    /// `to` elements into its own.
+    pub fn starting(self, from: usize, to: usize) -> Self {
+        Self {
+            starts: [from, to],
+            ..self
+        }
+    }
+
+    /// The type in which the steps are computed. A copy converts nothing, and so keeps every bit.
+    pub(super) fn arithmetic(&self) -> ElemType {
+        let Self { source, output, .. } = self;
+        match source.expression == Expression::identity() && source.tensors[0].dtype == output.dtype
+        {
+            true => output.dtype,
+            false => dtype::widened(source.dtype),
+        }
+    }
+
+    /// The element type of a tensor, or of the output after the last.
+    pub(super) fn dtype(&self, tensor: usize) -> ElemType {
+        let layout = self.source.tensors.get(tensor);
+        layout.unwrap_or(&self.output).dtype
+    }
+
+    /// The output's innermost axis.
+    pub(super) fn across(&self) -> &Axis {
+        &self.geometry.kept[0]
+    }
+
+    /// The place among the other axes of one that lies innermost in a tensor.
+    pub(super) fn down(&self) -> Option<usize> {
+        let mut turned = (0..self.source.tensors.len()).filter(|&t| self.across().strides[t] > 1);
+        let others = || self.geometry.reduced.iter();
+        turned.find_map(|tensor| others().position(|axis| axis.strides[tensor] == 1))
+    }
+
+    /// Whether a tensor is read along `down` rather than across.
+    pub(super) fn is_staged(&self, tensor: usize, down: usize) -> bool {
+        self.across().strides[tensor] > 1 && self.geometry.reduced[down].strides[tensor] == 1
+    }
+
+    /// The vector sizes up to 16 bytes in which `tensors` can be read along `axis`, the widest first.
+    pub(super) fn vectors<'a>(
+        &'a self,
+        axis: &'a Axis,
+        tensors: Vec<usize>,
+        limits: &Limits,
+    ) -> impl Iterator<Item = usize> + 'a {
+        let (geometry, output) = (&self.geometry, self.source.tensors.len());
+        let moving = Vec::from_iter(tensors.into_iter().filter(|&t| axis.strides[t] != 0));
+        // What has one value for each column is loaded once, however wide.
+        let streamed = |&&tensor: &&usize| !geometry.is_fixed(tensor) || geometry.len() == 1;
+        let sizes = moving
+            .iter()
+            .filter(streamed)
+            .map(|&t| self.dtype(t).size());
+        let widest = (16 / sizes.max().unwrap_or(4)).min(limits.vector);
+        let fits = move |vector: usize| {
+            let aligned = |&tensor: &usize| {
+                let mut all = geometry.kept.iter().chain(&geometry.reduced);
+                axis.strides[tensor] == 1
+                    && self.starts[usize::from(tensor == output)].is_multiple_of(vector)
+                    && all.all(|other| {
+                        std::ptr::eq(other, axis) || other.strides[tensor].is_multiple_of(vector)
+                    })
+            };
+            vector == 1 || axis.len.is_multiple_of(vector) && moving.iter().all(aligned)
+        };
+        let sizes = (0..=widest.ilog2()).rev().map(|power| 1 << power);
+        sizes.filter(move |&vector| fits(vector))
+    }
+
+    /// The geometry whose rows a unit walks down. A single run becomes rows of one vector.
+    pub(super) fn rows(&self, vector: usize) -> Geometry {
+        if self.geometry.len() > 1 {
+            return self.geometry.clone();
+        }
+        let run = self.across();
+        let axis = |len, step: usize| Axis {
+            len,
+            strides: run.strides.iter().map(|stride| stride * step).collect(),
+        };
+        Geometry {
+            kept: vec![axis(vector, 1)],
+            reduced: vec![axis(run.len / vector, vector)],
+            direction: Direction::Columns,
+            ..self.geometry
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Evaluates an expression in the order of its output, which it writes once.
+//!
+//! A unit owns one vector of the innermost axis in a few rows. Those lie far apart, so that
+//! neighbouring units stay neighbours in memory at any width. What depends on the column alone,
+//! such as a channel's scale, is computed once for all of a unit's rows.
+
+use cubecl::prelude::*;
+
+use super::plan::UNITS;
+use crate::{
+    layout::{Buffer, Divisor},
+    transform::Reader,
+};
+
+/// The sizes of a launch.
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Work {
+    /// The vectors in a row.
+    columns: Divisor,
+    rows: usize,
+    /// The units that share a column.
+    lanes: usize,
+    from: usize,
+    to: usize,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub(super) fn straight_kernel<A: Float, N: Size>(
+    reader: &Reader,
+    output: &mut Buffer,
+    work: &Work,
+    #[comptime] in_flight: usize,
+    #[define(A)] _arithmetic: StorageType,
+) {
+    let (lane, column) = work.columns.div_mod(CUBE_POS * UNITS + UNIT_POS as usize);
+    if lane >= work.lanes {
+        terminate!();
+    }
+    let first = column * N::value();
+    let within = reader.origins(first);
+    let place = within.len();
+    let mut origins = Sequence::<usize>::new();
+    #[unroll]
+    for tensor in 0..place {
+        origins.push(*within.index(tensor) + work.from);
+    }
+    let target = reader.kept.offset(first, place) + work.to;
+
+    let mut next = lane;
+    while next < work.rows {
+        // A load past the end repeats the last one, so that no branch parts the loads.
+        let mut fetched = Sequence::<Sequence<Vector<A, N>>>::new();
+        #[unroll]
+        for turn in 0..in_flight {
+            let row = min(next + work.lanes * turn, work.rows - 1);
+            fetched.push(reader.fetch::<A, N>(&origins, row, false));
+        }
+        #[unroll]
+        for turn in 0..in_flight {
+            let row = next + work.lanes * turn;
+            let value = reader.program.evaluate::<A, N>(fetched.index(turn));
+            if row < work.rows {
+                output.write::<A, N>(target + reader.reduced.offset(row, place), value);
+            }
+        }
+        next += work.lanes * in_flight;
+    }
+}

@@ -1,0 +1,149 @@
+//! Permutations and reshapes, which carry a tensor's order along or copy it by tiles.
+
+use burn_backend::{Shape, TensorMetadata};
+use burn_jet_kernels::{Layout, Limits, View, dtype::F32, map, transform::Source};
+use cubecl::{Runtime, client::ComputeClient};
+
+use super::{is_large, takes};
+use crate::{
+    Config, Family,
+    backend::{Inner, Jet, Ready, delegate::Wrapper},
+    deferred::{JetTensor, Load, Order, broadcasts},
+    route::{
+        job::{Job, Launch, Launched},
+        map::Call,
+        stream,
+    },
+};
+
+/// The view whose axis `i` is axis `source(i)` of `tensor`, which `by_burn` makes.
+pub(crate) fn permute<B: Inner>(
+    tensor: JetTensor<B>,
+    source: &dyn Fn(usize) -> usize,
+    by_burn: &dyn Fn(Ready<B>) -> Ready<B>,
+) -> JetTensor<B> {
+    let permuted = |tensor| permute(tensor, source, by_burn);
+    if let Some(spread) = broadcasts::permuted(&tensor, source, permuted) {
+        return spread;
+    }
+    let order = tensor.order();
+    let view = by_burn(Wrapper::<Jet<B>>::into_inner(tensor));
+    let order = order.permuted(&view.shape, source);
+    JetTensor::ready_in(view, order)
+}
+
+/// `tensor` under another `shape`.
+pub(crate) fn reshape<B: Inner>(
+    tensor: JetTensor<B>,
+    shape: Shape,
+    by_burn: fn(Ready<B>, Shape) -> Ready<B>,
+) -> JetTensor<B> {
+    const NAME: &str = "reshape";
+    let (order, dims) = (tensor.order(), tensor.dims());
+    let leave = |tensor, shape| by_burn(Wrapper::<Jet<B>>::into_inner(tensor), shape);
+    // burn has the message for a reshape that loses elements.
+    if order == Order::Plain || shape.num_elements() != dims.num_elements() {
+        return JetTensor::ready(leave(tensor, shape));
+    }
+    if shape == *dims {
+        return tensor;
+    }
+    let viewed = order.innermost().and_then(|axis| {
+        let strides = Layout::with_innermost(F32, dims, axis)
+            .reshaped(&shape)?
+            .strides;
+        let axis = (0..strides.len()).find(|&axis| strides[axis] == 1 && shape[axis] > 1)?;
+        Some(order.moved(axis, &shape))
+    });
+    let viewed = viewed.or((order == Order::Shuffled).then_some(Order::Plain));
+    // New leading axes are a view to burn too, and one that its matmul can see through.
+    if let Some(order) = viewed.filter(|_| shape.ends_with(dims)) {
+        return JetTensor::ready_in(leave(tensor, shape), order);
+    }
+    match (takes(NAME, &tensor, &shape), viewed) {
+        (false, _) => JetTensor::ready(leave(tensor, shape)),
+        (true, Some(order)) => JetTensor::ready_in(launch(NAME, tensor, shape, true), order),
+        (true, None) => JetTensor::ready(row_major(NAME, tensor, shape)),
+    }
+}
+
+/// `tensor` as the host takes it.
+pub(crate) fn readable<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
+    const NAME: &str = "read";
+    let shape = tensor.shape();
+    let is_permuted = !matches!(tensor.order(), Order::Plain | Order::Ours);
+    match is_permuted && is_large(&shape) && takes(NAME, &tensor, &shape) {
+        true => JetTensor::ready(row_major(NAME, tensor, shape)),
+        false => tensor,
+    }
+}
+
+/// A row-major copy, which computes on its way what is deferred and needed nowhere else.
+pub(in crate::route) fn row_major<B: Inner>(
+    operator: &'static str,
+    tensor: JetTensor<B>,
+    shape: Shape,
+) -> Ready<B> {
+    if !tensor.is_recorded() || tensor.holders() > 1 {
+        return launch(operator, tensor, shape, false);
+    }
+    let mut load = Load::for_map(&Config::current());
+    load.read(&tensor, 0);
+    let call = Call {
+        family: Family::Layout,
+        operator,
+        shape: tensor.shape(),
+        dtype: tensor.dtype(),
+        order: Order::Plain,
+    };
+    drop(tensor);
+    call.launch_copy(load, shape)
+}
+
+fn launch<B: Inner>(
+    operator: &'static str,
+    tensor: JetTensor<B>,
+    shape: Shape,
+    strided: bool,
+) -> Ready<B> {
+    let job = Reshaping {
+        shape: shape.to_vec(),
+        strided,
+    };
+    let outputs = vec![(shape, tensor.dtype())];
+    stream::register::<B>(
+        Family::Layout,
+        operator,
+        vec![tensor.into_ready()],
+        outputs,
+        job,
+    )
+    .remove(0)
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Reshaping {
+    shape: Vec<usize>,
+    /// Whether the result may be a view that is not row-major.
+    strided: bool,
+}
+
+impl<R: Runtime> Job<R> for Reshaping {
+    fn launch(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        mut inputs: Vec<View>,
+    ) -> Launched {
+        let View { handle, layout } = inputs.remove(0);
+        let view = layout.reshaped(&self.shape);
+        if let Some(layout) = view.filter(|view| self.strided || view.is_row_major()) {
+            return Ok(Launch::new(vec![View { handle, layout }], "a view"));
+        }
+        let output = Layout::row_major(layout.dtype, &layout.shape);
+        let problem = map::Problem::new(Source::plain(layout), output)?;
+        let plan = map::plan(&problem, limits);
+        let output = map::launch(client, limits, &problem, &plan, &[handle])?;
+        Ok(Launch::new(vec![output], plan).with_copies(1))
+    }
+}

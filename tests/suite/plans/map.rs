@@ -1,0 +1,167 @@
+use burn::tensor::DType;
+use burn_jet_kernels::{
+    Error, Layout, View,
+    map::{Plan, Problem, launch, launch_into, plan},
+    transform::{Binary, Source},
+};
+use proptest::{prelude::*, sample::select};
+
+use super::{layout, limit_variants, read, upload};
+use crate::{
+    reference::Array,
+    suite::{
+        compare::Tolerance,
+        harness::{FLOATS, client, limits, property},
+        tensors::random,
+    },
+};
+
+const COPIED: [DType; 6] = [
+    DType::F32,
+    DType::F16,
+    DType::BF16,
+    DType::U8,
+    DType::I32,
+    DType::I64,
+];
+
+trials! {
+    any_layout_is_copied_to_any_other for COPIED,
+    every_plan_evaluates_mixed_layouts for FLOATS,
+    a_part_is_copied_into_a_part,
+    a_bad_plan_or_problem_is_refused,
+}
+
+fn run(problem: &Problem, plan: &Plan, views: &[View], dtype: DType) -> Array {
+    let handles = Vec::from_iter(views.iter().map(|view| view.handle.clone()));
+    // The grid of these limits must fold.
+    let output = launch(&client(), &limit_variants()[1], problem, plan, &handles);
+    read(output.unwrap(), dtype)
+}
+
+fn any_layout_is_copied_to_any_other(dtype: DType) {
+    let shape = prop::collection::vec(select(&[1, 3, 8, 16, 33, 80][..]), 3);
+    let order = || Just(vec![0, 1, 2]).prop_shuffle();
+    let cases = (shape, order(), order(), select(&[0, 1, 16][..]));
+    property(16, cases, |(shape, from, to, gap)| {
+        let x = random(&shape, 0.0, 100.0, dtype, 1);
+        let view = upload(&x, dtype, layout(dtype, &shape, &from, gap));
+        let source = Source::plain(view.layout.clone());
+        let problem = Problem::new(source, layout(dtype, &shape, &to, 0)).unwrap();
+        let plan = plan(&problem, &limits());
+        Tolerance::EXACT.check_case(&run(&problem, &plan, &[view], dtype), &x, plan);
+    });
+}
+
+/// A tensor in the output's order, two transposed ones, and one for each channel and each image.
+fn every_plan_evaluates_mixed_layouts(dtype: DType) {
+    let (last, first) = ([0, 2, 1], [0, 1, 2]);
+    for (shape, turned) in [
+        ([2, 72, 136], first),
+        ([3, 5, 67], first),
+        ([2, 24, 50], last),
+    ] {
+        let [images, channels, _] = shape;
+        let tensors = [
+            (shape, last, dtype),
+            (shape, turned, dtype),
+            (shape, turned, DType::F32),
+            ([1, channels, 1], first, DType::F32),
+            ([images, 1, 1], first, dtype),
+        ];
+        let (mut arrays, mut views) = (Vec::new(), Vec::new());
+        for (seed, (shape, order, dtype)) in (1..).zip(tensors) {
+            arrays.push(random(&shape, -1.0, 1.0, dtype, seed));
+            let placed = layout(dtype, &shape, &order, 0);
+            views.push(upload(&arrays[arrays.len() - 1], dtype, placed));
+        }
+        let (mut source, mut expected) =
+            (Source::plain(views[0].layout.clone()), arrays[0].clone());
+        for place in 1..views.len() {
+            source.tensors.push(views[place].layout.clone());
+            let (so_far, next) = (source.expression.result(), source.expression.input(place));
+            source.expression.binary(Binary::Sub, next, so_far);
+            expected = arrays[place].zip(&expected, |next, so_far| next - so_far);
+        }
+        let problem = Problem::new(source, layout(dtype, &shape, &last, 0)).unwrap();
+
+        let straight =
+            [(1, 8, 1), (2, 1, 3), (4, 4, 2)].map(|(vector, in_flight, rounds)| Plan::Straight {
+                vector,
+                in_flight,
+                rounds,
+            });
+        let tiled = [([1, 1], [16, 32]), ([4, 1], [256, 4]), ([2, 4], [4, 256])]
+            .map(|(vectors, sides)| Plan::Tiled { vectors, sides });
+        let chosen = plan(&problem, &limits());
+        assert_eq!(matches!(chosen, Plan::Tiled { .. }), turned == first);
+        let fits = |plan: &Plan| plan.check(&problem, &limits()).is_ok();
+        for plan in straight
+            .into_iter()
+            .chain(tiled)
+            .filter(fits)
+            .chain([chosen])
+        {
+            let actual = run(&problem, &plan, &views, dtype);
+            Tolerance::of_sum(dtype, 5, 1.0).check_case(&actual, &expected, (shape, plan));
+        }
+    }
+}
+
+fn a_part_is_copied_into_a_part() {
+    const F32: DType = DType::F32;
+    let (shape, part) = ([9, 24], [9, 8]);
+    for (order, from, to) in [
+        ([0, 1], 4, 12),
+        ([0, 1], 3, 12),
+        ([0, 1], 4, 5),
+        ([1, 0], 5, 8),
+    ] {
+        let [x, y] = [1, 2].map(|seed| random(&shape, -1.0, 1.0, F32, seed));
+        let source = upload(&x, F32, layout(F32, &shape, &order, 0));
+        let target = upload(&y, F32, layout(F32, &shape, &[0, 1], 0));
+        let [read_part, written_part] = [&source, &target].map(|view| Layout {
+            shape: part.to_vec(),
+            ..view.layout.clone()
+        });
+        let problem = Problem::new(Source::plain(read_part), written_part).unwrap();
+        let problem = problem.starting(from * source.layout.strides[1], to);
+        let (plan, handles) = (plan(&problem, &limits()), [source.handle]);
+        launch_into(
+            &client(),
+            &limits(),
+            &problem,
+            &plan,
+            &handles,
+            &target.handle,
+        )
+        .unwrap();
+        let expected = Array::from_fn(&shape, |at| match (to..to + part[1]).contains(&at[1]) {
+            true => x.at(&[at[0], at[1] - to + from]),
+            false => y.at(at),
+        });
+        Tolerance::EXACT.check_case(&read(target, F32), &expected, (order, from, to));
+    }
+}
+
+fn a_bad_plan_or_problem_is_refused() {
+    let placed = layout(DType::F32, &[4, 6], &[0, 1], 0);
+    let view = upload(
+        &random(&[4, 6], 0.0, 1.0, DType::F32, 1),
+        DType::F32,
+        placed.clone(),
+    );
+    let source = Source::plain(placed.clone());
+    let other = Problem::new(source.clone(), placed.permuted(&[1, 0]));
+    assert!(matches!(other, Err(Error::Problem(_))));
+
+    let (problem, handles) = (Problem::new(source, placed).unwrap(), [view.handle]);
+    let refusal = |problem: &Problem, plan: Plan| {
+        let launched = launch(&client(), &limits(), problem, &plan, &handles);
+        launched.unwrap_err().to_string()
+    };
+    let (vectors, sides) = ([1, 1], [32, 32]);
+    assert!(refusal(&problem, Plan::Tiled { vectors, sides }).contains("transposed"));
+    let beyond = problem.starting(1 << 20, 0);
+    assert!(refusal(&beyond, plan(&beyond, &limits())).contains("its buffer has"));
+}
