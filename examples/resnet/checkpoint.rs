@@ -1,0 +1,137 @@
+//! A model as timm stores it: `config.json` and `model.safetensors`, on the hub or in a folder.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use burn::prelude::Backend;
+use burn_store::{BurnToPyTorchAdapter, ModuleSnapshot, PyTorchToBurnAdapter, SafetensorsStore};
+use hf_hub::{Cache, api::sync::ApiBuilder};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tempfile::NamedTempFile;
+
+use crate::{
+    images::Preparation,
+    model::{Architecture, ResNet},
+};
+
+const CONFIG: &str = "config.json";
+const WEIGHTS: &str = "model.safetensors";
+/// timm's own files do not name ImageNet's classes, and this model's do.
+const IMAGENET_NAMES: &str = "microsoft/resnet-50";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Config {
+    pub architecture: Architecture,
+    pub num_classes: usize,
+    #[serde(default)]
+    pub label_names: Vec<String>,
+    pub pretrained_cfg: Preparation,
+}
+
+pub struct Checkpoint {
+    pub config: Config,
+    weights: PathBuf,
+}
+
+impl Checkpoint {
+    /// `source` is a folder, or else a model's name on the Hugging Face hub.
+    pub fn open(source: &str) -> Result<Self> {
+        let is_local = Path::new(source).is_dir();
+        let file = |name| match is_local {
+            true => Ok(Path::new(source).join(name)),
+            false => download(source, name).with_context(|| format!("{source} is no folder")),
+        };
+        let mut config: Config = parse(&file(CONFIG)?)?;
+        config.pretrained_cfg.check()?;
+        if config.label_names.is_empty() && config.num_classes == 1000 && !is_local {
+            config.label_names = imagenet_names()
+                .inspect_err(|error| eprintln!("note: the classes go by number: {error:#}"))
+                .unwrap_or_default();
+        }
+        let weights = file(WEIGHTS)?;
+        Ok(Self { config, weights })
+    }
+
+    pub fn load<B: Backend>(&self, device: &B::Device) -> Result<ResNet<B>> {
+        let mut model = ResNet::new(self.config.architecture, self.config.num_classes, device);
+        let mut store =
+            SafetensorsStore::from_file(&self.weights).with_from_adapter(PyTorchToBurnAdapter);
+        let loaded = model.load_from(&mut store);
+        loaded.with_context(|| format!("cannot load {}", self.weights.display()))?;
+        Ok(model)
+    }
+
+    pub fn label(&self, class: usize) -> String {
+        let name = self.config.label_names.get(class).cloned();
+        name.unwrap_or_else(|| format!("class {class}"))
+    }
+}
+
+/// Makes the folder that [`save`] will fill, so that a bad one costs no training.
+pub fn reserve(folder: &Path) -> Result<()> {
+    let name = folder.display();
+    let is_free = [CONFIG, WEIGHTS]
+        .iter()
+        .all(|file| !folder.join(file).exists());
+    ensure!(is_free, "{name} holds a model already");
+    fs::create_dir_all(folder).with_context(|| format!("cannot make {name}"))
+}
+
+pub fn save<B: Backend>(model: &ResNet<B>, config: &Config, folder: &Path) -> Result<()> {
+    let write = || -> Result<()> {
+        let store = SafetensorsStore::from_file(folder.join(WEIGHTS));
+        model.save_into(&mut store.with_to_adapter(BurnToPyTorchAdapter))?;
+        Ok(fs::write(
+            folder.join(CONFIG),
+            serde_json::to_vec_pretty(config)?,
+        )?)
+    };
+    write().with_context(|| format!("cannot write to {}", folder.display()))
+}
+
+/// The file in the hub's cache, where Python's tools leave it too, or else in a folder beside that.
+fn download(model: &str, file: &str) -> Result<PathBuf> {
+    let cache = Cache::from_env();
+    let own = cache.path().with_file_name("burn-jet").join(model);
+    let path = cache
+        .model(model.into())
+        .get(file)
+        .unwrap_or(own.join(file));
+    // hf-hub's own download needs headers that mirrors of the hub may leave out.
+    let fetch = || -> Result<()> {
+        let url = ApiBuilder::from_env()
+            .build()?
+            .model(model.into())
+            .url(file);
+        let agent = ureq::builder().try_proxy_from_env(true).build();
+        let mut body = agent.get(&url).call()?.into_reader();
+        eprintln!("Downloading {url} to {}", own.display());
+        fs::create_dir_all(&own)?;
+        let mut partial = NamedTempFile::new_in(&own)?;
+        io::copy(&mut body, &mut partial)?;
+        partial.persist(&path)?;
+        Ok(())
+    };
+    if !path.exists() {
+        fetch().with_context(|| format!("the Hugging Face hub did not give {file} of {model}"))?;
+    }
+    Ok(path)
+}
+
+fn parse<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let read = || -> Result<T> { Ok(serde_json::from_slice(&fs::read(path)?)?) };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn imagenet_names() -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Names {
+        id2label: BTreeMap<usize, String>,
+    }
+    let names: Names = parse(&download(IMAGENET_NAMES, CONFIG)?)?;
+    Ok(names.id2label.into_values().collect())
+}
