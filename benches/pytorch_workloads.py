@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+import pytorch_models
 from table import Case
 
 Outputs = Sequence[Tensor]
@@ -54,6 +55,15 @@ REDUCTIONS: dict[str, Function] = {
     "var": lambda x, axis: x.var(axis),
     "l2_norm": lambda x, axis: torch.linalg.vector_norm(x, 2, axis),
     "exp_sum_dim": lambda x, axis: x.exp().sum(axis),
+}
+
+# For a sum of [rows, columns], the shape of the second operand and the view of it.
+VIEWS: dict[str, tuple[Function, Function]] = {
+    "add": (lambda rows, columns: [rows, columns], lambda b: b),
+    "add_transposed": (lambda rows, columns: [columns, rows], lambda b: b.T),
+    "add_broadcast": (lambda _, columns: [1, columns], lambda b: b),
+    "add_sliced": (lambda rows, columns: [rows, columns + 1], lambda b: b[:, 1:]),
+    "add_flipped": (lambda rows, columns: [rows, columns], lambda b: b.flip(1)),
 }
 
 
@@ -101,8 +111,11 @@ class Inputs:
 
 def build(case: Case, device: str, compiler: Compiler) -> Workload:
     inputs = Inputs(case, device)
-    if case.op in ("resnet18_infer", "resnet18_train"):
-        return resnet(inputs, compiler, train=case.op == "resnet18_train")
+    name, _, pass_ = case.op.rpartition("_")
+    if name in pytorch_models.NAMES:
+        model = pytorch_models.network(name)
+        model.to(device, inputs.dtype, memory_format=torch.channels_last).train(pass_ == "train")
+        return (train if pass_ == "train" else infer)(model, inputs, compiler)
     if case.op in ("conv", "conv_input", "conv_weights", "conv_train"):
         return conv(inputs, compiler, case)
     if case.op == "transformer_train":
@@ -145,6 +158,14 @@ def memory_bound(op: str, inputs: Inputs) -> tuple[Function, list[Tensor]]:
         case "ce_smoothed":
             tensors = [uniform(2), inputs.targets(shape[1], shape[:1])]
             return lambda x, t: functional.cross_entropy(x, t, label_smoothing=0.1), tensors
+        case "permute":
+            return lambda x: x.permute(params).reshape(-1), [uniform(50, centre=50)]
+        case "flip":
+            return lambda x: x.flip(1), [uniform()]
+        case _ if op in VIEWS:
+            own, view = VIEWS[op]
+            tensors = [uniform(50, centre=50, shape=size) for size in (shape, own(*shape))]
+            return lambda a, b: a + view(b), tensors
         case "empty_op":
             return torch.clone, [uniform()]
         # PyTorch takes float targets where burn takes integers, of the same size.
@@ -239,33 +260,54 @@ def channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
 
-def resnet(inputs: Inputs, compiler: Compiler, train: bool) -> Workload:
-    # Importing torchvision takes seconds, which most runs can save.
-    from torchvision.models import resnet18
+def model_tolerance(inputs: Inputs) -> float:
+    return MODEL_TOLERANCE * (1 if inputs.dtype == torch.float32 else 5)
 
-    model = resnet18().to(inputs.device, memory_format=torch.channels_last).train(train)
-    wide_model = copy.deepcopy(model).double()
-    images, targets = inputs.uniform(), inputs.targets(1000, inputs.shape[:1])
 
-    def stepper(model: Any, forward: Function, images: Tensor) -> Callable[[], Outputs]:
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+def infer(model: Any, inputs: Inputs, compiler: Compiler) -> Workload:
+    images, compiled = inputs.uniform(), compiler(model)
 
-        def infer() -> Outputs:
-            with torch.no_grad():
-                return (forward(images),)
+    def call() -> Outputs:
+        with torch.no_grad():
+            logits = compiled(images)
+        return logits, logits[-1:]
 
-        def step() -> Outputs:
-            optimizer.zero_grad()
-            logits = forward(images)
-            loss = functional.cross_entropy(logits, targets)
-            loss.backward()
-            optimizer.step()
-            return logits.detach(), loss.detach(), model.fc.bias.grad
+    def reference() -> Outputs:
+        with torch.no_grad():
+            return (copy.deepcopy(model).double()(images[-1:].double()),)
 
-        return step if train else infer
+    return Workload(call, reference, model_tolerance(inputs))
 
-    call = stepper(model, compiler(model), images)
-    return Workload(call, stepper(wide_model, wide_model, images.double()), MODEL_TOLERANCE)
+
+def train(model: Any, inputs: Inputs, compiler: Compiler) -> Workload:
+    """One step of SGD. As for burn, the loss and the last gradient are checked from the logits."""
+    (batch, _, height, width), images, compiled = inputs.shape, inputs.uniform(), compiler(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    bias = list(model.parameters())[-1]
+    classes, pixels = inputs.targets(1000, [batch]), inputs.targets(2, [batch, height * width])
+    pixels = pixels.float()
+    latest: list[Tensor] = []
+
+    def criterion(logits: Tensor) -> Tensor:
+        if len(bias) == 1:
+            return functional.binary_cross_entropy_with_logits(logits.float(), pixels)
+        return functional.cross_entropy(logits, classes)
+
+    def step() -> Outputs:
+        optimizer.zero_grad()
+        logits = compiled(images)
+        loss = criterion(logits)
+        loss.backward()
+        optimizer.step()
+        latest[:] = [logits.detach()]
+        return latest[0], loss.detach(), bias.grad
+
+    def reference() -> Outputs:
+        shift = torch.zeros_like(bias, dtype=torch.float64, requires_grad=True)
+        loss = criterion(latest[0].double() + shift)
+        return loss.detach(), *torch.autograd.grad(loss, shift)
+
+    return Workload(step, reference, model_tolerance(inputs))
 
 
 def transformer(inputs: Inputs, compiler: Compiler) -> Workload:

@@ -96,26 +96,19 @@ impl Expected {
         Self::new(name, dtype, &[1], vec![(0, reference)])
     }
 
-    /// An f32 output of which every element is within `distance` of `centre(position)`.
+    /// An output of which every element is within `distance` of `centre`.
     pub fn near(
         name: &'static str,
+        dtype: DType,
         shape: &[usize],
+        centre: f64,
         distance: f64,
-        centre: impl Fn(usize) -> f64,
     ) -> Self {
-        let sample = |i| {
-            (
-                i,
-                Reference {
-                    value: centre(i),
-                    scale: distance,
-                },
-            )
-        };
-        let samples = (0..shape.iter().product()).map(sample).collect();
+        let (value, scale) = (centre, distance);
+        let samples = (0..shape.iter().product()).map(|i| (i, Reference { value, scale }));
         Self {
             tolerance: 1.0,
-            ..Self::new(name, DType::F32, shape, samples)
+            ..Self::new(name, dtype, shape, samples.collect())
         }
     }
 

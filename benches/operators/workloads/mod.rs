@@ -5,18 +5,18 @@ mod empty;
 mod inputs;
 mod lanes;
 mod loss;
+mod models;
 mod norm;
 mod reduce;
-mod resnet;
-mod resnet_reference;
 mod softmax;
+mod strided;
 mod transformer;
 
 use anyhow::{Result, bail};
 use burn::{
     backend::Autodiff,
     tensor::{
-        BasicOps, Tensor,
+        BasicOps, Float, Int, Tensor,
         backend::{AutodiffBackend, Backend},
     },
 };
@@ -102,9 +102,14 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
         "rms_norm" => norm::rms(case, inputs),
         "group_norm" => norm::group(case, inputs),
         "conv" | "conv_input" | "conv_weights" | "conv_train" => conv::conv::<A>(case, inputs),
-        "resnet18_infer" => resnet::infer(case, inputs),
-        "resnet18_train" => resnet::train::<A>(case, inputs),
         "transformer_train" => transformer::train::<A>(case, inputs),
+        op if op.ends_with("_infer") => models::infer(case, inputs),
+        op if op.ends_with("_train") => models::train::<A>(case, inputs),
+        "permute" | "flip" | "add" | "add_transposed" | "add_broadcast" | "add_sliced"
+        | "add_flipped" => match inputs.dtype.is_float() {
+            true => strided::build::<_, Float>(case, inputs),
+            false => strided::build::<_, Int>(case, inputs),
+        },
         "sum_chan" => reduce::channels(case, inputs),
         _ => match case.sizes()?.len() {
             1 => of_any_rank::<_, 1>(case, inputs),

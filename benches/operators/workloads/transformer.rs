@@ -62,8 +62,8 @@ pub fn train<A: AutodiffBackend>(
         let mean = total(ROWS * tokens, |at| logits.at(at)) / (ROWS * tokens) as f64;
         let scatter = 0.02 + 4.0 / (shape.iter().product::<usize>() as f64).sqrt();
         vec![
-            Expected::near("logits", &[ROWS, tokens], 10.0, |_| 0.0),
-            Expected::near("loss", &[1], scatter, |_| logs / ROWS as f64 - mean),
+            Expected::near("logits", DType::F32, &[ROWS, tokens], 0.0, 10.0),
+            Expected::near("loss", DType::F32, &[1], logs / ROWS as f64 - mean, scatter),
         ]
     }))
 }

@@ -1,0 +1,157 @@
+//! Whole convolutional networks: one forward pass, or one step of SGD.
+
+mod networks;
+mod reference;
+
+use anyhow::{Context, Result, ensure};
+use burn::{
+    module::{Module, ModuleMapper, Param},
+    nn::loss::{BinaryCrossEntropyLossConfig, CrossEntropyLossConfig},
+    optim::{GradientsParams, Optimizer, SgdConfig},
+    tensor::{
+        DType, Tensor,
+        backend::{AutodiffBackend, Backend},
+    },
+};
+
+use self::networks::{CLASSES, Network};
+use super::{
+    Outputs, Work, Workload,
+    inputs::{CENTRED, Inputs},
+    loss::{cross_entropy_gradient, mean_cross_entropy},
+};
+use crate::{
+    cases::Case,
+    check::{Expected, Reference},
+    host::Host,
+};
+
+const LEARNING_RATE: f64 = 0.01;
+/// How many times one layer's rounding errors a whole network may have.
+const DEPTH_FACTOR: f64 = 5.0;
+
+/// Gives each parameter a dtype. burn's modules take the device's, which the first use fixes.
+struct Cast(DType);
+
+impl<B: Backend> ModuleMapper<B> for Cast {
+    fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
+        param.map(|tensor| {
+            let tracked = tensor.is_require_grad();
+            tensor.cast(self.0).detach().set_require_grad(tracked)
+        })
+    }
+}
+
+fn network<B: Backend>(case: &Case, dtype: DType, device: &B::Device) -> Result<Network<B>> {
+    let (name, _) = case.op.rsplit_once('_').unwrap_or_default();
+    let network = Network::named(name, device);
+    let network = network.with_context(|| format!("there is no op `{}`", case.op))?;
+    let [_, channels, height, width] = case.dims()?;
+    let halves = network.pixels.is_none() || height.is_multiple_of(8) && width.is_multiple_of(8);
+    ensure!(channels == 3 && halves, "{name} takes other images");
+    // Parameters are drawn on first use, so this also draws them before the clock starts.
+    Ok(network.map(&mut Cast(dtype)))
+}
+
+pub fn infer<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload> {
+    let (dtype, shape) = (inputs.dtype, case.dims::<4>()?);
+    let (images, host) = inputs.float(shape, CENTRED);
+    let network = network::<B>(case, dtype, &inputs.device)?;
+    let same = network.clone();
+    let expect = move || {
+        let logits = reference::logits(&same, &host);
+        let shape = [shape[0], logits.len()];
+        let loosened = logits.into_iter().map(|logit| Reference {
+            scale: logit.scale * DEPTH_FACTOR,
+            ..logit
+        });
+        let samples = ((shape[0] - 1) * shape[1]..).zip(loosened).collect();
+        Expected::new("logits", dtype, &shape, samples).or_tf32()
+    };
+    let call = move || network.logits(images.clone());
+    Ok(Workload::single(Work::Model, call, expect))
+}
+
+pub fn train<A: AutodiffBackend>(
+    case: &Case,
+    mut inputs: Inputs<A::InnerBackend>,
+) -> Result<Workload> {
+    let (dtype, shape @ [batch, _, height, width]) = (inputs.dtype, case.dims()?);
+    let (images, _) = inputs.float(shape, CENTRED);
+    let network = network::<A>(case, dtype, &inputs.device)?;
+    let (stem, of_pixels) = (network.stem.conv.weight.dims(), network.pixels.is_some());
+    let (targets, host_targets) = match of_pixels {
+        true => inputs.targets([batch, height * width], 2),
+        false => inputs.targets([1, batch], CLASSES),
+    };
+    let binary = BinaryCrossEntropyLossConfig::new().with_logits(true);
+    let binary = binary.init(&inputs.device);
+    let criterion = CrossEntropyLossConfig::new().init(&inputs.device);
+    let mut optimizer = SgdConfig::new().init();
+    // The optimiser takes the model by value, so that it can update the weights in place.
+    let mut slot = Some(network);
+    let step = move || -> Outputs {
+        let network = slot.take().expect("each step puts the network back");
+        let logits = network.logits(Tensor::from_inner(images.clone()));
+        let targets = Tensor::from_inner(targets.clone());
+        let loss = match of_pixels {
+            // burn's module makes its targets f32.
+            true => binary.forward(logits.clone().cast(DType::F32), targets),
+            false => criterion.forward(logits.clone(), targets.reshape([batch])),
+        };
+        let gradients = loss.backward();
+        let of_classes = network.classes.iter().flat_map(|head| &head.bias);
+        let mut bias = of_classes.chain(network.pixels.iter().flat_map(|head| &head.bias));
+        let slopes = bias.next().and_then(|bias| bias.grad(&gradients));
+        let gradients = GradientsParams::from_grads(gradients, &network);
+        let network = slot.insert(optimizer.step(LEARNING_RATE, network, gradients));
+        vec![
+            Box::new(logits.inner()),
+            Box::new(loss.inner()),
+            Box::new(slopes.expect("the head has a bias")),
+            Box::new(network.stem.conv.weight.val().inner()),
+        ]
+    };
+    // Batch norm ties the images together, and a whole batch takes minutes in f64 loops. So the
+    // loss and the gradient of the last bias are checked from the device's logits, and those and
+    // the stem's update only for their size, which finds NaN and overflow. The test suite checks
+    // the gradients of such networks.
+    Ok(Workload::new(Work::Model, step, move |outputs| {
+        let logits = &outputs[0];
+        let [loss, slopes] = match of_pixels {
+            true => of_each_pixel(logits, &host_targets),
+            false => of_each_image(logits, &host_targets),
+        };
+        vec![
+            Expected::near("logits", dtype, logits.shape(), 0.0, 100.0),
+            loss,
+            slopes,
+            Expected::near("stem", dtype, &stem, 0.0, 100.0),
+        ]
+    }))
+}
+
+/// The cross-entropy, and its gradient in each class's bias.
+fn of_each_image(logits: &Host, targets: &Host) -> [Expected; 2] {
+    let (batch, dtype) = (targets.elements(), logits.dtype());
+    let rows = Vec::from_iter((0..batch).map(|row| cross_entropy_gradient(logits, targets, row)));
+    let slope = |class| Reference::sum(batch, |row| rows[row](class).value);
+    [
+        Expected::scalar("loss", dtype, mean_cross_entropy(logits, targets)),
+        Expected::sampled("bias gradient", dtype, &[CLASSES], batch, slope),
+    ]
+}
+
+/// The binary cross-entropy, and its gradient in the one bias.
+fn of_each_pixel(logits: &Host, targets: &Host) -> [Expected; 2] {
+    let mean = |term: fn(f64, f64) -> f64| {
+        let count = logits.elements();
+        Reference::sum(count, |i| term(logits.at(i), targets.at(i))).times((count as f64).recip())
+    };
+    let loss = mean(|x, t| x.max(0.0) - x * t + (-x.abs()).exp().ln_1p());
+    let slope = mean(|x, t| (1.0 + (-x).exp()).recip() - t);
+    [
+        Expected::scalar("loss", DType::F32, loss),
+        Expected::scalar("bias gradient", logits.dtype(), slope),
+    ]
+}
