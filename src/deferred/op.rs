@@ -30,7 +30,6 @@ pub(crate) enum Op<B: Inner> {
     Reduce(Reduce<B>),
     Softmax(Softmax<B>),
     Bce(bce::Elements<JetTensor<B>>),
-    #[cfg_attr(not(feature = "autodiff"), expect(dead_code, reason = "for training"))]
     Normalise(Normalise<B>),
     /// A tensor of one axis, as the channels of a shape whose other axes have length 1.
     Channels(JetTensor<B>),

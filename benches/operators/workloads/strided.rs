@@ -104,5 +104,7 @@ where
         }
         vec![Box::new(result)]
     };
-    Ok(Workload::new(inputs.traffic(), call, |_| vec![expect()]))
+    Ok(Workload::new(inputs.traffic(), call, move |_| {
+        vec![expect()]
+    }))
 }
