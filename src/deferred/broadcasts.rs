@@ -27,7 +27,7 @@ pub(crate) fn reshaped<B: Inner>(tensor: &JetTensor<B>, shape: &Shape) -> Option
         return Some(JetTensor::defer(view, shape.clone(), tensor.dtype()));
     }
     let op = tensor.recorded()?;
-    // `BatchNorm` takes its scaled statistics back to one axis, which would end burn's fusion.
+    // `BatchNorm` takes its scaled statistics back to one axis, for its running averages.
     if let Op::Elementwise(Elementwise::Scalar(op, view, scalar)) = &op
         && let Some(Op::Channels(channels)) = view.recorded()
         && channels.dims() == shape

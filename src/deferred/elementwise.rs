@@ -52,10 +52,11 @@ impl<B: Inner> Elementwise<B> {
         let shape = self.checked_shape();
         // Transforms are computed in f32, which would change any other float.
         let suits = |dtype: DType| !dtype.is_float() || check::is_kernel_float(dtype);
-        if suits(dtype) && suits(self.operands()[0].dtype()) {
-            let order = arithmetic::order_of(&self.operands(), &shape);
+        let operands = self.operands();
+        if suits(dtype) && suits(operands[0].dtype()) {
+            let order = arithmetic::order_of(&operands, &shape);
             if order != Order::Plain {
-                arithmetic::limit_held(&self.operands(), &shape);
+                arithmetic::limit_held(&operands, &shape);
                 return JetTensor::defer_until_use(Op::Elementwise(self), shape, dtype, order);
             }
             // The reduction behind it waits for this operation, which it may apply on store.

@@ -178,7 +178,10 @@ impl<B: Inner> Load<B> {
                 && load.tensors.len() + later <= room
                 && load.operations <= MAX_OPERATIONS
                 && pays(&load);
-            fits.then(|| *self = load).and(Some(value))
+            fits.then(|| {
+                *self = load;
+                value
+            })
         })
     }
 

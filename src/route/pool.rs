@@ -8,7 +8,7 @@ use burn_backend::{
     },
 };
 
-use super::{check, layout::views};
+use super::{Fallback, layout::views};
 use crate::{
     Config, Family,
     backend::{Inner, Jet},
@@ -41,9 +41,9 @@ impl<B: Inner> Images for MaxPool2dBackward<Jet<B>> {
 }
 
 fn is_reducible<B: Inner>(images: &JetTensor<B>) -> bool {
-    check::is_kernel_float(images.dtype())
-        && !images.dims().contains(&0)
-        && !Config::current().is_disabled(Family::Reduce)
+    let (device, shape, dtype) = (images.device(), images.dims(), images.dtype());
+    let config = Config::current();
+    Fallback::for_floats::<B>(Family::Reduce, "pooling", device, shape, dtype, &config).is_none()
 }
 
 /// The average of each cell of a grid of this `size`.

@@ -10,9 +10,10 @@ use crate::{
     error::ensure,
     layout::{BufferArg, pack},
     map,
-    transform::Source,
 };
 
+/// The fewest elements of images that are copied by tiles, whose kernels are more to compile than a
+/// pack. It is not tuned.
 const TILED_ELEMENTS: usize = 1 << 16;
 
 /// The result of a pass.
@@ -127,14 +128,12 @@ impl<R: Runtime> Call<'_, R> {
         }
         self.copies.set(self.copies.get() + 1);
         let from = &view.layout;
-        // A pack pads, and compiles once for all shapes. Tiles move large tensors faster.
+        // Only a pack can pad.
         if !from.shape[4].is_multiple_of(vector) || from.elements() < TILED_ELEMENTS {
             return pack(self.client, self.limits, &view, vector);
         }
         let to = Layout::row_major(from.dtype, &from.shape);
-        let problem = map::Problem::new(Source::plain(view.layout), to)?;
-        let plan = map::plan(&problem, self.limits);
-        map::launch(self.client, self.limits, &problem, &plan, &[view.handle])
+        Ok(map::copy(self.client, self.limits, view, 0, to)?.0)
     }
 
     /// The weights as `[groups, the target's channels, height, width, the source's channels]`.

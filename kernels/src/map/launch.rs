@@ -7,9 +7,9 @@ use super::{
     tiled::{self, SideLaunch, tiled_kernel},
 };
 use crate::{
-    Direction, Error, Limits, View,
+    Direction, Error, Layout, Limits, View,
     layout::{Axis, BufferArg, indexer},
-    transform::{program, reader},
+    transform::{Source, program, reader},
 };
 
 /// Runs `problem` on the tensors in `handles`, as `plan` says.
@@ -23,6 +23,23 @@ pub fn launch<R: Runtime>(
     let output = View::empty(client, problem.output.clone());
     launch_into(client, limits, problem, plan, handles, &output.handle)?;
     Ok(output)
+}
+
+/// Copies `view`, which begins `from` elements into its buffer, to a new tensor with the layout of
+/// `output`. Returns that, and the plan that was chosen.
+pub fn copy<R: Runtime>(
+    client: &ComputeClient<R>,
+    limits: &Limits,
+    view: View,
+    from: usize,
+    output: Layout,
+) -> Result<(View, Plan), Error> {
+    let problem = Problem::new(Source::plain(view.layout), output)?.starting(from, 0);
+    let plan = super::plan(&problem, limits);
+    Ok((
+        launch(client, limits, &problem, &plan, &[view.handle])?,
+        plan,
+    ))
 }
 
 /// As [`launch`], into memory that the caller has.

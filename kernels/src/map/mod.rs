@@ -7,6 +7,6 @@ mod problem;
 mod straight;
 mod tiled;
 
-pub use launch::{launch, launch_into};
+pub use launch::{copy, launch, launch_into};
 pub use plan::{Plan, plan};
 pub use problem::Problem;

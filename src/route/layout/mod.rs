@@ -14,8 +14,8 @@ use crate::{
     deferred::{JetTensor, Order},
 };
 
-/// The fewest elements of a permuted view that take our kernels. burn's are over in a launch's time
-/// for fewer, and it can fuse them with their neighbours.
+/// The fewest elements of a permuted view that take our kernels. Below it the host's time should
+/// count for more, and burn can fuse the view with its neighbours. It is not tuned.
 const LARGE: usize = 1 << 18;
 
 /// Whether our kernel takes `operator` for a result of `shape`, for the sake of `tensor`'s order.

@@ -131,9 +131,7 @@ impl<R: Runtime> Job<R> for Cutting {
         let first = axes.map(|(range, stride)| range.start * stride).sum();
         layout.shape = self.ranges.iter().map(Range::len).collect();
         let output = Layout::with_innermost(layout.dtype, &layout.shape, self.innermost);
-        let problem = map::Problem::new(Source::plain(layout), output)?.starting(first, 0);
-        let plan = map::plan(&problem, limits);
-        let output = map::launch(client, limits, &problem, &plan, &[handle])?;
+        let (output, plan) = map::copy(client, limits, View { handle, layout }, first, output)?;
         Ok(Launch::new(vec![output], plan))
     }
 }

@@ -1,7 +1,7 @@
 //! Permutations and reshapes, which carry a tensor's order along or copy it by tiles.
 
 use burn_backend::{Shape, TensorMetadata};
-use burn_jet_kernels::{Layout, Limits, View, dtype::F32, map, transform::Source};
+use burn_jet_kernels::{Layout, Limits, View, dtype::F32, map};
 use cubecl::{Runtime, client::ComputeClient};
 
 use super::{is_large, takes};
@@ -141,9 +141,7 @@ impl<R: Runtime> Job<R> for Reshaping {
             return Ok(Launch::new(vec![View { handle, layout }], "a view"));
         }
         let output = Layout::row_major(layout.dtype, &layout.shape);
-        let problem = map::Problem::new(Source::plain(layout), output)?;
-        let plan = map::plan(&problem, limits);
-        let output = map::launch(client, limits, &problem, &plan, &[handle])?;
+        let (output, plan) = map::copy(client, limits, View { handle, layout }, 0, output)?;
         Ok(Launch::new(vec![output], plan).with_copies(1))
     }
 }
