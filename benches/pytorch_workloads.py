@@ -57,13 +57,14 @@ REDUCTIONS: dict[str, Function] = {
     "exp_sum_dim": lambda x, axis: x.exp().sum(axis),
 }
 
-# For a sum of [rows, columns], the shape of the second operand and the view of it.
+# For a second operand of [rows, columns], the shape of its tensor and the view of that.
 VIEWS: dict[str, tuple[Function, Function]] = {
-    "add": (lambda rows, columns: [rows, columns], lambda b: b),
-    "add_transposed": (lambda rows, columns: [columns, rows], lambda b: b.T),
-    "add_broadcast": (lambda _, columns: [1, columns], lambda b: b),
-    "add_sliced": (lambda rows, columns: [rows, columns + 1], lambda b: b[:, 1:]),
-    "add_flipped": (lambda rows, columns: [rows, columns], lambda b: b.flip(1)),
+    "": (lambda rows, columns: [rows, columns], lambda b: b),
+    "transposed": (lambda rows, columns: [columns, rows], lambda b: b.T),
+    "broadcast": (lambda _, columns: [1, columns], lambda b: b),
+    "expanded": (lambda _, columns: [1, columns], lambda b: b.expand(b.shape[1], -1)),
+    "sliced": (lambda rows, columns: [rows, columns + 1], lambda b: b[:, 1:]),
+    "flipped": (lambda rows, columns: [rows, columns], lambda b: b.flip(1)),
 }
 
 
@@ -120,11 +121,23 @@ def build(case: Case, device: str, compiler: Compiler) -> Workload:
         return conv(inputs, compiler, case)
     if case.op == "transformer_train":
         return transformer(inputs, compiler)
+    if case.op.startswith("matmul"):
+        return matmul(inputs, compiler, case)
     op = case.op.removesuffix("_split")
     function, tensors = memory_bound(op, inputs)
     leaves = 1 if op.endswith("_train") else 0
     workload = of_function(function, tensors, leaves, compiler, TOLERANCES[case.dtype])
     workload.input_bytes = sum(tensor.nbytes for tensor in tensors)
+    return workload
+
+
+def matmul(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
+    (rows, columns), (own, view) = inputs.shape, VIEWS[case.op.partition("_")[2]]
+    shapes = (inputs.shape, own(columns, columns))
+    tensors = [inputs.uniform(50, centre=50, shape=shape) for shape in shapes]
+    tolerance = max(TOLERANCES[case.dtype], CONV_TOLERANCE)
+    workload = of_function(lambda a, b: a @ view(b), tensors, 0, compiler, tolerance)
+    workload.flops = 2 * rows * columns * columns
     return workload
 
 
@@ -162,8 +175,8 @@ def memory_bound(op: str, inputs: Inputs) -> tuple[Function, list[Tensor]]:
             return lambda x: x.permute(params).reshape(-1), [uniform(50, centre=50)]
         case "flip":
             return lambda x: x.flip(1), [uniform()]
-        case _ if op in VIEWS:
-            own, view = VIEWS[op]
+        case _ if op.startswith("add"):
+            own, view = VIEWS[op.partition("_")[2]]
             tensors = [uniform(50, centre=50, shape=size) for size in (shape, own(*shape))]
             return lambda a, b: a + view(b), tensors
         case "empty_op":

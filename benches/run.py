@@ -48,6 +48,7 @@ def parse_options() -> argparse.Namespace:
     add("--show", action="store_true", help="run nothing, and print what the CSV holds")
     add("--routes", action="store_true", help="also print the kernels that burn-jet took")
     add("--summary", action="store_true", help="print means for kinds of convolution, not cases")
+    add("--device", choices=["cuda", "wgpu"], help="of the burn peers; cuda is built by default")
     add("--binary", type=Path, help="a built `operators` benchmark, in place of building one")
     add("--cases", type=Path, default=CASES, metavar="FILE", help="the table of cases")
     add("--filter", action="append", default=[], metavar="TERMS", help=FILTER_HELP)
@@ -58,8 +59,9 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def build() -> Path:
-    command = ["cargo", "bench", "--bench=operators", "--features=autotune", "--no-run"]
+def build(device: str) -> Path:
+    command = ["cargo", "bench", "--bench=operators", "--no-run", "--no-default-features"]
+    command.append(f"--features=autodiff,autotune,wgpu,{device}")
     command.append("--message-format=json-render-diagnostics")
     try:
         built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
@@ -76,6 +78,7 @@ def build() -> Path:
 def command(peer: str, options: argparse.Namespace) -> list[str]:
     if peer in BURN_PEERS:
         words = [str(options.binary.resolve()), f"--backend={peer}"]
+        words += [f"--device={options.device}"] if options.device else []
     else:
         words = [sys.executable, str(ROOT / "benches/pytorch.py")]
         words += ["--compile"] if peer == "torch_compile" else []
@@ -93,7 +96,8 @@ def environment(peer: str, options: argparse.Namespace) -> dict[str, str]:
     driver_cache.mkdir(parents=True, exist_ok=True)
     # cubecl's compiler recurses deeply, and .cargo/config.toml reaches only what cargo starts.
     stack = {"RUST_MIN_STACK": str(64 << 20)}
-    return stack | dict(os.environ) | {"CUDA_CACHE_PATH": str(driver_cache)}
+    caches = dict.fromkeys(["CUDA_CACHE_PATH", "__GL_SHADER_DISK_CACHE_PATH"], str(driver_cache))
+    return stack | dict(os.environ) | caches
 
 
 def run_peer(peer: str, cases: list[Case], options: argparse.Namespace) -> Iterator[list[Row]]:
@@ -158,7 +162,7 @@ def main() -> int:
 
     peers = [] if options.show else options.peers
     if any(peer in BURN_PEERS for peer in peers):
-        options.binary = options.binary or build()
+        options.binary = options.binary or build(options.device or "cuda")
         if not os.access(options.binary, os.X_OK):
             raise SystemExit(f"{options.binary} is not an executable")
 

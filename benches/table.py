@@ -50,7 +50,7 @@ COLUMNS = (
     "time_us",  # the median time of a call
     "first_call_ms",  # includes whatever earlier cases of the run had not compiled or tuned
     "copy_share",  # inputs plus outputs over the time, as a share of copy_gb_s; from 96 MiB up
-    "tflops",  # convolutions only
+    "tflops",  # convolutions and matmul only
     "allocated_mib",  # burn only: what one call allocates, its outputs included
     "copy_gb_s",  # a plain copy in the same process, bytes read plus bytes written
     "cache",  # cold, or kept from an earlier run

@@ -5,6 +5,7 @@ use std::{env, process::Command};
 use anyhow::{Result, anyhow};
 use burn::tensor::DType;
 use burn_cubecl::{CubeRuntime, kernel::prng::random_uniform};
+use cubecl::wgpu::{AutoGraphicsApi, init_setup};
 
 use crate::{Device, Options, Peer, timing};
 
@@ -30,8 +31,16 @@ impl Machine {
                 versions.extend(nvidia_smi("driver_version").map(|v| format!("driver {v}")));
                 (nvidia_smi("name").unwrap_or("CUDA".into()), 256 << 20)
             }
-            // A software device cannot bind 256 MiB.
-            Device::Wgpu => ("wgpu".into(), 4 << 20),
+            Device::Wgpu => {
+                let setup = init_setup::<AutoGraphicsApi>(&Default::default(), Default::default());
+                let adapter = setup.adapter.get_info();
+                versions.push(format!("driver {}", adapter.driver_info));
+                let compiler = R::name(&R::client(&Default::default()));
+                versions.push(format!("{compiler} on {}", adapter.backend));
+                // A software device cannot bind 256 MiB.
+                let is_software = adapter.device_type == wgpu::DeviceType::Cpu;
+                (adapter.name, if is_software { 4 << 20 } else { 256 << 20 })
+            }
         };
         Ok(Self {
             gpu,

@@ -21,14 +21,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use burn::backend::Autodiff;
 use clap::{Parser, ValueEnum};
-use cubecl::{
-    config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig},
-    cuda::CudaRuntime,
-    wgpu::WgpuRuntime,
-};
+use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig};
 
 /// Times burn-jet's operators, or stock burn's, through burn's public API.
 #[derive(Parser)]
@@ -36,9 +32,9 @@ struct Options {
     /// The backend to time.
     #[arg(long, value_enum, default_value = "jet")]
     backend: Peer,
-    /// An optimised build runs on cuda. A debug build runs on wgpu, to try the harness itself on
-    /// `--cases benches/smoke.tsv`.
-    #[arg(long, value_enum, default_value = if cfg!(debug_assertions) { "wgpu" } else { "cuda" })]
+    /// A build runs on one device, and this checks which. An optimised one with the feature `cuda`
+    /// runs on that. Any other runs on wgpu; a debug build suits `--cases benches/smoke.tsv`.
+    #[arg(long, value_enum, default_value = runtime::DEVICE.name())]
     device: Device,
     /// The table of cases.
     #[arg(long, value_name = "FILE", default_value = "benches/cases.tsv")]
@@ -91,34 +87,46 @@ enum Device {
     Wgpu,
 }
 
+impl Device {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Wgpu => "wgpu",
+        }
+    }
+}
+
+// Each backend takes minutes to monomorphise, so a build has those of one device.
+#[cfg(all(feature = "cuda", not(debug_assertions)))]
+mod runtime {
+    pub type Ours = burn_jet::Cuda;
+    pub type Stock = burn::backend::Cuda;
+    pub type Runtime = cubecl::cuda::CudaRuntime;
+    pub const DEVICE: super::Device = super::Device::Cuda;
+}
+
+#[cfg(not(all(feature = "cuda", not(debug_assertions))))]
+mod runtime {
+    pub type Ours = burn_jet::Wgpu;
+    pub type Stock = burn::backend::Wgpu;
+    pub type Runtime = cubecl::wgpu::WgpuRuntime;
+    pub const DEVICE: super::Device = super::Device::Wgpu;
+}
+
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let selected = cases::select(cases::load(&options.cases)?, &options.filter)?;
     let cases = selected.get(options.skip..).unwrap_or_default();
 
-    // Each backend takes minutes to monomorphise; the constant conditions keep a build to two.
-    let run = if cfg!(debug_assertions) {
-        match (options.device, options.backend) {
-            (Device::Wgpu, Peer::Jet) => {
-                runner::run::<burn_jet::Autodiff<burn_jet::Wgpu>, WgpuRuntime>
-            }
-            (Device::Wgpu, Peer::Stock) => {
-                runner::run::<Autodiff<burn::backend::Wgpu>, WgpuRuntime>
-            }
-            (Device::Cuda, _) => bail!("--device cuda needs an optimised build: use `cargo bench`"),
-        }
-    } else {
-        match (options.device, options.backend) {
-            (Device::Cuda, Peer::Jet) => {
-                runner::run::<burn_jet::Autodiff<burn_jet::Cuda>, CudaRuntime>
-            }
-            (Device::Cuda, Peer::Stock) => {
-                runner::run::<Autodiff<burn::backend::Cuda>, CudaRuntime>
-            }
-            (Device::Wgpu, _) => {
-                bail!("--device wgpu needs a debug build: use `cargo test --bench operators`")
-            }
-        }
+    ensure!(
+        options.device == runtime::DEVICE,
+        "this build runs on {}: `--help` says which builds run on {}",
+        runtime::DEVICE.name(),
+        options.device.name()
+    );
+    let run = match options.backend {
+        Peer::Jet => runner::run::<burn_jet::Autodiff<runtime::Ours>, runtime::Runtime>,
+        Peer::Stock => runner::run::<Autodiff<runtime::Stock>, runtime::Runtime>,
     };
 
     place_autotune_cache(&options)?;

@@ -105,11 +105,12 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
         "transformer_train" => transformer::train::<A>(case, inputs),
         op if op.ends_with("_infer") => models::infer(case, inputs),
         op if op.ends_with("_train") => models::train::<A>(case, inputs),
-        "permute" | "flip" | "add" | "add_transposed" | "add_broadcast" | "add_sliced"
-        | "add_flipped" => match inputs.dtype.is_float() {
-            true => strided::build::<_, Float>(case, inputs),
-            false => strided::build::<_, Int>(case, inputs),
-        },
+        op if ["permute", "flip", "add", "matmul"].contains(&first_word(op)) => {
+            match inputs.dtype.is_float() {
+                true => strided::build::<_, Float>(case, inputs),
+                false => strided::build::<_, Int>(case, inputs),
+            }
+        }
         "sum_chan" => reduce::channels(case, inputs),
         _ => match case.sizes()?.len() {
             1 => of_any_rank::<_, 1>(case, inputs),
@@ -119,6 +120,10 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
             rank => bail!("a shape has 1 to 4 axes, not {rank}"),
         },
     }
+}
+
+fn first_word(op: &str) -> &str {
+    op.split_once('_').map_or(op, |(first, _)| first)
 }
 
 /// The losses, and the gradients that either `Autodiff` can be timed on.

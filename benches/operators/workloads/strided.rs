@@ -1,9 +1,9 @@
-//! Copies of permuted views, and sums of a tensor and a view.
+//! Copies of permuted views, and sums and products of a tensor and a view.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use burn::tensor::{Distribution, Element, Numeric, Slice, Tensor, backend::Backend};
 
-use super::{Outputs, Workload, inputs::Inputs};
+use super::{Outputs, Work, Workload, inputs::Inputs};
 use crate::{
     cases::Case,
     check::{Expected, Reference},
@@ -22,7 +22,8 @@ where
 {
     match case.op.as_str() {
         "permute" => permute::<B, K>(case, inputs),
-        _ => of_matrices::<B, K>(case, inputs),
+        op if op.starts_with("matmul") => product::<B, K>(case, inputs),
+        _ => sum::<B, K>(case, inputs),
     }
 }
 
@@ -48,38 +49,73 @@ where
     Ok(Workload::single(inputs.traffic(), call, expect))
 }
 
-/// `a + view(b)`, or for `flip` the view alone.
-fn of_matrices<B: Backend, K: Numeric<B> + 'static>(
+/// The shape of `b`, a view of it, and the element of `b` at a row and a column of that.
+type Viewed<B, K> = (
+    [usize; 2],
+    fn(Tensor<B, 2, K>, [usize; 2]) -> Tensor<B, 2, K>,
+    fn([usize; 2], [usize; 2]) -> usize,
+);
+
+/// The view of `shape` that the case's op names.
+fn viewed<B: Backend, K: Numeric<B>>(case: &Case, shape: [usize; 2]) -> Result<Viewed<B, K>> {
+    let [rows, columns] = shape;
+    Ok(match case.op.rsplit('_').next() {
+        Some("add" | "matmul") => (shape, |b, _| b, |[y, x], [_, columns]| y * columns + x),
+        Some("transposed") => (
+            [columns, rows],
+            |b, _| b.transpose(),
+            |[y, x], [rows, _]| x * rows + y,
+        ),
+        Some("broadcast") => ([1, columns], |b, _| b, |[_, x], _| x),
+        Some("expanded") => ([1, columns], Tensor::expand, |[_, x], _| x),
+        Some("sliced") => (
+            [rows, columns + 1],
+            |b, _| b.slice([Slice::from(..), Slice::from(1..)]),
+            |[y, x], [_, columns]| y * (columns + 1) + x + 1,
+        ),
+        Some("flipped" | "flip") => (
+            shape,
+            |b, _| b.flip([1]),
+            |[y, x], [_, columns]| (y + 1) * columns - 1 - x,
+        ),
+        _ => bail!("there is no op `{}`", case.op),
+    })
+}
+
+/// `a.matmul(view(b))`, where the view is square.
+fn product<B: Backend, K: Numeric<B> + 'static>(
     case: &Case,
     mut inputs: Inputs<B>,
 ) -> Result<Workload>
 where
     K::Elem: Element,
 {
-    /// The shape of `b`, the view, and the element of `b` at a row and a column of that.
-    type Viewed<B, K> = (
-        [usize; 2],
-        fn(Tensor<B, 2, K>) -> Tensor<B, 2, K>,
-        fn([usize; 2], [usize; 2]) -> usize,
-    );
     let shape @ [rows, columns] = case.dims()?;
-    let (own, view, source): Viewed<B, K> = match case.op.as_str() {
-        "add_transposed" => ([columns, rows], Tensor::transpose, |[y, x], [rows, _]| {
-            x * rows + y
-        }),
-        "add_broadcast" => ([1, columns], |b| b, |[_, x], _| x),
-        "add_sliced" => (
-            [rows, columns + 1],
-            |b| b.slice([Slice::from(..), Slice::from(1..)]),
-            |[y, x], [_, columns]| y * (columns + 1) + x + 1,
-        ),
-        "add_flipped" | "flip" => (
-            shape,
-            |b| b.flip([1]),
-            |[y, x], [_, columns]| (y + 1) * columns - 1 - x,
-        ),
-        _ => (shape, |b| b, |[y, x], [_, columns]| y * columns + x),
+    let square = [columns; 2];
+    let (own, view, source) = viewed::<B, K>(case, square)?;
+    let [(a, host_a), (b, host_b)] = [shape, own].map(|shape| inputs.random::<2, K>(shape, VALUES));
+    let dtype = inputs.dtype;
+    let expect = move || {
+        let element = |i: usize| {
+            let (y, x) = (i / columns, i % columns);
+            Reference::sum(columns, |k| {
+                host_a.at(y * columns + k) * host_b.at(source([k, x], square))
+            })
+        };
+        Expected::sampled("product", dtype, &shape, columns, element).or_tf32()
     };
+    let call = move || a.clone().matmul(view(b.clone(), square));
+    let flops = 2 * rows * columns * columns;
+    Ok(Workload::single(Work::Flops(flops as f64), call, expect))
+}
+
+/// `a + view(b)`, or for `flip` the view alone.
+fn sum<B: Backend, K: Numeric<B> + 'static>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload>
+where
+    K::Elem: Element,
+{
+    let shape @ [rows, columns] = case.dims()?;
+    let (own, view, source) = viewed::<B, K>(case, shape)?;
     let (b, host_b) = inputs.random::<2, K>(own, VALUES);
     let (mut a, host_a) = (case.op != "flip")
         .then(|| inputs.random::<2, K>(shape, VALUES))
@@ -94,8 +130,8 @@ where
     };
     let call = move || -> Outputs {
         let result = match a.clone() {
-            None => view(b.clone()),
-            Some(a) => a + view(b.clone()),
+            None => view(b.clone(), shape),
+            Some(a) => a + view(b.clone(), shape),
         };
         // burn would fuse a batch of like sums, and read their operands once. So each large sum
         // starts from the one before, through a view that burn cannot fuse.
