@@ -33,8 +33,12 @@ pub(super) struct Axis {
     dilation: usize,
     /// How far apart the taps of a phase lie in the kernel.
     skip: Divisor,
+    /// 1 if the taps run backwards, so that the source runs forwards. It is no constant, so that
+    /// the output and the input gradient share their kernels.
+    backwards: usize,
+    /// Whether either axis has several phases.
     #[cube(comptime)]
-    transposed: bool,
+    pub phased: bool,
 }
 
 /// The taps of one phase along one axis.
@@ -58,12 +62,15 @@ impl Axis {
 
     /// The phase that begins at position `first`.
     fn phase(&self, first: usize) -> Phase {
-        let mut origin = first - self.padding;
+        let mut first_tap = self.backwards * (self.kernel - 1);
+        let mut origin = select(
+            self.backwards == 0,
+            first - self.padding,
+            self.padding - first_tap * self.dilation,
+        );
         let mut taps = self.kernel;
-        let mut first_tap = usize::cast_from(0u32);
-        if comptime!(self.transposed) {
-            // The taps run backwards, so that the source runs forwards. `lift` keeps the dividend
-            // from wrapping.
+        if comptime!(self.phased) {
+            // `lift` keeps the dividend from wrapping.
             let lift = self.kernel * self.dilation;
             let lifted = first + self.padding + lift * self.phases.len();
             taps = 0;
@@ -87,11 +94,7 @@ impl Axis {
 
     /// The place in the kernel of a phase's tap.
     pub fn in_kernel(&self, phase: &Phase, tap: usize) -> usize {
-        if comptime!(self.transposed) {
-            phase.first_tap - tap * self.skip.len()
-        } else {
-            tap
-        }
+        phase.first_tap + tap * (self.skip.len() - 2 * self.backwards * self.skip.len())
     }
 }
 
@@ -121,7 +124,7 @@ impl Window {
         let mut rest = number;
         let mut y = usize::cast_from(0u32);
         let mut x = usize::cast_from(0u32);
-        if comptime!(self.down.transposed) {
+        if comptime!(self.down.phased) {
             let (rows, column) = self.across.phases.div_mod(number);
             let (outer, row) = self.down.phases.div_mod(rows);
             rest = outer;
@@ -189,7 +192,8 @@ pub(super) fn window<R: Runtime>(problem: &Problem, strides: [usize; 3]) -> Wind
             problem.options.padding[axis],
             problem.options.dilation[axis],
             skip,
-            problem.pass == Pass::InputGradient && !problem.is_pointwise(),
+            usize::from(problem.pass == Pass::InputGradient),
+            problem.phases(0) * problem.phases(1) > 1,
         )
     };
     WindowLaunch::new(axis(0), axis(1), strides[0], problem.pixels())

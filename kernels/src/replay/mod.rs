@@ -4,6 +4,7 @@
 //! depend only on the layouts and sizes of the inputs. So a [`Recorder`] runs them against a
 //! runtime that merely takes notes, and the [`Recording`] repeats the notes on any such inputs.
 
+mod headers;
 mod tape;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -178,6 +179,8 @@ impl<C: Compiler> CubeTask<C> for Again<C> {
         mode: ExecutionMode,
         address: StorageType,
     ) -> Result<CompiledKernel<C>, CompilationError> {
-        self.0.task.compile(compiler, options, mode, address)
+        let mut kernel = self.0.task.compile(compiler, options, mode, address)?;
+        kernel.source = headers::lightened(kernel.source);
+        Ok(kernel)
     }
 }

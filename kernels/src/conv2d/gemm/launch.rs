@@ -54,7 +54,6 @@ pub(in crate::conv2d) fn target<R: Runtime>(
         taps,
         (taps - 1).max(1),
         plain && !tile.bulk,
-        phases > 1,
     );
     let (grid, units) = (
         call.limits.grid(cubes),

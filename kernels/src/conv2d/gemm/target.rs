@@ -31,9 +31,6 @@ pub(super) struct Sizes {
     /// Whether the patches are the source as it lies, with its columns' stride between rows.
     #[cube(comptime)]
     plain: bool,
-    /// Whether there are several phases.
-    #[cube(comptime)]
-    pub phased: bool,
 }
 
 /// A cube's share of the product.
@@ -85,7 +82,7 @@ impl Share {
     pub fn piece(&self, window: &Window, sizes: &Sizes, piece: usize) -> Piece {
         let (tap, channel) = sizes.tap_pieces.div_mod(piece);
         let (mut y, mut x) = sizes.taps.div_mod(tap);
-        if comptime!(sizes.phased) {
+        if comptime!(window.down.phased) {
             let (fewer_y, fewer_x) = sizes.fewer_taps.div_mod(tap);
             y = select(self.across.taps == sizes.taps.len(), y, fewer_y);
             x = select(self.across.taps == sizes.taps.len(), x, fewer_x);
@@ -110,7 +107,6 @@ impl Share {
         target: &mut Buffer,
         channels: &Channels,
         window: &Window,
-        #[comptime] phased: bool,
         #[comptime] scheme: Scheme,
     ) {
         let len = comptime!(scheme.run());
@@ -132,7 +128,7 @@ impl Share {
         for row in 0..comptime!(scheme.tile.plane[0] / 8) {
             let mut pixel = first_row + comptime!(scheme.row_offset(row));
             let mut within = pixel < window.pixels;
-            if phased {
+            if comptime!(window.down.phased) {
                 let (image, y, x) = window.locate(pixel);
                 let y = y * window.down.phases.len() + self.down.first;
                 let x = x * window.across.phases.len() + self.across.first;
@@ -218,7 +214,7 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
     let slabs = share.depth.div_ceil(rows.reach);
     let sums = product::<E, S, M, N, Patches>(source, weight, &patches, slabs, scheme);
 
-    share.store(&sums, target, channels, &window, sizes.phased, scheme);
+    share.store(&sums, target, channels, &window, scheme);
 }
 
 #[cube]

@@ -57,7 +57,7 @@ pub(in crate::conv2d::gemm) fn bulk_target<E: Float, M: Float, N: Size>(
     };
     let slabs = share.depth.div_ceil(comptime!(scheme.tile.slab));
     let sums = product::<E, M, N, Patches<E>>(&patches, slabs, scheme);
-    share.store(&sums, target, channels, &window, sizes.phased, scheme);
+    share.store(&sums, target, channels, &window, scheme);
 }
 
 #[cube]
