@@ -34,8 +34,9 @@ const IN_BULK: [Tile; 6] = [
 ];
 
 /// On an H100, bulk copies save a fifth of the time. But the host encodes their maps at each
-/// launch, and a smaller convolution waits for the host in any case.
-const BULK_PRODUCTS: usize = 1 << 30;
+/// launch, and a smaller convolution waits for the host in any case. At this size a ResNet's
+/// shortcuts share the kernels of its other layers, and each kernel takes a second to compile.
+const BULK_PRODUCTS: usize = 1 << 28;
 /// Fewer channels would leave part of every panel empty.
 const BULK_CHANNELS: usize = 64;
 

@@ -36,7 +36,7 @@ pub(super) struct Axis {
     /// 1 if the taps run backwards, so that the source runs forwards. It is no constant, so that
     /// the output and the input gradient share their kernels.
     backwards: usize,
-    /// Whether either axis has several phases.
+    /// Whether the kernel allows for several phases.
     #[cube(comptime)]
     pub phased: bool,
 }
@@ -69,18 +69,21 @@ impl Axis {
             self.padding - first_tap * self.dilation,
         );
         let mut taps = self.kernel;
+        #[allow(clippy::collapsible_if, reason = "CubeCL evaluates both sides of &&")]
         if comptime!(self.phased) {
-            // `lift` keeps the dividend from wrapping.
-            let lift = self.kernel * self.dilation;
-            let lifted = first + self.padding + lift * self.phases.len();
-            taps = 0;
-            for tap in self.kernel - min(self.skip.len(), self.kernel)..self.kernel {
-                let (met, missed) = self.phases.div_mod(lifted - tap * self.dilation);
-                if missed == 0 {
-                    let (earlier, _) = self.skip.div_mod(tap);
-                    origin = met - lift;
-                    taps = earlier + 1;
-                    first_tap = tap;
+            if self.phases.len() > 1 {
+                // `lift` keeps the dividend from wrapping.
+                let lift = self.kernel * self.dilation;
+                let lifted = first + self.padding + lift * self.phases.len();
+                taps = 0;
+                for tap in self.kernel - min(self.skip.len(), self.kernel)..self.kernel {
+                    let (met, missed) = self.phases.div_mod(lifted - tap * self.dilation);
+                    if missed == 0 {
+                        let (earlier, _) = self.skip.div_mod(tap);
+                        origin = met - lift;
+                        taps = earlier + 1;
+                        first_tap = tap;
+                    }
                 }
             }
         }
@@ -174,8 +177,13 @@ impl Window {
     }
 }
 
-/// The launch argument for a source with the given strides of images, rows and columns.
-pub(super) fn window<R: Runtime>(problem: &Problem, strides: [usize; 3]) -> WindowLaunch<R> {
+/// The launch argument for a source with the given strides of images, rows and columns. With
+/// `general`, problems with one phase and with several share a kernel.
+pub(super) fn window<R: Runtime>(
+    problem: &Problem,
+    strides: [usize; 3],
+    general: bool,
+) -> WindowLaunch<R> {
     let [source, target] = problem.source_and_target();
     let axis = |axis: usize| {
         let ([step, gap, skip], phases) = (problem.distances(axis), problem.phases(axis));
@@ -193,7 +201,7 @@ pub(super) fn window<R: Runtime>(problem: &Problem, strides: [usize; 3]) -> Wind
             problem.options.dilation[axis],
             skip,
             usize::from(problem.pass == Pass::InputGradient),
-            problem.phases(0) * problem.phases(1) > 1,
+            general || problem.phases(0) * problem.phases(1) > 1,
         )
     };
     WindowLaunch::new(axis(0), axis(1), strides[0], problem.pixels())

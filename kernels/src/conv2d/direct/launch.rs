@@ -57,7 +57,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
             ),
             target,
             stored,
-            window(problem, [strides[0], strides[1], strides[2]]),
+            window(problem, [strides[0], strides[1], strides[2]], false),
             division.crew(),
             target::SizesLaunch::new(depth / stencil.depth(), strides[3], strides[4]),
             stencil,
@@ -102,7 +102,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
             input.array(),
             gradient.array(),
             BufferArg::of(&parts, if finished { 1 } else { block.outputs }),
-            window(problem, [strides[0], strides[1], strides[2]]),
+            window(problem, [strides[0], strides[1], strides[2]], false),
             division.crew(),
             weights::SizesLaunch::new(
                 counts[0],

@@ -44,7 +44,8 @@ pub(in crate::conv2d) fn target<R: Runtime>(
         1
     };
     let (target, channels) = call.target(groups, scheme.run());
-    let window = window(problem, [strides[0], strides[1], strides[2]]);
+    // In bulk, the places of the taps are found once for a slab, so phases cost next to nothing.
+    let window = window(problem, [strides[0], strides[1], strides[2]], tile.bulk);
     let sizes = target::SizesLaunch::new(
         column_tiles,
         groups,
@@ -143,7 +144,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
         columns.div_ceil(tile.cube[1]),
     ];
     let stored = BufferArg::of(&parts, scheme.run());
-    let window = window(problem, [strides[0], strides[1], strides[2]]);
+    let window = window(problem, [strides[0], strides[1], strides[2]], false);
     let sizes = weights::SizesLaunch::new(
         tiles[1],
         tiles[0],

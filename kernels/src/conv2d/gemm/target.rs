@@ -128,12 +128,15 @@ impl Share {
         for row in 0..comptime!(scheme.tile.plane[0] / 8) {
             let mut pixel = first_row + comptime!(scheme.row_offset(row));
             let mut within = pixel < window.pixels;
+            #[allow(clippy::collapsible_if, reason = "CubeCL evaluates both sides of &&")]
             if comptime!(window.down.phased) {
-                let (image, y, x) = window.locate(pixel);
-                let y = y * window.down.phases.len() + self.down.first;
-                let x = x * window.across.phases.len() + self.across.first;
-                within = within && y < window.down.target && x < window.across.target;
-                pixel = (image * window.down.target + y) * window.across.target + x;
+                if window.down.phases.len() * window.across.phases.len() > 1 {
+                    let (image, y, x) = window.locate(pixel);
+                    let y = y * window.down.phases.len() + self.down.first;
+                    let x = x * window.across.phases.len() + self.across.first;
+                    within = within && y < window.down.target && x < window.across.target;
+                    pixel = (image * window.down.target + y) * window.across.target + x;
+                }
             }
             if within {
                 let start = channels.start(pixel, self.group);
