@@ -34,9 +34,10 @@ const IN_BULK: [Tile; 6] = [
 ];
 
 /// On an H100, bulk copies save a fifth of the time. But the host encodes their maps at each
-/// launch, and a smaller convolution waits for the host in any case. At this size a ResNet's
-/// shortcuts share the kernels of its other layers, and each kernel takes a second to compile.
-const BULK_PRODUCTS: usize = 1 << 28;
+/// launch, and a smaller convolution waits for the host in any case. A strided one counts as if it
+/// were not, so that a ResNet's shortcuts share the kernels of its other layers: each kernel takes
+/// a second to compile.
+const BULK_PRODUCTS: usize = 1 << 30;
 /// Fewer channels would leave part of every panel empty.
 const BULK_CHANNELS: usize = 64;
 
@@ -92,8 +93,9 @@ pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<P
         .iter()
         .map(|&tile| Scheme::new(problem, limits, tile, tensor_cores));
     let is_wide = |channels: usize| channels >= BULK_CHANNELS;
-    let bulk =
-        problem.products() >= BULK_PRODUCTS && problem.group_channels().into_iter().all(is_wide);
+    let strides = problem.options.stride.into_iter();
+    let bulk = strides.fold(problem.products(), usize::saturating_mul) >= BULK_PRODUCTS
+        && problem.group_channels().into_iter().all(is_wide);
     let mut plans = Vec::new();
     for scheme in schemes.filter(|scheme| scheme.is_valid(problem, limits)) {
         let work = Work::new(problem, scheme);
