@@ -4,6 +4,7 @@ python3 benches/plot.py
 """
 
 import argparse
+from itertools import chain
 from pathlib import Path
 
 import matplotlib
@@ -13,7 +14,8 @@ from markdown_report import TITLES, ratio
 from table import ROOT, Case, Row, case_of, read_rows
 
 COLOURS = {"stock": "#d9822b", "pytorch": "#3b78b5", "torch_compile": "#7a9e4f"}
-SETS = ("core", "models", "strided")
+SETS = ("core", "models", "strided", "wgpu")
+RESULTS = [ROOT / "benches/results" / name for name in ("h100.csv", "h100_vulkan.csv")]
 
 
 def chart(results: dict[Case, dict[str, Row]]) -> Figure:
@@ -50,12 +52,12 @@ def chart(results: dict[Case, dict[str, Row]]) -> Figure:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--csv", type=Path, default=ROOT / "benches/results/h100.csv")
+    parser.add_argument("--csv", type=Path, nargs="+", default=RESULTS)
     parser.add_argument("--out", type=Path, default=ROOT / "docs/plots", metavar="DIR")
     options = parser.parse_args()
 
     sets: dict[str, dict[Case, dict[str, Row]]] = {}
-    for row in read_rows(options.csv):
+    for row in chain.from_iterable(map(read_rows, options.csv)):
         sets.setdefault(row["set"], {}).setdefault(case_of(row), {})[row["peer"]] = row
     # The same results give the same bytes.
     matplotlib.rcParams.update({"svg.hashsalt": "burn-jet", "svg.fonttype": "none"})
