@@ -15,7 +15,7 @@ const TF32: &str = "BURN_JET_TF32";
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Family {
-    /// Sums, means, products, extremes and their indices, `any` and `all`.
+    /// Sums, means, products, extremes and their indices, `any` and `all`; the norms.
     Reduce,
     /// Softmax and log-softmax.
     Softmax,

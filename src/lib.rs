@@ -1,20 +1,52 @@
-//! A backend for [burn](https://burn.dev) whose CubeCL kernels replace burn's reductions, softmax,
-//! cross-entropy losses and conv2d. Everything else stays burn's own.
+//! A backend for [burn](https://burn.dev) 0.21 whose CubeCL kernels replace burn's reductions,
+//! softmax, norms, cross-entropy losses and convolutions. Everything else stays burn's own.
 //!
-//! Put [`Cuda`] or [`Wgpu`] in the place of burn's type of the same name:
+//! # Adopting it
 //!
-//! ```no_run
+//! Put [`Cuda`] or [`Wgpu`] in the place of burn's type of the same name, and for training
+//! `burn_jet::Autodiff` in the place of burn's. Models, optimisers, `Learner` and records stay as
+//! they are.
+//!
+//! ```
 //! use burn::tensor::{Tensor, activation::softmax};
 //!
 //! type B = burn_jet::Wgpu;
 //!
 //! let scores = Tensor::<B, 2>::from_floats([[1.0, 2.0, 3.0]], &Default::default());
 //! println!("{}", softmax(scores, 1));
-//! println!("{}", burn_jet::report());
+//! assert_eq!(burn_jet::report().kernel_calls(burn_jet::Family::Softmax), 1);
 //! ```
 //!
-//! For training, `burn_jet::Autodiff` adds fused gradients, and [`ops`] has losses that burn lacks.
-//! [`report`] tells which calls took which kernel, and [`Config`] holds the settings.
+//! [`report`] tells which calls took which kernel, [`Config`] holds the settings, and [`ops`] has
+//! losses that burn lacks.
+//!
+//! # What is overridden
+//!
+//! | [`Family`] | Operators |
+//! |---|---|
+//! | `Reduce` | sums, means, products, extremes and their indices, `any`, `all`; `layer_norm`, `BatchNorm`'s statistics, global average pooling |
+//! | `Softmax` | `softmax`, `log_softmax` and `softmin`, called or written out |
+//! | `Loss` | `CrossEntropyLoss` and `BinaryCrossEntropyLoss` |
+//! | `Conv2d` | convolutions in one and two dimensions, plain and transposed, with their gradients |
+//! | `Layout` | arithmetic on channels-last and permuted tensors, and their copies |
+//!
+//! # What differs numerically
+//!
+//! - Sums are taken in another order, and always the same one. f16 and bf16 accumulate in f32.
+//! - On NVIDIA's tensor cores, large f32 convolutions round their operands to TF32, unless
+//!   [`Config::tf32`] is off.
+//! - Edge cases follow PyTorch: a NaN wins an extreme, and the first of equal extremes gives the
+//!   index.
+//! - Under `burn_jet::Autodiff`, `prod` is right for negative values, and binary cross-entropy has
+//!   PyTorch's gradient at probabilities of 0 and 1.
+//!
+//! # Failures
+//!
+//! Bad shapes, dtypes or devices panic at the call. What fails later on the device, such as an
+//! allocation, is an error of the next read or `sync`. To learn of that, burn-jet adds a panic hook,
+//! which calls the one before it. A hook that a program sets afterwards should do the same.
+
+#![warn(missing_docs)]
 
 #[macro_use]
 mod backend;

@@ -11,7 +11,7 @@ use std::{
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use crate::{Family, deferred::queue, route::stream};
+use crate::{Family, deferred::queue, route::device};
 
 /// Who computed a call.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,9 +116,21 @@ static CALLS: Mutex<BTreeMap<(Family, &'static str, Route), Counter>> = Mutex::n
 /// and each fallback to burn with its reason.
 ///
 /// It first waits for the work that this thread has asked for, so that all of it is counted.
+///
+/// ```
+/// use burn::tensor::Tensor;
+/// use burn_jet::{Route, report};
+///
+/// let x = Tensor::<burn_jet::Wgpu, 1>::from_floats([1.0, 2.0], &Default::default());
+/// let before = report();
+/// assert_eq!(x.sum().into_scalar(), 3.0);
+/// let calls = report().since(&before);
+/// assert_eq!(calls.rows()[0].operator, "sum");
+/// assert!(matches!(calls.rows()[0].route, Route::Kernel(_)));
+/// ```
 pub fn report() -> Report {
     queue::compute_all();
-    stream::wait_for_devices();
+    device::wait_for_all();
     let calls = CALLS.lock().unwrap_or_else(PoisonError::into_inner);
     let rows = calls.iter().map(|((family, operator, route), calls)| Row {
         family: *family,

@@ -7,6 +7,11 @@ type Jet = burn_jet::Wgpu;
 type Stock = burn::backend::Wgpu;
 type Runtime = cubecl::wgpu::WgpuRuntime;
 
+/// The software device. Even where it is the default too, burn takes it for another.
+fn second_device() -> Option<cubecl::wgpu::WgpuDevice> {
+    cfg!(target_os = "linux").then_some(cubecl::wgpu::WgpuDevice::Cpu)
+}
+
 fn main() -> std::process::ExitCode {
     suite::run()
 }

@@ -47,7 +47,8 @@ impl Limits {
     pub const NARROW_ELEMENTS: usize = 1 << 31;
 
     /// An H100's limits, with which plans can be examined where there is no GPU.
-    pub const H100: Self = Self {
+    #[cfg(test)]
+    pub(crate) const H100: Self = Self {
         plane: 32,
         units: 1024,
         multiprocessors: 132,

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use burn_autodiff::checkpoint::{base::Checkpointer, strategy::CheckpointStrategy};
 use burn_jet_kernels::transform::{Binary, Unary};
 
-use super::{Autodiff, Node, Op, Tensor, softmax::is_ours, steps};
+use super::{Autodiff, Node, Op, Tensor, steps};
 use crate::{
     Family,
     backend::{Inner, Jet, shared::*},
@@ -18,7 +18,10 @@ use crate::{
         broadcasts::is_along_channels,
         chains::{binary, unary},
     },
-    route::batch_norm::{Normalise, Sums},
+    route::{
+        batch_norm::{Normalise, Sums},
+        is_ours,
+    },
 };
 
 /// The moments of the tensor behind a mean, once something has needed them.
@@ -36,8 +39,8 @@ pub(super) fn may_start<B: Inner, C: CheckpointStrategy>(tensor: &Tensor<B, C>) 
         Autodiff::<Jet<B>, C>::flush();
     }
     value(tensor).order().innermost() == Some(1)
-        && is_ours(Family::Layout, tensor)
-        && is_ours(Family::Reduce, tensor)
+        && is_ours::<B>(Family::Layout, tensor)
+        && is_ours::<B>(Family::Reduce, tensor)
 }
 
 /// Whether a reshape of `tensor` may be a link.
@@ -70,7 +73,7 @@ pub(super) fn detached<B: Inner, C: CheckpointStrategy>(tensor: &Tensor<B, C>) -
     };
     let moments = moments.get_or_init(|| Sums::moments(&value(&input)));
     // A running average then waits, and one kernel brings it up to date for several steps.
-    let statistic = JetTensor::ready_in(moments.narrow[place].clone().into_ready(), Order::Ours);
+    let statistic = moments.narrow[place].clone().computed_in(Order::Ours);
     let statistic = Jet::<B>::float_reshape(statistic, tensor.shape());
     Some(Node::<B>::new(statistic))
 }

@@ -2,7 +2,7 @@
 
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
 
-use super::{Autodiff, Burn, Node, Tensor, op::is_tracked, softmax::is_ours, steps};
+use super::{Autodiff, Burn, Node, Tensor, op::is_tracked, steps};
 use crate::{
     Config, Family,
     backend::{Inner, Jet},
@@ -12,7 +12,7 @@ use crate::{
         Fallback,
         bce::{self, Elements},
         cross_entropy::{self, Rows},
-        gradient,
+        gradient, is_ours,
     },
 };
 
@@ -21,7 +21,7 @@ pub(super) fn complete<B: Inner, C: CheckpointStrategy>(tensor: Tensor<B, C>) ->
     let fits = |loss: &Elements<Tensor<B, C>>| {
         loss.input.dims() == tensor.dims()
             && !is_tracked(&loss.target)
-            && is_ours(Family::Loss, &tensor)
+            && is_ours::<B>(Family::Loss, &tensor)
     };
     let Some(loss) = chains::loss(&tensor).filter(fits) else {
         return tensor;

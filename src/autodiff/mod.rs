@@ -2,6 +2,8 @@
 //! step with a kernel of ours in its place.
 
 mod batch_norm;
+#[cfg(feature = "distributed")]
+mod distributed;
 mod loss;
 mod op;
 mod ops;
@@ -15,6 +17,8 @@ use burn_autodiff::{
     checkpoint::strategy::{CheckpointStrategy, NoCheckpointing},
     grads::Gradients,
 };
+#[cfg(feature = "distributed")]
+use burn_backend::distributed::{DistributedParamId, DistributedParams};
 use burn_backend::{AutodiffBackend, Backend, BackendTypes, DTypeUsageSet, ExecutionError};
 
 use self::op::Op;
@@ -25,7 +29,7 @@ use crate::{
 
 /// In place of `burn::backend::Autodiff` over a backend of burn-jet, with fused gradients.
 ///
-/// ```no_run
+/// ```
 /// use burn::tensor::{Tensor, activation::softmax};
 ///
 /// type B = burn_jet::Autodiff<burn_jet::Wgpu>;
@@ -162,6 +166,26 @@ where
 
     fn from_inner(tensor: JetTensor<B>) -> Tensor<B, C> {
         Tensor::ready(Node::<B>::new(tensor))
+    }
+
+    #[cfg(feature = "distributed")]
+    fn set_distributed_params(tensor: Tensor<B, C>, id: DistributedParamId) -> Tensor<B, C> {
+        Tensor::ready(Burn::<B, C>::set_distributed_params(
+            tensor.into_ready(),
+            id,
+        ))
+    }
+
+    #[cfg(feature = "distributed")]
+    fn distributed_params(tensor: &Tensor<B, C>) -> Option<DistributedParams> {
+        // The result of an operation is no parameter.
+        let node = (!tensor.is_recorded()).then(|| tensor.clone().into_ready())?;
+        Burn::<B, C>::distributed_params(&node)
+    }
+
+    #[cfg(feature = "distributed")]
+    fn is_distributed(tensor: &Tensor<B, C>) -> bool {
+        Self::distributed_params(tensor).is_some()
     }
 
     unconverted!(int_inner, int_from_inner, bool_inner, bool_from_inner: JetTensor<B>);

@@ -91,9 +91,22 @@ impl<B: Inner, C: CheckpointStrategy> Op<B, C> {
 
 impl<B: Inner, C: CheckpointStrategy> Layer for Autodiff<Jet<B>, C> {
     type Ready = Node<B>;
+    type Kept = Node<B>;
     type Op = Recorded<B, C>;
     type Place = B::Device;
     const LEVEL: Level = Level::Autodiff;
+
+    fn keep(tensor: Node<B>) -> Node<B> {
+        tensor
+    }
+
+    fn peek(kept: &Node<B>) -> &Node<B> {
+        kept
+    }
+
+    fn hand_over(kept: Node<B>) -> Node<B> {
+        kept
+    }
 
     fn operands(recorded: &Recorded<B, C>) -> Vec<&Tensor<B, C>> {
         recorded.op.operands()

@@ -3,12 +3,12 @@
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
 use burn_backend::get_device_settings;
 
-use super::{Autodiff, Burn, Node, Tensor, op::is_tracked, softmax::is_ours, steps};
+use super::{Autodiff, Burn, Node, Tensor, op::is_tracked, steps};
 use crate::{
     Family,
     backend::{Inner, Jet, shared::*},
     deferred::{Elementwise, JetTensor, Layer},
-    route::{check, gradient, reduce::Operator},
+    route::{check, gradient, is_ours, reduce::Operator},
 };
 
 /// The reduction of `axis`, or of the whole tensor, which `forward` computes.
@@ -80,7 +80,7 @@ pub(super) fn with_index<B: Inner, C: CheckpointStrategy>(
 ) -> (Tensor<B, C>, JetTensor<B>) {
     Autodiff::<Jet<B>, C>::flush();
     let (ours, shape, input) = (
-        is_ours(Family::Reduce, &input),
+        is_ours::<B>(Family::Reduce, &input),
         input.shape(),
         input.into_ready(),
     );

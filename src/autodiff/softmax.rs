@@ -5,13 +5,14 @@ use burn_jet_kernels::{softmax::Form, transform::Binary};
 
 use super::{Autodiff, Burn, Node, Op, Tensor, loss, op::is_tracked, steps};
 use crate::{
-    Config, Family,
+    Family,
     backend::{Inner, Jet, shared::*},
     deferred::{Elementwise, JetTensor, Layer},
     route::{
-        self, Fallback, check,
+        self, check,
         cross_entropy::Rows,
         gradient::{self, Slope},
+        is_ours,
     },
 };
 
@@ -28,7 +29,7 @@ pub(super) fn call<B: Inner, C: CheckpointStrategy>(
     if input.dims().contains(&0) {
         return input;
     }
-    if !is_ours(Family::Softmax, &input) {
+    if !is_ours::<B>(Family::Softmax, &input) {
         // burn splits it, and `Jet` reports the fallback when it sees the parts.
         Autodiff::<Jet<B>, C>::flush();
         return Tensor::ready(match form {
@@ -43,23 +44,6 @@ pub(super) fn call<B: Inner, C: CheckpointStrategy>(
     }
 }
 
-/// Whether the kernels of `family` take `tensor`.
-pub(super) fn is_ours<B: Inner, C: CheckpointStrategy>(
-    family: Family,
-    tensor: &Tensor<B, C>,
-) -> bool {
-    let (device, shape, dtype) = (tensor.device(), tensor.dims(), tensor.dtype());
-    Fallback::for_floats::<B>(
-        family,
-        "a gradient",
-        device,
-        shape,
-        dtype,
-        &Config::current(),
-    )
-    .is_none()
-}
-
 /// `gather`, which is a cross-entropy if it takes one element of each row of a waiting log-softmax.
 pub(super) fn gather<B: Inner, C: CheckpointStrategy>(
     axis: usize,
@@ -69,7 +53,7 @@ pub(super) fn gather<B: Inner, C: CheckpointStrategy>(
     if let Some(Op::LogSoftmax(logits, own_axis)) = tensor.recorded().map(|recorded| recorded.op)
         && own_axis == axis
         && check::has_one_for_each_row(&indices, &tensor, axis)
-        && is_ours(Family::Loss, &tensor)
+        && is_ours::<B>(Family::Loss, &tensor)
     {
         tensor.claim();
         drop(tensor);

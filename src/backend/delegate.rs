@@ -18,14 +18,44 @@ macro_rules! pass_on {
 }
 
 /// Passes calls on, and leaves deferred operations waiting unless an argument is one. This is for
-/// views, lookups and new tensors, which models make in the middle of a chain, such as a loss's
-/// class weights.
+/// views and lookups, which models make in the middle of a chain, such as a loss's class weights.
 macro_rules! pass_on_quietly {
     (to $below:ty; $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {$(
         fn $name($($argument: $type),*) -> $result {
             call_below!($below, $name($($argument),*))
         }
     )*};
+}
+
+/// As `pass_on_quietly`, for calls that can be the first on their device, such as for a new tensor.
+macro_rules! pass_on_opening {
+    (
+        $device:ident, to $below:ty;
+        $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*
+    ) => {$(
+        fn $name($($argument: $type),*) -> $result {
+            <Self as $crate::deferred::Layer>::open($device);
+            call_below!($below, $name($($argument),*))
+        }
+    )*};
+}
+
+/// Passes a move to another device on. `BatchNorm` asks for one in the middle of a chain, and moves
+/// nothing.
+macro_rules! pass_on_move {
+    (to $below:ty; fn $name:ident($type:ty) with $device_of:ident, $read:ident, $write:ident;) => {
+        fn $name(tensor: $type, device: &Device<Self>) -> $type {
+            if Self::$device_of(&tensor) == *device {
+                return tensor;
+            }
+            if <Self as $crate::deferred::Layer>::MOVES_BY_HOST {
+                let data = cubecl::future::block_on(Self::$read(tensor));
+                return Self::$write(data.unwrap_or_else(|error| panic!("{error}")), device);
+            }
+            <Self as $crate::deferred::Layer>::open(device);
+            call_below!($below, $name(tensor, device))
+        }
+    };
 }
 
 /// Calls a method of the backend below `Self`, with the arguments and the result converted.
@@ -42,14 +72,16 @@ macro_rules! pass_on_read {
         fn $name(
             $tensor: $type,
         ) -> impl Future<Output = Result<TensorData, burn_backend::ExecutionError>> + Send {
+            use $crate::backend::delegate::Wrapper;
             <Self as $crate::deferred::Layer>::flush();
-            let tensor = $crate::backend::delegate::Wrapper::<Self>::into_readable($tensor);
+            let held = Wrapper::<Self>::readable($tensor);
+            let tensor = Wrapper::<Self>::into_inner(held.clone());
+            $crate::deferred::sharing::unpin();
             async move {
-                // burn lets go of a tensor before its read is queued, and another thread's last
-                // use can then overtake the read and free it. `Learner`'s checkpoints meet this.
-                let data = <$below>::$name(tensor.clone()).await;
-                drop(tensor);
-                $crate::route::stream::checked(data)
+                // A read is queued only when it is polled, so a pin would not last.
+                let data = <$below>::$name(tensor).await;
+                drop(held);
+                $crate::route::failure::checked(data)
             }
         }
     };
@@ -62,9 +94,9 @@ pub(crate) trait Wrapper<L>: Sized {
     fn into_inner(self) -> Self::Inner;
     fn from_inner(inner: Self::Inner) -> Self;
 
-    /// As `into_inner`, for a tensor on its way to the host.
-    fn into_readable(self) -> Self::Inner {
-        self.into_inner()
+    /// A tensor in the layout that the host reads best.
+    fn readable(self) -> Self {
+        self
     }
 }
 
@@ -82,8 +114,8 @@ impl<L: Layer> Wrapper<L> for Deferred<L> {
         Self::ready(inner)
     }
 
-    fn into_readable(self) -> L::Ready {
-        L::readable(self).into_inner()
+    fn readable(self) -> Self {
+        L::readable(self)
     }
 }
 
@@ -108,10 +140,6 @@ impl<L, T: Wrapper<L>> Wrapper<L> for Vec<T> {
 
     fn from_inner(inner: Self::Inner) -> Self {
         inner.into_iter().map(T::from_inner).collect()
-    }
-
-    fn into_readable(self) -> Self::Inner {
-        self.into_iter().map(T::into_readable).collect()
     }
 }
 

@@ -4,6 +4,8 @@
 pub(crate) mod delegate;
 #[macro_use]
 pub(crate) mod shared;
+#[cfg(feature = "distributed")]
+mod distributed;
 mod ops;
 
 use std::marker::PhantomData;
@@ -15,13 +17,14 @@ use burn_backend::{
 use burn_cubecl::{
     BoolElement, CubeBackend, CubeRuntime, FloatElement, IntElement, fusion::FusionCubeRuntime,
 };
-use burn_fusion::{Fusion, FusionTensor};
+use burn_fusion::{Client, Fusion, FusionTensor};
 use burn_ir::{BackendIr, TensorHandle};
+use cubecl::server::ServerCommunication;
 
 use self::delegate::Wrapper;
 use crate::{
-    deferred::{JetTensor, queue},
-    route::stream,
+    deferred::{JetTensor, Layer, queue, sharing},
+    route::{device, failure},
 };
 
 /// A tensor of the inner backend, of any kind.
@@ -38,12 +41,29 @@ pub trait Inner:
     >
 {
     type Runtime: CubeRuntime;
+
+    /// Whether its devices can send each other tensors, and reduce them.
+    const HAS_COLLECTIVES: bool;
+
+    /// A tensor of this thread's stream on the buffer of `tensor`. It waits until that is queued.
+    fn adopt(tensor: Ready<Self>) -> Ready<Self>;
 }
 
 impl<R: CubeRuntime, F: FloatElement, I: IntElement, BT: BoolElement> Inner
     for Fusion<CubeBackend<R, F, I, BT>>
 {
     type Runtime = R;
+
+    const HAS_COLLECTIVES: bool = R::Server::SERVER_COMM_ENABLED;
+
+    fn adopt(tensor: Ready<Self>) -> Ready<Self> {
+        let (client, stream) = (tensor.client.clone(), tensor.stream);
+        let held = client.resolve_tensor_float::<CubeBackend<R, F, I, BT>>(tensor.clone());
+        device::loans::<Self>(client.device()).borrow(held.handle);
+        // A move within one device copies nothing, and treats every dtype alike.
+        let moved = Client::change_client_float::<CubeBackend<R, F, I, BT>>;
+        moved(tensor.into_ir(), client.clone(), client, stream)
+    }
 }
 
 /// One of burn's GPU backends, with our kernels for the operators that we replace.
@@ -65,17 +85,27 @@ impl<B: Inner> BackendTypes for Jet<B> {
 
 impl<B: Inner> Backend for Jet<B> {
     fn name(device: &Self::Device) -> String {
+        device::open::<B>(device);
         format!("jet<{}>", B::name(device))
     }
 
     fn sync(device: &Self::Device) -> Result<(), ExecutionError> {
+        let loans = device::loans::<B>(device);
         queue::compute_all();
-        stream::checked(B::sync(device))
+        let result = B::sync(device);
+        loans.collect();
+        failure::checked(result)
     }
 
     fn memory_cleanup(device: &Self::Device) {
         // A deferred tensor keeps its inputs alive.
         queue::compute_all();
+        if failure::is_told() {
+            // Work that is still queued may fail alike.
+            _ = B::sync(device);
+            failure::forgive();
+        }
+        device::loans::<B>(device).collect();
         B::memory_cleanup(device)
     }
 
@@ -102,9 +132,13 @@ impl<B: Inner> Backend for Jet<B> {
     pass_on_quietly! {
         to B;
         fn ad_enabled(device: &Self::Device) -> bool;
+        fn device_count(type_id: u16) -> usize;
+    }
+
+    pass_on_opening! {
+        device, to B;
         fn supports_dtype(device: &Self::Device, dtype: DType) -> bool;
         fn dtype_usage(device: &Self::Device, dtype: DType) -> DTypeUsageSet;
-        fn device_count(type_id: u16) -> usize;
     }
 }
 
@@ -113,19 +147,21 @@ impl<B: Inner> TransactionOps<Self> for Jet<B> {
         transaction: TransactionPrimitive<Self>,
     ) -> impl Future<Output = Result<TransactionPrimitiveData, ExecutionError>> + Send {
         queue::flush();
-        let tensors = (
-            Wrapper::<Self>::into_readable(transaction.read_floats),
-            transaction.read_qfloats,
-            Wrapper::<Self>::into_readable(transaction.read_ints),
-            Wrapper::<Self>::into_readable(transaction.read_bools),
-        );
-        let (floats, quantized, ints, bools) = tensors.clone();
+        let kinds = [
+            transaction.read_floats,
+            transaction.read_ints,
+            transaction.read_bools,
+        ];
+        let held = kinds.map(|tensors| Vec::from_iter(tensors.into_iter().map(Self::readable)));
+        let [floats, ints, bools] = held.clone().map(Wrapper::<Self>::into_inner);
+        sharing::unpin();
+        let quantized = transaction.read_qfloats;
         let read = B::tr_execute(TransactionPrimitive::new(floats, quantized, ints, bools));
         async move {
             // The tensors are held until they are read, for the reason in `pass_on_read`.
             let data = read.await;
-            drop(tensors);
-            stream::checked(data)
+            drop(held);
+            failure::checked(data)
         }
     }
 }

@@ -7,10 +7,7 @@ use super::{Elementwise, JetTensor, Layer, Op, WeakTensor, chains};
 use crate::{
     Config, Family,
     backend::{Inner, Jet},
-    route::{
-        Fallback, bce,
-        stream::{self, element},
-    },
+    route::{Fallback, bce, device, stream::element},
 };
 
 /// The most tensors that one kernel reads: attention's scores, dropout, bias and two masks, and
@@ -165,7 +162,7 @@ impl<B: Inner> Load<B> {
         add: impl Fn(&mut Self, usize) -> Value,
         pays: impl Fn(&Self) -> bool,
     ) -> Option<Value> {
-        let buffers = stream::limits::<B>(device).buffers;
+        let buffers = device::limits::<B>(device).buffers;
         let room = match self.mapped {
             true => (buffers - 1).min(MAX_MAPPED_TENSORS),
             // The kernel may bind each tensor twice, beside three buffers of its own.

@@ -8,6 +8,7 @@ mod load;
 mod op;
 mod order;
 pub(crate) mod queue;
+pub(crate) mod sharing;
 mod store;
 mod tensor;
 

@@ -3,12 +3,14 @@
 use burn_backend::{DType, Shape};
 use burn_jet_kernels::transform::Expression;
 
-use super::{Deferred, Elementwise, Layer, Order, queue::Level, tensor::WeakDeferred};
+use super::{
+    Deferred, Elementwise, Layer, Order, queue::Level, sharing::Shared, tensor::WeakDeferred,
+};
 use crate::{
     backend::{Inner, Jet, Ready},
     route::{
         batch_norm::Normalise,
-        bce, check,
+        bce, check, device,
         layout::{arithmetic, views},
         reduce::Reduce,
         softmax::Softmax,
@@ -40,6 +42,7 @@ impl<B: Inner> JetTensor<B> {
     /// Ones, which are written only if burn needs their values. burn's `Autodiff` spreads the
     /// gradient of every sum and mean by a product with them.
     pub(crate) fn ones(shape: Shape, device: &B::Device, dtype: DType) -> Self {
+        device::open::<B>(device);
         if !check::is_kernel_float(dtype) || shape.contains(&0) {
             return Self::ready(B::float_ones(shape, device, dtype.into()));
         }
@@ -52,9 +55,24 @@ impl<B: Inner> JetTensor<B> {
 
 impl<B: Inner> Layer for Jet<B> {
     type Ready = Ready<B>;
+    type Kept = Shared<B>;
     type Op = Op<B>;
     type Place = B::Device;
     const LEVEL: Level = Level::Jet;
+    // burn moves by collectives even where there are none, and leaves the result unwritten.
+    const MOVES_BY_HOST: bool = !B::HAS_COLLECTIVES;
+
+    fn keep(tensor: Ready<B>) -> Shared<B> {
+        Shared::new(tensor)
+    }
+
+    fn peek(kept: &Shared<B>) -> &Ready<B> {
+        kept.peek()
+    }
+
+    fn hand_over(kept: Shared<B>) -> Ready<B> {
+        kept.into_operand()
+    }
 
     fn operands(op: &Op<B>) -> Vec<&JetTensor<B>> {
         match op {
@@ -89,6 +107,10 @@ impl<B: Inner> Layer for Jet<B> {
 
     fn readable(tensor: JetTensor<B>) -> JetTensor<B> {
         views::readable(tensor)
+    }
+
+    fn open(device: &B::Device) {
+        device::open::<B>(device);
     }
 
     fn absorbed(op: &Op<B>) {

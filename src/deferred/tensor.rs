@@ -11,6 +11,7 @@ use burn_backend::{DType, DeviceOps, Shape, TensorMetadata};
 use super::{
     Order,
     queue::{Level, Pending},
+    sharing,
 };
 
 /// The longest run of deferred operations. It bounds the inputs that one tensor keeps alive, and
@@ -21,10 +22,18 @@ const MAX_DEPTH: usize = 24;
 pub(crate) trait Layer: Sized + 'static {
     /// A tensor of the backend below.
     type Ready: TensorMetadata + 'static;
+    /// Such a tensor, as its holders keep it.
+    type Kept: Clone + Send + Sync;
     /// An operation that has not run yet.
     type Op: Clone + Send + Sync;
     type Place: DeviceOps;
     const LEVEL: Level;
+    /// Whether a tensor goes to another device by way of the host.
+    const MOVES_BY_HOST: bool = false;
+
+    fn keep(tensor: Self::Ready) -> Self::Kept;
+    fn peek(kept: &Self::Kept) -> &Self::Ready;
+    fn hand_over(kept: Self::Kept) -> Self::Ready;
 
     fn operands(op: &Self::Op) -> Vec<&Deferred<Self>>;
     /// Runs the operation, whose result has the given shape, type and order.
@@ -33,6 +42,8 @@ pub(crate) trait Layer: Sized + 'static {
     fn readable(tensor: Deferred<Self>) -> Deferred<Self> {
         tensor
     }
+    /// Called before a tensor is made on a device.
+    fn open(_device: &Self::Place) {}
     /// Called when a kernel comes to stand in for the operation.
     fn absorbed(_op: &Self::Op) {}
     fn is_same(a: &Self::Ready, b: &Self::Ready) -> bool;
@@ -50,7 +61,7 @@ pub(crate) trait Layer: Sized + 'static {
 pub struct Deferred<L: Layer>(Held<L>);
 
 enum Held<L: Layer> {
-    Ready(L::Ready, Order),
+    Ready(L::Kept, Order),
     Deferred(Arc<Node<L>>),
 }
 
@@ -79,7 +90,7 @@ struct Node<L: Layer> {
 
 enum State<L: Layer> {
     Recorded(L::Op),
-    Computed(L::Ready),
+    Computed(L::Kept),
     /// Being computed, or left so by a panic.
     Taken,
 }
@@ -90,16 +101,18 @@ impl<L: Layer> Node<L> {
     }
 
     /// The tensor that `state` holds or leads to.
-    fn take(&self, state: &mut State<L>) -> L::Ready {
+    fn take(&self, state: &mut State<L>) -> L::Kept {
         match mem::replace(state, State::Taken) {
-            State::Recorded(op) => L::compute(op, &self.shape, self.dtype, self.order),
+            State::Recorded(op) => {
+                sharing::nested(|| L::keep(L::compute(op, &self.shape, self.dtype, self.order)))
+            }
             State::Computed(tensor) => tensor,
             State::Taken => panic!("burn-jet: an earlier panic left this tensor uncomputed"),
         }
     }
 
     /// Computes the tensor unless that is done, and remembers it.
-    fn computed(&self) -> L::Ready {
+    fn computed(&self) -> L::Kept {
         let mut state = self.state();
         let tensor = self.take(&mut state);
         *state = State::Computed(tensor.clone());
@@ -128,7 +141,7 @@ impl<L: Layer> Deferred<L> {
     }
 
     pub(crate) fn ready_in(tensor: L::Ready, order: Order) -> Self {
-        Self(Held::Ready(tensor, order))
+        Self(Held::Ready(L::keep(tensor), order))
     }
 
     /// Records `op`, whose result has the given shape and type.
@@ -188,6 +201,21 @@ impl<L: Layer> Deferred<L> {
     ///
     /// The last holder hands it over whole, so that burn may reuse its memory, or never write it.
     pub(crate) fn into_ready(self) -> L::Ready {
+        L::hand_over(self.into_kept())
+    }
+
+    /// The same tensor, computed now if need be, and taken to be in `order`.
+    #[cfg(feature = "autodiff")]
+    pub(crate) fn computed_in(self, order: Order) -> Self {
+        Self(Held::Ready(self.into_kept(), order))
+    }
+
+    /// Computes the tensor unless that is done.
+    pub(crate) fn compute(&self) {
+        self.clone().into_kept();
+    }
+
+    fn into_kept(self) -> L::Kept {
         match self.0 {
             Held::Ready(tensor, _) => tensor,
             Held::Deferred(node) => match Arc::try_unwrap(node) {
@@ -246,7 +274,7 @@ impl<L: Layer> Deferred<L> {
     /// Whether both are the same tensor, rather than equal ones.
     pub(crate) fn is(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Held::Ready(a, _), Held::Ready(b, _)) => L::is_same(a, b),
+            (Held::Ready(a, _), Held::Ready(b, _)) => L::is_same(L::peek(a), L::peek(b)),
             (Held::Deferred(a), Held::Deferred(b)) => Arc::ptr_eq(a, b),
             _ => false,
         }
@@ -261,7 +289,7 @@ impl<L: Layer> Deferred<L> {
 
     pub(crate) fn device(&self) -> &L::Place {
         match &self.0 {
-            Held::Ready(tensor, _) => L::device_of(tensor),
+            Held::Ready(tensor, _) => L::device_of(L::peek(tensor)),
             Held::Deferred(node) => &node.device,
         }
     }
@@ -278,7 +306,7 @@ impl<L: Layer> Deferred<L> {
 
     pub(crate) fn dims(&self) -> &Shape {
         match &self.0 {
-            Held::Ready(tensor, _) => L::shape_of(tensor),
+            Held::Ready(tensor, _) => L::shape_of(L::peek(tensor)),
             Held::Deferred(node) => &node.shape,
         }
     }
@@ -287,7 +315,7 @@ impl<L: Layer> Deferred<L> {
 impl<L: Layer> TensorMetadata for Deferred<L> {
     fn dtype(&self) -> DType {
         match &self.0 {
-            Held::Ready(tensor, _) => tensor.dtype(),
+            Held::Ready(tensor, _) => L::peek(tensor).dtype(),
             Held::Deferred(node) => node.dtype,
         }
     }
@@ -339,6 +367,7 @@ impl<L: Layer> WeakDeferred<L> {
 
     /// Gives the tensor its value. If another thread is at it, that one computes its own.
     pub fn supply(&self, tensor: L::Ready) {
+        let tensor = L::keep(tensor);
         if let Some(node) = self.0.upgrade()
             && let Ok(mut state) = node.state.try_lock()
             && matches!(*state, State::Recorded(_))

@@ -81,7 +81,7 @@ impl<B: Backend, R: Reduction> BceOptions<B, R> {
 ///
 /// `targets` have the shape and type of `input`. A probability outside 0 to 1 gives NaN.
 ///
-/// ```no_run
+/// ```
 /// use burn::tensor::Tensor;
 /// use burn_jet::ops::{BceOptions, Sum, bce};
 ///
@@ -89,6 +89,7 @@ impl<B: Backend, R: Reduction> BceOptions<B, R> {
 /// let p = Tensor::<burn_jet::Wgpu, 1>::from_floats([0.9, 0.2], &device);
 /// let targets = Tensor::from_floats([1.0, 0.25], &device);
 /// let loss = bce(p, targets, BceOptions::default().pos_weight(3.0).reduction(Sum));
+/// assert!((loss.into_scalar() - 1.6905).abs() < 1e-4);
 /// ```
 pub fn bce<B: JetBackend, const D: usize, R: Reduction>(
     input: Tensor<B, D>,

@@ -69,7 +69,7 @@ impl<B: Backend, R: Reduction> CrossEntropyOptions<B, R> {
 ///
 /// `logits` are `[rows, classes]`. A target that is no class, and no padding, gives NaN for its row.
 ///
-/// ```no_run
+/// ```
 /// use burn::tensor::Tensor;
 /// use burn_jet::ops::{CrossEntropyOptions, cross_entropy};
 ///
@@ -77,6 +77,7 @@ impl<B: Backend, R: Reduction> CrossEntropyOptions<B, R> {
 /// let logits = Tensor::<burn_jet::Wgpu, 2>::from_floats([[2.0, 0.5, -1.0]], &device);
 /// let targets = Tensor::from_ints([0], &device);
 /// let loss = cross_entropy(logits, targets, CrossEntropyOptions::default().smoothing(0.1));
+/// assert!((loss.into_scalar() - 0.3913).abs() < 1e-4);
 /// ```
 pub fn cross_entropy<B: JetBackend, R: Reduction>(
     logits: Tensor<B, 2>,

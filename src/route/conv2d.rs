@@ -13,7 +13,7 @@ use burn_jet_kernels::{
 use cubecl::{Runtime, client::ComputeClient};
 
 use super::{
-    Fallback, check,
+    Fallback, check, device,
     job::{Job, Launch, Launched},
     layout::arithmetic,
     stream::{self, element},
@@ -109,7 +109,7 @@ impl Call {
         let fallback = Fallback::common::<B>(Family::Conv2d, name, &device, largest, &config)
             .or((!check::is_kernel_float(dtype)).then_some(Fallback::Dtype(dtype)))
             .or(sizes.contains(&0).then_some(Fallback::Empty))
-            .or_else(|| slower(&problem, dtype, &stream::limits::<B>(&device), &config));
+            .or_else(|| slower(&problem, dtype, &device::limits::<B>(&device), &config));
         if let Some(fallback) = fallback {
             fallback.record(Family::Conv2d, name, &config);
         }

@@ -1,8 +1,13 @@
 use burn_backend::{DType, Shape, TensorMetadata};
 use burn_jet_kernels::Limits;
 
-use super::{check, stream};
-use crate::{Config, Family, Route, backend::Inner, deferred::JetTensor, report::Counter};
+use super::{check, device};
+use crate::{
+    Config, Family, Route,
+    backend::Inner,
+    deferred::{Deferred, JetTensor, Layer},
+    report::Counter,
+};
 
 /// Why a call goes to burn's own operator.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -23,6 +28,23 @@ pub(crate) enum Fallback {
     Slower(&'static str),
 }
 
+/// Whether the kernels of `family` take the floats of `tensor`. Nothing is reported.
+pub(crate) fn is_ours<B: Inner>(
+    family: Family,
+    tensor: &Deferred<impl Layer<Place = B::Device>>,
+) -> bool {
+    let (device, shape, dtype) = (tensor.device(), tensor.dims(), tensor.dtype());
+    Fallback::for_floats::<B>(
+        family,
+        "an operand",
+        device,
+        shape,
+        dtype,
+        &Config::current(),
+    )
+    .is_none()
+}
+
 impl Fallback {
     /// The fallback, if any, that every family shares, for tensors of up to `elements` elements.
     ///
@@ -40,7 +62,7 @@ impl Fallback {
         if elements < Limits::NARROW_ELEMENTS {
             return None;
         }
-        let error = stream::limits::<B>(device).address_type(elements).err()?;
+        let error = device::limits::<B>(device).address_type(elements).err()?;
         assert!(
             u32::try_from(elements).is_ok(),
             "burn-jet: {operator}: {error}"

@@ -4,7 +4,7 @@ use burn_backend::{DType, TensorMetadata, ops::FloatTensorOps};
 use burn_jet_kernels::{layer_norm::LayerNorm, transform::Binary};
 
 use super::{
-    Fallback, check,
+    check, is_ours,
     rows::{Call, Extent},
 };
 use crate::{
@@ -32,16 +32,7 @@ pub(crate) fn is_fused<B: Inner>(
              and {shape:?}"
         );
     }
-    let (device, config) = (input.device(), Config::current());
-    Fallback::for_floats::<B>(
-        Family::Reduce,
-        NAME,
-        device,
-        input.dims(),
-        input.dtype(),
-        &config,
-    )
-    .is_none()
+    is_ours::<B>(Family::Reduce, input)
 }
 
 /// The same from two means, which choose their own routes and report them.

@@ -10,12 +10,15 @@ pub(crate) mod check;
 pub(crate) mod classes;
 pub(crate) mod conv2d;
 pub(crate) mod cross_entropy;
+pub(crate) mod device;
+pub(crate) mod failure;
 mod fallback;
 #[cfg(feature = "autodiff")]
 pub(crate) mod gradient;
 mod job;
 pub(crate) mod layer_norm;
 pub(crate) mod layout;
+pub(crate) mod loans;
 mod map;
 pub(crate) mod pool;
 pub(crate) mod reduce;
@@ -24,4 +27,4 @@ pub(crate) mod softmax;
 mod source;
 pub(crate) mod stream;
 
-pub(crate) use fallback::Fallback;
+pub(crate) use fallback::{Fallback, is_ours};

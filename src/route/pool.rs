@@ -8,9 +8,9 @@ use burn_backend::{
     },
 };
 
-use super::{Fallback, layout::views};
+use super::{is_ours, layout::views};
 use crate::{
-    Config, Family,
+    Family,
     backend::{Inner, Jet},
     deferred::{Elementwise, JetTensor, Order, queue},
 };
@@ -40,15 +40,9 @@ impl<B: Inner> Images for MaxPool2dBackward<Jet<B>> {
     }
 }
 
-fn is_reducible<B: Inner>(images: &JetTensor<B>) -> bool {
-    let (device, shape, dtype) = (images.device(), images.dims(), images.dtype());
-    let config = Config::current();
-    Fallback::for_floats::<B>(Family::Reduce, "pooling", device, shape, dtype, &config).is_none()
-}
-
 /// The average of each cell of a grid of this `size`.
 pub(crate) fn adaptive<B: Inner>(images: JetTensor<B>, size: [usize; 2]) -> JetTensor<B> {
-    if size == [1, 1] && is_reducible(&images) {
+    if size == [1, 1] && is_ours::<B>(Family::Reduce, &images) {
         return Jet::<B>::float_mean_dim(Jet::<B>::float_mean_dim(images, 3), 2);
     }
     queue::flush();
@@ -60,7 +54,7 @@ pub(crate) fn adaptive_gradient<B: Inner>(
     images: JetTensor<B>,
     gradient: JetTensor<B>,
 ) -> JetTensor<B> {
-    if gradient.dims()[2..] == [1, 1] && is_reducible(&images) {
+    if gradient.dims()[2..] == [1, 1] && is_ours::<B>(Family::Reduce, &images) {
         let shape = images.shape();
         return Elementwise::spread(gradient, ((shape[2] * shape[3]) as f64).recip(), shape);
     }
@@ -78,7 +72,10 @@ pub(crate) fn interpolation_gradient<B: Inner>(
     let (shape, [.., high, wide]) = (images.shape(), gradient.dims().dims::<4>());
     let [batch, channels, height, width] = shape.dims();
     let repeats = high.is_multiple_of(height) && wide.is_multiple_of(width);
-    if matches!(options.mode, InterpolateMode::Nearest) && repeats && is_reducible(&gradient) {
+    if matches!(options.mode, InterpolateMode::Nearest)
+        && repeats
+        && is_ours::<B>(Family::Reduce, &gradient)
+    {
         let cells = [batch, channels, height, high / height, width, wide / width];
         let cells = Jet::<B>::float_reshape(gradient, cells.into());
         let order = cells.order();

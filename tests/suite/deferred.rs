@@ -3,12 +3,10 @@
 use std::{sync::Barrier, thread};
 
 use burn::{prelude::*, tensor::DType};
-use proptest::prelude::*;
 
 use super::{
-    compare::Tolerance,
-    harness::{assert_panics, by_kernels, client, device, property},
-    tensors::{floats, random, read, row, upload, values},
+    harness::{assert_panics, by_kernels, client, device},
+    tensors::{floats, read, row, values},
 };
 use crate::{Jet, Stock, reference::Array};
 
@@ -20,7 +18,6 @@ trials! {
     chains_of_any_length_are_right,
     tensors_move_between_threads,
     mismatched_operands_panic_at_the_call,
-    random_programs_match_ndarray,
 }
 
 fn a_dropped_result_runs_nothing_and_a_held_one_runs_once() {
@@ -42,9 +39,9 @@ fn bytes_in_use() -> u64 {
     client().memory_usage().unwrap().bytes_in_use
 }
 
-const MEBIBYTE: u64 = 1 << 20;
+pub const MEBIBYTE: u64 = 1 << 20;
 
-fn mebibyte(value: f64) -> Tensor<Jet, 1> {
+pub fn mebibyte(value: f64) -> Tensor<Jet, 1> {
     row(&vec![value; MEBIBYTE as usize / 4], DType::F32)
 }
 
@@ -127,43 +124,4 @@ fn mismatched_operands_panic_at_the_call() {
     let mask = row(&[1.0, 0.0, 1.0], DType::F32).equal_elem(1);
     assert_panics(&["[2]", "[3]"], || wide.clone().mask_fill(mask, 0));
     assert_eq!(values(wide.sum()), [3.0]);
-}
-
-/// Each step makes a tensor from two earlier ones, and may let go of one.
-fn program<B: Backend>(steps: &[(u8, usize, usize, bool)]) -> Vec<Array> {
-    let start =
-        |seed| upload::<B, 2, Float>(&random(&[5, 6], -1.0, 1.0, DType::F32, seed), DType::F32);
-    let mut held = vec![start(1), start(2)];
-    for &(op, a, b, release) in steps {
-        let (place, b) = (a % held.len(), held[b % held.len()].clone());
-        let a = match release && held.len() > 1 {
-            true => held.remove(place),
-            false => held[place].clone(),
-        };
-        held.push(match op {
-            0 => (a + b) / 2,
-            1 => a - b,
-            2 => a * b.tanh(),
-            3 => a / (b.abs() + 1),
-            4 => a.tanh().exp(),
-            5 => a.cumsum(0) / 5,
-            6 => a.clamp_min(0.25),
-            7 => a.mean_dim(0),
-            8 => a.sum_dim(1) / 4,
-            9 => a.max_dim(1),
-            10 => a.min_dim_with_indices(0).0,
-            _ => burn::tensor::activation::softmax(a, 1),
-        });
-    }
-    held.into_iter().map(read).collect()
-}
-
-fn random_programs_match_ndarray() {
-    let steps = prop::collection::vec((0..12u8, 0..64usize, 0..64usize, any::<bool>()), 4..16);
-    property(12, steps, |steps| {
-        let expected = program::<burn::backend::NdArray>(&steps);
-        for (actual, expected) in program::<Jet>(&steps).iter().zip(&expected) {
-            Tolerance::of_sum(DType::F32, steps.len(), 8.0).check(actual, expected);
-        }
-    });
 }

@@ -26,11 +26,7 @@ fn every_method_of_the_inner_backend_is_implemented() -> Skippable {
     assert!(inner["FloatTensorOps"].contains("float_mean") && inner["Backend"].contains("sync"));
 
     let mut missing = Vec::new();
-    // `DistributedBackend` belongs to a feature of burn that we do not offer.
-    for (name, methods) in inner
-        .iter()
-        .filter(|(name, _)| *name != "DistributedBackend")
-    {
+    for (name, methods) in &inner {
         let own = ours
             .get(name)
             .unwrap_or_else(|| panic!("Jet does not implement {name}"));
@@ -49,6 +45,8 @@ fn every_gradient_of_burns_autodiff_is_kept() -> Skippable {
     let mut missing = Vec::new();
     for name in [
         "Backend",
+        "AutodiffBackend",
+        "DistributedBackend",
         "FloatTensorOps",
         "ActivationOps",
         "ModuleOps",
@@ -93,8 +91,9 @@ fn sources_of(package: &str) -> Result<PathBuf, &'static str> {
     let output = cargo(&["metadata", "--format-version=1", "--filter-platform", host])?;
     let metadata: serde_json::Value = serde_json::from_str(&output).unwrap();
     let mut packages = metadata["packages"].as_array().unwrap().iter();
+    // burn's suite brings in an older release too, which is listed first.
     let found = packages
-        .find(|candidate| candidate["name"] == package)
+        .rfind(|candidate| candidate["name"] == package)
         .unwrap();
     Ok(Path::new(found["manifest_path"].as_str().unwrap()).with_file_name("src"))
 }

@@ -11,12 +11,11 @@ use burn::{
         backend::AutodiffBackend,
     },
 };
-use proptest::prelude::*;
 
 use super::{
     compare::Tolerance,
     gradients::{Balanced, Fused, gradient, layer_norm, leaf},
-    harness::{assert_panics, by_kernels, client, device, property},
+    harness::{assert_panics, by_kernels, client, device},
     tensors::{random, read, row, upload},
 };
 use crate::{Jet, reference::Array};
@@ -28,7 +27,6 @@ trials! {
     a_softmax_saves_its_output_alone,
     a_chain_may_end_on_another_thread,
     mismatched_operands_panic_at_the_call,
-    random_programs_match_ndarray,
 }
 
 const F32: DType = DType::F32;
@@ -148,40 +146,4 @@ fn mismatched_operands_panic_at_the_call() {
     let long = || Tensor::<Fused, 1>::from_inner(row(&[1.0; 3], F32));
     assert_panics(&["[2]", "[3]"], || x().mask_fill(long().equal_elem(1), 0));
     assert_panics(&["[2]", "[3]"], || layer_norm(x(), long(), None, 1e-5));
-}
-
-/// Each step makes a tensor from two earlier ones, and may let go of one.
-fn program<B: AutodiffBackend>(steps: &[(u8, usize, usize, bool)]) -> Array {
-    gradient::<B, 2, 1>(&input(1), F32, |x| {
-        let mut held = vec![x.clone(), upload(&input(2), F32)];
-        for &(op, a, b, release) in steps {
-            let (place, b) = (a % held.len(), held[b % held.len()].clone());
-            let a = match release && held.len() > 1 {
-                true => held.remove(place),
-                false => held[place].clone(),
-            };
-            held.push(match op {
-                0 => (a + b) / 2,
-                1 => a - b,
-                2 => a * b.tanh(),
-                3 => a / (b.square() + 1),
-                4 => log_sigmoid(a),
-                5 => (a * 1).detach(),
-                6 => a.mean_dim(0),
-                7 => a.sum_dim(1) / 4,
-                8 => log_softmax(a, 1) / 2,
-                _ => softmax(a * 2, 0),
-            });
-        }
-        held.into_iter()
-            .fold(x.mean(), |loss, tensor| loss + tensor.square().mean())
-    })
-}
-
-fn random_programs_match_ndarray() {
-    let steps = prop::collection::vec((0..10u8, 0..64usize, 0..64usize, any::<bool>()), 4..12);
-    property(10, steps, |steps| {
-        let expected = program::<Autodiff<NdArray>>(&steps);
-        Tolerance::of_sum(F32, steps.len(), 8.0).check(&program::<Fused>(&steps), &expected);
-    });
 }

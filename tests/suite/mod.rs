@@ -5,6 +5,7 @@ mod harness;
 
 mod attention;
 mod bce;
+mod child;
 mod compare;
 mod conv2d;
 mod conv_kinds;
@@ -12,12 +13,15 @@ mod convergence;
 mod cross_entropy;
 mod deferred;
 mod delegation;
+mod failures;
 mod gradients;
 mod graphs;
+mod large;
 mod layout;
 mod ops_bce;
 mod passed_on;
 mod plans;
+mod programs;
 mod reduce;
 mod reduce_edges;
 mod repeats;
@@ -25,15 +29,17 @@ mod settings;
 mod softmax;
 mod strided;
 mod tensors;
+mod threads;
 mod training;
 mod transforms;
+mod unported;
 
 use std::process::ExitCode;
 
 use libtest_mimic::Arguments;
 
 pub fn run() -> ExitCode {
-    if settings::serve_as_child() {
+    if child::serve() {
         return ExitCode::SUCCESS;
     }
     let mut arguments = Arguments::from_args();
@@ -48,6 +54,7 @@ pub fn run() -> ExitCode {
         plans::conv2d::tensor_core_trials(),
         delegation::trials(),
         passed_on::trials(),
+        unported::trials(),
         deferred::trials(),
         repeats::trials(),
         settings::trials(),
@@ -71,6 +78,10 @@ pub fn run() -> ExitCode {
         gradients::reduce::trials(),
         gradients::trials(),
         graphs::trials(),
+        programs::trials(),
+        threads::trials(),
+        failures::trials(),
+        large::trials(),
         training::trials(),
         convergence::trials(),
     ];

@@ -1,10 +1,5 @@
 //! `Config`, strict mode, the report and `tracing`.
 
-use std::{
-    env,
-    process::{Command, Output},
-};
-
 use burn::{
     nn::loss::BinaryCrossEntropyLossConfig,
     tensor::{DType, activation::softmax, module::conv2d, ops::ConvOptions},
@@ -12,6 +7,7 @@ use burn::{
 use burn_jet::{Config, Family};
 
 use super::{
+    child,
     compare::Tolerance,
     harness::{assert_panics, by_kernels, device, traced, without},
     tensors::{floats, ints, random, read, row, values},
@@ -117,45 +113,21 @@ fn strict_mode_panics_where_there_is_no_kernel(dtype: DType) {
     });
 }
 
-const CHILD: &str = "BURN_JET_TEST_CHILD";
-
-/// The environment is read once in a process, so tests of it start this program again.
-pub fn serve_as_child() -> bool {
-    let is_child = env::var_os(CHILD).is_some();
-    if is_child {
-        tracing_subscriber::fmt()
-            .with_ansi(false)
-            .with_writer(std::io::stderr)
-            .init();
-        for _ in 0..2 {
-            let x = row(&[1.0, 2.0], DType::F32);
-            assert_eq!(values(softmax(x, 0).sum().cumsum(0).round()), [1.0]);
-        }
-        println!("{}", burn_jet::report());
+/// The environment is read once in a process, so its tests run this in another.
+pub fn report_and_log() {
+    tracing_subscriber::fmt()
+        .with_ansi(false)
+        .with_writer(std::io::stderr)
+        .init();
+    for _ in 0..2 {
+        let x = row(&[1.0, 2.0], DType::F32);
+        assert_eq!(values(softmax(x, 0).sum().cumsum(0).round()), [1.0]);
     }
-    is_child
-}
-
-fn child(variable: &str, value: &str) -> (bool, String, String) {
-    let mut command = Command::new(env::current_exe().unwrap());
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = command
-        .env(CHILD, "1")
-        .env(variable, value)
-        .output()
-        .unwrap();
-    (
-        status.success(),
-        String::from_utf8(stdout).unwrap(),
-        String::from_utf8(stderr).unwrap(),
-    )
+    println!("{}", burn_jet::report());
 }
 
 fn the_environment_reaches_the_report_and_tracing() {
-    let (success, report, log) = child("BURN_JET_DISABLE", "SoftMax,layout");
+    let (success, report, log) = child::run("report", &[("BURN_JET_DISABLE", "SoftMax,layout")]);
     assert!(success, "{log}");
     let table = "\
 | family  | operator | calls | computed by                  |
@@ -173,7 +145,7 @@ fn the_environment_reaches_the_report_and_tracing() {
 }
 
 fn a_bad_variable_is_named() {
-    let (success, _, log) = child("BURN_JET_STRICT", "maybe");
+    let (success, _, log) = child::run("report", &[("BURN_JET_STRICT", "maybe")]);
     assert!(
         !success && log.contains("BURN_JET_STRICT cannot be \"maybe\": it takes 1"),
         "{log}"

@@ -1,5 +1,7 @@
 //! Whole models: either `Autodiff`, optimisers, records and `Learner`.
 
+use std::path::Path;
+
 use burn::{
     backend::{Autodiff, NdArray},
     data::{
@@ -17,7 +19,8 @@ use burn::{
     record::{BinBytesRecorder, CompactRecorder, FullPrecisionSettings, Recorder},
     tensor::{DType, activation::relu, backend::AutodiffBackend},
     train::{
-        ClassificationOutput, InferenceStep, Learner, SupervisedTraining, TrainOutput, TrainStep,
+        ClassificationOutput, ExecutionStrategy, InferenceStep, Learner, MultiDeviceOptim,
+        SupervisedTraining, TrainOutput, TrainStep,
         metric::{AccuracyMetric, LossMetric},
     },
 };
@@ -25,7 +28,8 @@ use burn_jet::Family;
 
 use super::{
     compare::Tolerance,
-    harness::{by_kernels, device},
+    gradients::{Fused, leaf},
+    harness::{Skippable, assert_panics, by_kernels, device},
     tensors::{floats, random, read, upload, values},
 };
 use crate::{
@@ -38,6 +42,8 @@ trials! {
     training_follows_ndarray,
     records_move_both_ways_between_backends,
     the_learner_trains_and_saves_checkpoints,
+    tensors_move_between_devices,
+    the_learner_trains_on_two_devices,
 }
 
 const CLASSES: usize = 3;
@@ -159,8 +165,9 @@ fn records_move_both_ways_between_backends() {
 struct Images;
 
 impl<B: Backend> Batcher<B, usize, Batch<B>> for Images {
-    fn batch(&self, items: Vec<usize>, _: &B::Device) -> Batch<B> {
-        batch(&items)
+    fn batch(&self, items: Vec<usize>, device: &B::Device) -> Batch<B> {
+        let (images, labels) = batch(&items);
+        (images.to_device(device), labels.to_device(device))
     }
 }
 
@@ -183,24 +190,21 @@ impl<B: Backend> InferenceStep for Model<B> {
     }
 }
 
-fn the_learner_trains_and_saves_checkpoints() {
-    let folder = tempfile::tempdir().unwrap();
+/// A model that `Learner` has trained until it is right.
+fn learnt(folder: &Path, strategy: ExecutionStrategy<Fused>, epochs: usize) -> Model<Jet> {
     let items = |count| InMemDataset::new(Vec::from_iter(0..count));
     let train = DataLoaderBuilder::new(Images)
         .batch_size(6)
         .num_workers(2)
         .build(items(120));
     let valid = DataLoaderBuilder::new(Images).batch_size(6).build(items(6));
-    let learner = Learner::new(
-        Model::<burn_jet::Autodiff<Jet>>::new(),
-        AdamConfig::new().init(),
-        0.05,
-    );
-    let trained = SupervisedTraining::new(folder.path(), train, valid)
+    let learner = Learner::new(Model::<Fused>::new(), AdamConfig::new().init(), 0.05);
+    let trained = SupervisedTraining::new(folder, train, valid)
         .metrics((AccuracyMetric::new(), LossMetric::new()))
         .with_file_checkpointer(CompactRecorder::new())
         .with_application_logger(None)
-        .num_epochs(2)
+        .with_training_strategy(strategy.into())
+        .num_epochs(epochs)
         .launch(learner);
 
     let (images, labels) = batch::<Jet>(&ITEMS);
@@ -214,12 +218,67 @@ fn the_learner_trains_and_saves_checkpoints() {
         ),
         values(labels)
     );
+    trained.model
+}
+
+fn the_learner_trains_and_saves_checkpoints() {
+    let folder = tempfile::tempdir().unwrap();
+    let model = learnt(folder.path(), ExecutionStrategy::single(device()), 2);
     let saved = folder.path().join("checkpoint/model-2");
     let stock = Model::<Stock>::new()
         .load_file(saved, &CompactRecorder::new(), &device())
         .unwrap();
     Tolerance::of(DType::F16).check(
         &read(stock.head.weight.val()),
-        &read(trained.model.head.weight.val()),
+        &read(model.head.weight.val()),
     );
+}
+
+const ONE_DEVICE: &str = "there is one device";
+
+fn tensors_move_between_devices() -> Skippable {
+    let second = crate::second_device().ok_or(ONE_DEVICE)?;
+    let input = random(&[2, 3, 4, 5], -1.0, 1.0, DType::F32, 1);
+    let x = leaf::<Fused, 4>(&input, DType::F32);
+    let view = (x.clone() * 2).swap_dims(1, 3).to_device(&second);
+    assert_panics(&["one device"], || {
+        view.clone()
+            .inner()
+            .mask_fill(x.clone().inner().swap_dims(1, 3).lower_elem(0), 0)
+    });
+    let sums = view.square().sum_dim(1);
+    assert_eq!(sums.device(), second);
+
+    let gradient = x
+        .grad(&sums.clone().to_device(&device()).sum().backward())
+        .unwrap();
+    assert_eq!(gradient.device(), device());
+    Tolerance::of(DType::F32).check(&read(gradient), &input.map(|x| 8.0 * x));
+    let expected = input
+        .map(|x| 4.0 * x * x)
+        .permute(&[0, 3, 2, 1])
+        .reduce(&[1], fold::sum);
+    Tolerance::of(DType::F32).check(&read(sums), &expected);
+
+    let (_, labels) = batch::<Jet>(&ITEMS);
+    let is_second = labels.clone().equal_elem(1).to_device(&second);
+    let masked = labels.to_device(&second).mask_fill(is_second, 7);
+    assert_eq!(values(masked), [0.0, 7.0, 2.0, 0.0, 7.0, 2.0]);
+    Ok(())
+}
+
+fn the_learner_trains_on_two_devices() -> Skippable {
+    let devices = vec![device(), crate::second_device().ok_or(ONE_DEVICE)?];
+    for optimiser in [
+        MultiDeviceOptim::OptimMainDevice,
+        MultiDeviceOptim::OptimSharded,
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        learnt(
+            folder.path(),
+            ExecutionStrategy::multi(devices.clone(), optimiser),
+            4,
+        );
+    }
+    Ok(())
 }

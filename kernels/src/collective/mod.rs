@@ -1,4 +1,4 @@
-//! The reduction core that every family shares, in two layers: a unit's [`Partial`] result, and the
+//! The core of `reduce` and `rows`, in two layers: a unit's [`Partial`] result, and the
 //! [`Team`] of units that combines them, by shuffles within a plane and through shared memory
 //! between planes. Values always meet in the same order, so results are reproducible.
 

@@ -199,12 +199,10 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         parts::slice(tensor, slices)
     }
 
-    fn float_to_device(tensor: JetTensor<B>, device: &Device<Self>) -> JetTensor<B> {
-        // `BatchNorm` makes this call in the middle of a chain, and moves nothing.
-        match tensor.device() == device {
-            true => tensor,
-            false => call_below!(B, float_to_device(tensor, device)),
-        }
+    pass_on_move! {
+        to B;
+        fn float_to_device(JetTensor<B>)
+            with float_device, float_into_data, float_from_data;
     }
 
     fn float_device(tensor: &JetTensor<B>) -> Device<Self> {

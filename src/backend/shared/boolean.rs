@@ -6,8 +6,8 @@ macro_rules! shared_bool {
             fn bool_into_data(tensor: BoolTensor<Self>);
         }
 
-        pass_on_quietly! {
-            to $below;
+        pass_on_opening! {
+            device, to $below;
             fn bool_empty(
                 shape: Shape, device: &Device<Self>, dtype: BoolDType,
             ) -> BoolTensor<Self>;
@@ -16,16 +16,25 @@ macro_rules! shared_bool {
             ) -> BoolTensor<Self>;
             fn bool_ones(shape: Shape, device: &Device<Self>, dtype: BoolDType) -> BoolTensor<Self>;
             fn bool_from_data(data: TensorData, device: &Device<Self>) -> BoolTensor<Self>;
+        }
+
+        pass_on_quietly! {
+            to $below;
             fn bool_gather(
                 dim: usize, tensor: BoolTensor<Self>, indices: IntTensor<Self>,
             ) -> BoolTensor<Self>;
             fn bool_expand(tensor: BoolTensor<Self>, shape: Shape) -> BoolTensor<Self>;
         }
 
+        pass_on_move! {
+            to $below;
+            fn bool_to_device(BoolTensor<Self>)
+                with bool_device, bool_into_data, bool_from_data;
+        }
+
         pass_on! {
             to $below;
             fn bool_into_int(tensor: BoolTensor<Self>, out_dtype: IntDType) -> IntTensor<Self>;
-            fn bool_to_device(tensor: BoolTensor<Self>, device: &Device<Self>) -> BoolTensor<Self>;
             fn bool_slice(tensor: BoolTensor<Self>, slices: &[Slice]) -> BoolTensor<Self>;
             fn bool_slice_assign(
                 tensor: BoolTensor<Self>, slices: &[Slice], value: BoolTensor<Self>,

@@ -6,8 +6,8 @@ macro_rules! shared_float {
             fn float_into_data(tensor: FloatTensor<Self>);
         }
 
-        pass_on_quietly! {
-            to $below;
+        pass_on_opening! {
+            device, to $below;
             fn float_from_data(data: TensorData, device: &Device<Self>) -> FloatTensor<Self>;
             fn float_random(
                 shape: Shape, distribution: Distribution, device: &Device<Self>, dtype: FloatDType,
@@ -21,6 +21,10 @@ macro_rules! shared_float {
             fn float_empty(
                 shape: Shape, device: &Device<Self>, dtype: FloatDType,
             ) -> FloatTensor<Self>;
+        }
+
+        pass_on_quietly! {
+            to $below;
             fn float_expand(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
         }
 

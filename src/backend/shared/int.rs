@@ -6,13 +6,10 @@ macro_rules! shared_int {
             fn int_into_data(tensor: IntTensor<Self>);
         }
 
-        pass_on_quietly! {
-            to $below;
+        pass_on_opening! {
+            device, to $below;
             fn int_empty(shape: Shape, device: &Device<Self>, dtype: IntDType) -> IntTensor<Self>;
             fn int_from_data(data: TensorData, device: &Device<Self>) -> IntTensor<Self>;
-            fn int_gather(
-                dim: usize, tensor: IntTensor<Self>, indices: IntTensor<Self>,
-            ) -> IntTensor<Self>;
             fn int_zeros(shape: Shape, device: &Device<Self>, dtype: IntDType) -> IntTensor<Self>;
             fn int_ones(shape: Shape, device: &Device<Self>, dtype: IntDType) -> IntTensor<Self>;
             fn int_full(
@@ -21,12 +18,24 @@ macro_rules! shared_int {
             fn int_random(
                 shape: Shape, distribution: Distribution, device: &Device<Self>, dtype: IntDType,
             ) -> IntTensor<Self>;
+        }
+
+        pass_on_quietly! {
+            to $below;
+            fn int_gather(
+                dim: usize, tensor: IntTensor<Self>, indices: IntTensor<Self>,
+            ) -> IntTensor<Self>;
             fn int_expand(tensor: IntTensor<Self>, shape: Shape) -> IntTensor<Self>;
+        }
+
+        pass_on_move! {
+            to $below;
+            fn int_to_device(IntTensor<Self>)
+                with int_device, int_into_data, int_from_data;
         }
 
         pass_on! {
             to $below;
-            fn int_to_device(tensor: IntTensor<Self>, device: &Device<Self>) -> IntTensor<Self>;
             fn int_slice(tensor: IntTensor<Self>, slices: &[Slice]) -> IntTensor<Self>;
             fn int_slice_assign(
                 tensor: IntTensor<Self>, slices: &[Slice], value: IntTensor<Self>,

@@ -6,17 +6,24 @@ macro_rules! shared_quantized {
             fn q_into_data(tensor: QuantizedTensor<Self>);
         }
 
+        pass_on_opening! {
+            device, to $below;
+            fn q_from_data(data: TensorData, device: &Device<Self>) -> QuantizedTensor<Self>;
+        }
+
+        pass_on_move! {
+            to $below;
+            fn q_to_device(QuantizedTensor<Self>)
+                with q_device, q_into_data, q_from_data;
+        }
+
         pass_on! {
             to $below;
-            fn q_from_data(data: TensorData, device: &Device<Self>) -> QuantizedTensor<Self>;
             fn quantize(
                 tensor: FloatTensor<Self>, scheme: &QuantScheme,
                 qparams: QuantizationParametersPrimitive<Self>,
             ) -> QuantizedTensor<Self>;
             fn dequantize(tensor: QuantizedTensor<Self>, dtype: FloatDType) -> FloatTensor<Self>;
-            fn q_to_device(
-                tensor: QuantizedTensor<Self>, device: &Device<Self>,
-            ) -> QuantizedTensor<Self>;
             fn q_reshape(tensor: QuantizedTensor<Self>, shape: Shape) -> QuantizedTensor<Self>;
             fn q_expand(tensor: QuantizedTensor<Self>, shape: Shape) -> QuantizedTensor<Self>;
             fn q_swap_dims(

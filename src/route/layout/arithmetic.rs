@@ -43,7 +43,7 @@ pub(crate) fn limit_held<B: Inner>(operands: &[&JetTensor<B>], shape: &Shape) {
         let heaviest = operands
             .iter()
             .max_by_key(|&&operand| held(&[operand], shape));
-        JetTensor::clone(heaviest.expect("there are operands")).into_ready();
+        heaviest.expect("there are operands").compute();
     }
 }
 

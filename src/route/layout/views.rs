@@ -40,13 +40,13 @@ pub(crate) fn reshape<B: Inner>(
 ) -> JetTensor<B> {
     const NAME: &str = "reshape";
     let (order, dims) = (tensor.order(), tensor.dims());
+    if shape == *dims {
+        return tensor;
+    }
     let leave = |tensor, shape| by_burn(Wrapper::<Jet<B>>::into_inner(tensor), shape);
     // burn has the message for a reshape that loses elements.
     if order == Order::Plain || shape.num_elements() != dims.num_elements() {
         return JetTensor::ready(leave(tensor, shape));
-    }
-    if shape == *dims {
-        return tensor;
     }
     let viewed = order.innermost().and_then(|axis| {
         let strides = Layout::with_innermost(F32, dims, axis)

@@ -1,0 +1,163 @@
+//! What a device cannot do is an error that names its cause, and the backend goes on.
+
+use burn::{
+    prelude::*,
+    tensor::{
+        DType,
+        activation::softmax,
+        module::{conv2d, max_pool2d},
+        ops::ConvOptions,
+    },
+};
+
+use super::{
+    child,
+    harness::{Skippable, assert_panics, client, device, limits},
+    tensors::{row, values},
+};
+use crate::{Jet, Stock};
+
+trials! {
+    a_missing_gpu_is_named,
+    a_missing_cuda_driver_is_named,
+    an_unsupported_dtype_is_named,
+    a_tensor_past_the_devices_limit_is_named,
+    a_lack_of_memory_is_named,
+    the_backend_works_after_bad_shapes,
+}
+
+const F32: DType = DType::F32;
+
+/// The failure that `task` names, in a process that it may spoil.
+pub fn provoke(task: &str) {
+    let (largest, spread) = (
+        || client().properties().memory.max_page_size as usize,
+        |len: usize| row(&[1.0], F32).unsqueeze::<2>().expand([len / 1024, 1024]),
+    );
+    match task {
+        "open" => drop(Tensor::<Jet, 1>::zeros([2], &device())),
+        #[cfg(feature = "cuda")]
+        "open cuda" => drop(Tensor::<burn_jet::Cuda, 1>::ones([2], &Default::default())),
+        "dtype" => {
+            let halves = || row(&[1.0, 2.0], DType::BF16);
+            fails(&["support bf16"], || halves().sum().cast(F32));
+            fails(&["support bf16"], || (halves() + 1).cast(F32));
+        }
+        "limit" => {
+            let (len, limit) = (largest() / 4 + 4096, format!("limit of {}", largest()));
+            fails(&[&limit], || spread(len).cumsum(1).max());
+            fails(&[&limit], || softmax(spread(len), 1).max());
+            fails(&[&limit], || {
+                Tensor::<Jet, 1>::zeros([len], &device()).slice(0..2) + 1
+            });
+        }
+        "memory" => fails(&["out of memory"], || {
+            // A buffer on CUDA takes up to a quarter of the memory.
+            let held = [(); 6].map(|()| softmax(spread(largest() / 5), 1));
+            Tensor::cat(Vec::from(held.each_ref().map(|x| x.clone().max())), 0)
+        }),
+        _ => panic!("there is no task {task:?}"),
+    }
+}
+
+/// Every read of `result` fails with `parts` in its message, and after a clean-up all is well.
+fn fails(parts: &[&str], result: impl FnOnce() -> Tensor<Jet, 1>) {
+    let earlier = row(&[1.0, 2.0], F32) * 2;
+    Jet::sync(&device()).unwrap();
+    let result = result();
+    // A routine clean-up does not hide what nobody has been told.
+    Jet::memory_cleanup(&device());
+    _ = Stock::sync(&device());
+    Jet::memory_cleanup(&device());
+    for _ in 0..2 {
+        let error = result.clone().try_into_data().unwrap_err().to_string();
+        assert!(parts.iter().all(|part| error.contains(part)), "{error}");
+    }
+    drop(result);
+    Jet::memory_cleanup(&device());
+    assert_eq!(values(earlier.sum()), [6.0]);
+}
+
+fn passes(task: &str) -> Skippable {
+    let (success, _, log) = child::run(task, &[]);
+    assert!(success, "{log}");
+    Ok(())
+}
+
+fn a_missing_gpu_is_named() -> Skippable {
+    if !cfg!(target_os = "linux") {
+        return Err("only on Linux can the GPU be hidden");
+    }
+    let hidden = [
+        "CUDA_VISIBLE_DEVICES",
+        "VK_DRIVER_FILES",
+        "VK_ICD_FILENAMES",
+    ];
+    let (success, _, log) = child::run("open", &hidden.map(|variable| (variable, "none")));
+    let (_, message) = log.split_once("burn-jet: cannot open").expect(&log);
+    let causes = ["No possible adapter", "CUDA_ERROR_NO_DEVICE"];
+    assert!(
+        !success && causes.iter().any(|cause| message.contains(cause)),
+        "{log}"
+    );
+    Ok(())
+}
+
+fn a_missing_cuda_driver_is_named() -> Skippable {
+    if !cfg!(feature = "cuda") {
+        return Err("the feature `cuda` is off");
+    }
+    let (success, _, log) = child::run("open cuda", &[("CUDA_VISIBLE_DEVICES", "none")]);
+    let (_, message) = log.split_once("burn-jet: cannot open Cuda(0)").expect(&log);
+    if message.contains("CUDA_ERROR_NO_DEVICE") {
+        return Err("this machine has the driver");
+    }
+    assert!(
+        !success && message.contains("load the \"cuda\" shared library"),
+        "{log}"
+    );
+    Ok(())
+}
+
+fn an_unsupported_dtype_is_named() -> Skippable {
+    match Stock::dtype_usage(&device(), DType::BF16).is_empty() {
+        true => passes("dtype"),
+        false => Err("the device has bf16"),
+    }
+}
+
+fn a_tensor_past_the_devices_limit_is_named() -> Skippable {
+    passes("limit")
+}
+
+fn a_lack_of_memory_is_named() -> Skippable {
+    match limits().asynchronous_copies {
+        true => passes("memory"),
+        false => Err("only on CUDA does the size of a buffer tell that of the memory"),
+    }
+}
+
+fn the_backend_works_after_bad_shapes() {
+    let x = || Tensor::<Jet, 4>::ones([2, 3, 4, 5], &device()) * 2;
+    let other = || x().swap_dims(0, 1);
+    let options = || ConvOptions::new([1; 2], [0; 2], [1; 2], 1);
+    let mistakes: [&dyn Fn() -> Tensor<Jet, 4>; 9] = [
+        &|| x() + other(),
+        &|| x().matmul(x()),
+        &|| x().reshape([2, 3, 4, 4]),
+        &|| Tensor::cat(vec![x(), other()], 3),
+        &|| softmax(x(), 4),
+        &|| x().expand([4, 3, 4, 5]),
+        &|| conv2d(x(), other(), None, options()),
+        &|| x().slice(0..0).max_dim(0),
+        &|| max_pool2d(x(), [2; 2], [0; 2], [0; 2], [1; 2], false),
+    ];
+    for mistake in mistakes {
+        // It is in the middle of a chain at the panic.
+        let waiting = (x() - x().max_dim(3)).exp();
+        assert_panics(&[], mistake);
+        let total = waiting.clone().sum_dim(3);
+        assert_eq!(values((waiting / total).sum().round()), [24.0]);
+    }
+    Jet::sync(&device()).unwrap();
+}

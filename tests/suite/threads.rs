@@ -1,0 +1,127 @@
+//! Eight threads share tensors, deferred ones too.
+
+use std::{array, sync::Barrier, thread};
+
+use burn::{
+    prelude::*,
+    tensor::{DType, activation::softmax, module::conv2d, ops::ConvOptions},
+};
+use cubecl::stream_id::StreamId;
+
+use super::{
+    compare::Tolerance,
+    deferred::{MEBIBYTE, mebibyte},
+    gradients::{Fused, gradient},
+    harness::{client, device},
+    tensors::{floats, random, read, values},
+};
+use crate::{
+    Jet,
+    reference::{Array, fold},
+};
+
+trials! {
+    every_thread_may_be_the_last_to_hold_a_tensor,
+    a_buffer_is_not_written_while_another_thread_has_yet_to_read_it,
+    threads_take_gradients_through_shared_constants,
+    a_tensor_is_freed_after_its_threads_have_ended,
+}
+
+const THREADS: usize = 8;
+const F32: DType = DType::F32;
+
+/// Gives each thread its number and a clone of `shared`, and starts them together.
+fn on_each_thread<T: Clone + Send>(shared: T, work: impl Fn(usize, T) + Sync) {
+    let clones: [T; THREADS] = array::repeat(shared);
+    let (start, work) = (&Barrier::new(THREADS), &work);
+    thread::scope(|scope| {
+        for (number, clone) in clones.into_iter().enumerate() {
+            scope.spawn(move || {
+                start.wait();
+                work(number, clone)
+            });
+        }
+    });
+}
+
+fn every_thread_may_be_the_last_to_hold_a_tensor() {
+    for round in 0..120 {
+        let x = random(&[2, 3, 4, 5], -1.0, 1.0, F32, round);
+        let input = floats::<4>(&x, F32);
+        let twice = || floats::<4>(&Array::new(&[3, 1, 1, 1], [2.0; 3]), F32);
+        let depthwise = ConvOptions::new([1; 2], [0; 2], [1; 2], 3);
+        let (shared, expected) = match round % 4 {
+            0 => (input, x),
+            1 => (input * 2 + 1, x.map(|x| x * 2.0 + 1.0)),
+            2 => (
+                input.square().sum_dim(0),
+                x.map(|x| x * x).reduce(&[0], fold::sum),
+            ),
+            _ => (
+                conv2d(input, twice(), None, depthwise) - 1,
+                x.map(|x| x * 2.0 - 1.0),
+            ),
+        };
+        on_each_thread(shared, |number, x| {
+            let (actual, expected) = match (number + round as usize / 4) % THREADS {
+                0 => return drop(x),
+                1 => (x, expected.clone()),
+                2 => (x * 3, expected.map(|x| x * 3.0)),
+                3 => (x.flip([3]).flip([3]), expected.clone()),
+                4 => (x.max_dim(3), expected.reduce(&[3], fold::max)),
+                5 => (x.clone() * x, expected.map(|x| x * x)),
+                6 => (
+                    x.swap_dims(2, 3) + 1,
+                    expected.permute(&[0, 1, 3, 2]).map(|x| x + 1.0),
+                ),
+                _ => (softmax(x, 1), expected.softmax(1)),
+            };
+            Tolerance::of_sum(F32, 4, 3.0).check_case(&read(actual), &expected, (round, number));
+        });
+    }
+}
+
+fn a_buffer_is_not_written_while_another_thread_has_yet_to_read_it() {
+    let x = random(&[4, 6], -1.0, 1.0, F32, 1);
+    let in_place = |shared: Tensor<Jet, 2>| drop(read(shared + 1));
+    let by_reuse = |shared: Tensor<Jet, 2>| {
+        drop(shared);
+        Jet::sync(&device()).unwrap();
+        let others = [(); 64].map(|()| floats::<2>(&x.map(|_| 7.0), F32));
+        others.into_iter().for_each(|other| drop(read(other)));
+    };
+    for write in [&in_place as &dyn Fn(_), &by_reuse] {
+        let shared = floats::<2>(&x, F32);
+        let lent = shared.clone();
+        let reader = thread::spawn(move || lent.swap_dims(0, 1).flip([0]).flip([0]));
+        // This launches the reader's kernels, which then wait in its stream.
+        let result = reader.join().unwrap().swap_dims(0, 1);
+        write(shared);
+        Tolerance::EXACT.check(&read(result), &x);
+    }
+}
+
+fn threads_take_gradients_through_shared_constants() {
+    for round in 0..20 {
+        let weights = random(&[4, 6], -1.0, 1.0, F32, round);
+        let shared: Tensor<Jet, 2> = floats(&weights, F32) * 2;
+        on_each_thread(shared, |number, shared| {
+            let x = random(&[4, 6], -1.0, 1.0, F32, 100 + number as u64);
+            let loss = |x: Tensor<Fused, 2>| (x.square() * Tensor::from_inner(shared)).sum();
+            let expected = x.zip(&weights, |x, weight| 4.0 * x * weight);
+            Tolerance::of(F32).check(&gradient(&x, F32, loss), &expected);
+        });
+    }
+}
+
+fn a_tensor_is_freed_after_its_threads_have_ended() {
+    // Each thread's stream has memory of its own.
+    let in_use = || client().memory_usage().unwrap().bytes_in_use;
+    let make = move || (StreamId::current(), in_use(), mebibyte(1.0).flip([0]));
+    let (stream, before, tensor) = thread::spawn(make).join().unwrap();
+    on_each_thread(tensor.clone(), |_, x| assert_eq!(values(x.min()), [1.0]));
+    assert!(stream.executes(in_use) >= before + MEBIBYTE);
+    drop(tensor);
+    Jet::sync(&device()).unwrap();
+    assert!(stream.executes(in_use) < before + MEBIBYTE);
+}
