@@ -1,13 +1,14 @@
 # make demo   trains a CNN on Fashion-MNIST; ARGS go to the example: make demo ARGS="--epochs 1"
 # make test   runs the tests; ARGS go to cargo test: make test ARGS=softmax
+# make test-install  packages the crates, and trains in new projects that depend on them
 # make lint   checks formatting, the Python, clippy, and each feature on its own
 #
 # Each target first installs what it needs and does not find.
 
-FEATURES := autodiff cuda wgpu vulkan autotune
+FEATURES := autodiff cuda wgpu vulkan autotune distributed
 PYTHON_TOOLS := target/python-tools/bin
 
-.PHONY: demo test lint lint-format lint-python lint-clippy lint-features
+.PHONY: demo test test-install lint lint-format lint-python lint-clippy lint-features
 
 demo:
 	@bash .ci/setup linker vulkan $(if $(findstring --data,$(ARGS)),,dataset)
@@ -16,6 +17,11 @@ demo:
 test:
 	@bash .ci/setup linker vulkan
 	cargo test --workspace $(ARGS)
+	bash tests/burn_suite/run wgpu $(filter-out -%,$(firstword $(ARGS)))
+
+test-install:
+	@bash .ci/setup linker vulkan
+	bash tests/consumer/check
 
 lint: lint-format lint-python lint-clippy lint-features
 
@@ -31,7 +37,7 @@ lint-python:
 
 lint-clippy:
 	@bash .ci/setup linker clippy
-	cargo clippy --workspace --all-targets --test cuda -- -D warnings
+	cargo clippy --workspace --all-targets --test '*' -- -D warnings
 
 # Only the library: tests and examples bring in burn with its features, which would hide a gap.
 lint-features:
