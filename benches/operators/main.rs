@@ -5,6 +5,7 @@
 
 mod cases;
 mod check;
+mod endurance;
 mod host;
 mod machine;
 mod row;
@@ -24,7 +25,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use burn::backend::Autodiff;
 use clap::{Parser, ValueEnum};
-use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig};
+use cubecl::config::{
+    CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig, compilation::CompilationLogLevel,
+};
 
 /// Times burn-jet's operators, or stock burn's, through burn's public API.
 #[derive(Parser)]
@@ -61,6 +64,10 @@ struct Options {
     /// The CSV to write, in place of standard output.
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    /// Trains the one selected network for this many steps, with changing batch sizes, and prints
+    /// its memory and its kernels in place of times.
+    #[arg(long, value_name = "STEPS")]
+    endurance: Option<usize>,
     /// Passed by `cargo bench`.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -129,7 +136,7 @@ fn main() -> Result<ExitCode> {
         Peer::Stock => runner::run::<Autodiff<runtime::Stock>, runtime::Runtime>,
     };
 
-    place_autotune_cache(&options)?;
+    configure_cubecl(&options)?;
     if let Some(seconds) = options.time_limit {
         exit_after(seconds);
     }
@@ -137,7 +144,7 @@ fn main() -> Result<ExitCode> {
 }
 
 /// Gives the backend an autotune cache of its own, empty unless it is to be kept.
-fn place_autotune_cache(options: &Options) -> Result<()> {
+fn configure_cubecl(options: &Options) -> Result<()> {
     let root = options.cache_dir.join(options.backend.name());
     if !options.keep_cache {
         let cache = root.join("autotune");
@@ -149,6 +156,11 @@ fn place_autotune_cache(options: &Options) -> Result<()> {
     }
     let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
     config.autotune.cache = CacheConfig::File(root);
+    if options.endurance.is_some() {
+        fs::create_dir_all(&options.cache_dir)?;
+        config.compilation.logger.level = CompilationLogLevel::Basic;
+        config.compilation.logger.file = Some(endurance::compilation_log(options));
+    }
     CubeClRuntimeConfig::set(config);
     Ok(())
 }

@@ -19,6 +19,7 @@ use cubecl::MemoryAllocationMode;
 use crate::{
     Options, Peer,
     cases::Case,
+    endurance,
     host::Host,
     machine::Machine,
     row::{Row, Status, rounded},
@@ -36,6 +37,9 @@ pub fn run<B: AutodiffBackend, R: CubeRuntime>(
     options: &Options,
     cases: &[Case],
 ) -> Result<ExitCode> {
+    if let Some(steps) = options.endurance {
+        return endurance::run::<B, R>(options, cases, steps);
+    }
     let machine = Machine::measure::<R>(options)?;
     let copy_gb_s = rounded(machine.copy_bandwidth / 1e9, 1);
     eprintln!(

@@ -104,7 +104,7 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
         "conv" | "conv_input" | "conv_weights" | "conv_train" => conv::conv::<A>(case, inputs),
         "transformer_train" => transformer::train::<A>(case, inputs),
         op if op.ends_with("_infer") => models::infer(case, inputs),
-        op if op.ends_with("_train") => models::train::<A>(case, inputs),
+        op if op.ends_with("_train") => training::<A>(case, device, |whole| whole),
         op if ["permute", "flip", "add", "matmul"].contains(&first_word(op)) => {
             match inputs.dtype.is_float() {
                 true => strided::build::<_, Float>(case, inputs),
@@ -120,6 +120,15 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
             rank => bail!("a shape has 1 to 4 axes, not {rank}"),
         },
     }
+}
+
+/// A network's training step, on as many of the case's images as `batch` asks for each time.
+pub fn training<A: AutodiffBackend>(
+    case: &Case,
+    device: &A::Device,
+    batch: impl FnMut(usize) -> usize + 'static,
+) -> Result<Workload> {
+    models::train::<A>(case, Inputs::new(&case.dtype, device)?, Box::new(batch))
 }
 
 fn first_word(op: &str) -> &str {

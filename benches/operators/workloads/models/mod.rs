@@ -75,6 +75,7 @@ pub fn infer<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload>
 pub fn train<A: AutodiffBackend>(
     case: &Case,
     mut inputs: Inputs<A::InnerBackend>,
+    mut next_batch: Box<dyn FnMut(usize) -> usize>,
 ) -> Result<Workload> {
     let (dtype, shape @ [batch, _, height, width]) = (inputs.dtype, case.dims()?);
     let (images, _) = inputs.float(shape, CENTRED);
@@ -92,12 +93,17 @@ pub fn train<A: AutodiffBackend>(
     let mut slot = Some(network);
     let step = move || -> Outputs {
         let network = slot.take().expect("each step puts the network back");
-        let logits = network.logits(Tensor::from_inner(images.clone()));
-        let targets = Tensor::from_inner(targets.clone());
+        let (mut images, mut targets, taken) = (images.clone(), targets.clone(), next_batch(batch));
+        if taken < batch {
+            images = images.narrow(0, 0, taken);
+            targets = targets.narrow(usize::from(!of_pixels), 0, taken);
+        }
+        let logits = network.logits(Tensor::from_inner(images));
+        let targets = Tensor::from_inner(targets);
         let loss = match of_pixels {
             // burn's module makes its targets f32.
             true => binary.forward(logits.clone().cast(DType::F32), targets),
-            false => criterion.forward(logits.clone(), targets.reshape([batch])),
+            false => criterion.forward(logits.clone(), targets.reshape([taken])),
         };
         let gradients = loss.backward();
         let of_classes = network.classes.iter().flat_map(|head| &head.bias);
