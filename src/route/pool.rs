@@ -11,7 +11,7 @@ use burn_backend::{
 use super::{is_ours, layout::views};
 use crate::{
     Family,
-    backend::{Inner, Jet},
+    backend::{Inner, Jet, Ready},
     deferred::{Elementwise, JetTensor, Order, queue},
 };
 
@@ -38,6 +38,27 @@ impl<B: Inner> Images for MaxPool2dBackward<Jet<B>> {
     fn channels_last(self) -> Self {
         Self::new(self.x_grad.channels_last())
     }
+}
+
+/// The gradient in the `images` of their average pooling, which `by_burn` computes.
+pub(crate) fn average_gradient<B: Inner>(
+    images: JetTensor<B>,
+    gradient: JetTensor<B>,
+    by_burn: impl FnOnce(Ready<B>, Ready<B>) -> Ready<B>,
+) -> JetTensor<B> {
+    const WIDEST_VECTOR: usize = 16;
+    queue::flush();
+    let shape = images.shape();
+    // burn's kernel loads a channels-last gradient in vectors that divide the images' width, even if
+    // they do not divide the channels. It reads no image, and takes no vectors for a broadcast one.
+    let images = match shape[1].is_multiple_of(WIDEST_VECTOR) || shape.contains(&0) {
+        true => images.into_ready(),
+        false => {
+            let one = B::float_empty(Shape::new([1; 4]), images.device(), images.dtype().into());
+            B::float_expand(one, shape)
+        }
+    };
+    JetTensor::ready(by_burn(images, gradient.into_ready())).channels_last()
 }
 
 /// The average of each cell of a grid of this `size`.

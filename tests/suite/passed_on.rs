@@ -4,13 +4,16 @@ use burn::{
     prelude::*,
     tensor::{
         DType, Distribution, Transaction, activation,
-        module::{adaptive_avg_pool2d, attention, interpolate, max_pool2d_with_indices},
+        module::{
+            adaptive_avg_pool2d, attention, avg_pool2d, interpolate, max_pool2d_with_indices,
+        },
         ops::{InterpolateMode, InterpolateOptions},
     },
 };
 
 use super::{
     compare::Tolerance,
+    gradients::{Fused, gradient},
     harness::device,
     tensors::{floats, random, read, upload, values},
 };
@@ -19,6 +22,7 @@ use crate::{Jet, Stock, reference::Array};
 trials! {
     elementwise_operations_match_stock_burn for [DType::F32, DType::F16, DType::F64],
     other_operations_match_stock_burn,
+    average_pooling_takes_a_channels_last_gradient,
     a_seed_gives_stock_burns_numbers,
     a_transaction_reads_deferred_tensors,
 }
@@ -103,6 +107,26 @@ fn tour<B: Backend>() -> Vec<Array> {
 
 fn other_operations_match_stock_burn() {
     compare(tour::<Jet>(), tour::<Stock>(), DType::F32);
+}
+
+/// burn's own kernel errs where a vector divides the width but not the channels.
+fn average_pooling_takes_a_channels_last_gradient() {
+    for (channels, width) in [(3, 2), (3, 8), (6, 4), (16, 4)] {
+        let x = random(&[2, channels, 4, width], -1.0, 1.0, DType::F32, 1);
+        let slopes = random(&[2, 2, width / 2, channels], -1.0, 1.0, DType::F32, 2);
+        let loss = |x: Tensor<Fused, 4>| {
+            let pooled = avg_pool2d(x, [2; 2], [2; 2], [0; 2], true, false);
+            (pooled.permute([0, 2, 3, 1]) * upload(&slopes, DType::F32)).sum()
+        };
+        let expected = Array::from_fn(&x.shape, |at| {
+            slopes.at(&[at[0], at[2] / 2, at[3] / 2, at[1]]) / 4.0
+        });
+        Tolerance::of(DType::F32).check_case(
+            &gradient(&x, DType::F32, loss),
+            &expected,
+            (channels, width),
+        );
+    }
 }
 
 fn a_seed_gives_stock_burns_numbers() {

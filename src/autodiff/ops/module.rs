@@ -40,6 +40,10 @@ impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
             x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
             options: ConvTransposeOptions<2>,
         ) -> FloatTensor<Self>;
+        fn avg_pool2d_backward(
+            x: FloatTensor<Self>, grad: FloatTensor<Self>, kernel_size: [usize; 2],
+            stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool,
+        ) -> FloatTensor<Self>;
         fn adaptive_avg_pool2d(
             x: FloatTensor<Self>, output_size: [usize; 2],
         ) -> FloatTensor<Self>;

@@ -144,6 +144,20 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         }
     }
 
+    fn avg_pool2d_backward(
+        x: JetTensor<B>,
+        gradient: JetTensor<B>,
+        kernel: [usize; 2],
+        stride: [usize; 2],
+        padding: [usize; 2],
+        count_padding: bool,
+        ceil: bool,
+    ) -> JetTensor<B> {
+        pool::average_gradient(x, gradient, |x, gradient| {
+            B::avg_pool2d_backward(x, gradient, kernel, stride, padding, count_padding, ceil)
+        })
+    }
+
     fn adaptive_avg_pool2d(x: JetTensor<B>, output_size: [usize; 2]) -> JetTensor<B> {
         pool::adaptive(x, output_size)
     }

@@ -13,10 +13,6 @@ macro_rules! shared_module {
                 x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
                 padding: [usize; 2], count_include_pad: bool, ceil_mode: bool,
             ) -> FloatTensor<Self>;
-            fn avg_pool2d_backward(
-                x: FloatTensor<Self>, grad: FloatTensor<Self>, kernel_size: [usize; 2],
-                stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool,
-            ) -> FloatTensor<Self>;
             fn max_pool2d(
                 x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
                 padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool,
