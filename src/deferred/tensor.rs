@@ -205,7 +205,6 @@ impl<L: Layer> Deferred<L> {
     }
 
     /// The same tensor, computed now if need be, and taken to be in `order`.
-    #[cfg(feature = "autodiff")]
     pub(crate) fn computed_in(self, order: Order) -> Self {
         Self(Held::Ready(self.into_kept(), order))
     }

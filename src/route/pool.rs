@@ -24,7 +24,7 @@ pub(crate) trait Images {
 impl<B: Inner> Images for JetTensor<B> {
     fn channels_last(self) -> Self {
         let order = Order::channels_last(self.dims());
-        Self::ready_in(self.into_ready(), order)
+        self.computed_in(order)
     }
 }
 
@@ -101,7 +101,7 @@ pub(crate) fn interpolation_gradient<B: Inner>(
         let cells = Jet::<B>::float_reshape(gradient, cells.into());
         let order = cells.order();
         let sums = Jet::<B>::float_sum_dim(Jet::<B>::float_sum_dim(cells, 5), 3);
-        return Jet::<B>::float_reshape(JetTensor::ready_in(sums.into_ready(), order), shape);
+        return Jet::<B>::float_reshape(sums.computed_in(order), shape);
     }
 
     // burn's kernel reads the wrong elements wherever it can load channels as vectors: in a
