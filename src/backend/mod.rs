@@ -156,6 +156,7 @@ impl<B: Inner> TransactionOps<Self> for Jet<B> {
         let [floats, ints, bools] = held.clone().map(Wrapper::<Self>::into_inner);
         sharing::unpin();
         let quantized = transaction.read_qfloats;
+        let held = (held, quantized.clone());
         let read = B::tr_execute(TransactionPrimitive::new(floats, quantized, ints, bools));
         async move {
             // The tensors are held until they are read, for the reason in `pass_on_read`.
