@@ -118,6 +118,13 @@ impl Limits {
         (16 / dtype.size()).min(self.vector)
     }
 
+    /// The vector sizes up to `widest` that the device has, the widest first.
+    pub(crate) fn vectors(&self, widest: usize) -> impl Iterator<Item = usize> + use<> {
+        (0..=widest.min(self.vector).ilog2())
+            .rev()
+            .map(|power| 1 << power)
+    }
+
     /// A grid of at least `cubes` cubes. Kernels end the surplus ones by their `CUBE_POS`.
     pub(crate) fn grid(&self, cubes: usize) -> CubeCount {
         let height = cubes.div_ceil(self.grid_width);

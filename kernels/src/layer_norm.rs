@@ -1,6 +1,6 @@
 //! Layer normalisation and its gradients, as expressions over rows.
 
-use crate::transform::{Binary, Expression, Unary, Value};
+use crate::transform::{Binary, Expression, Value};
 
 /// The normalisation of rows to a mean of 0 and a variance of 1.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -61,9 +61,7 @@ impl LayerNorm {
 
     /// One over the standard deviation.
     fn scale(self, e: &mut Expression, squares: Value) -> Value {
-        let (variance, epsilon) = (self.mean(e, squares), e.constant(self.epsilon));
-        let variance = e.binary(Binary::Add, variance, epsilon);
-        let deviation = e.unary(Unary::Sqrt, variance);
-        e.unary(Unary::Recip, deviation)
+        let variance = self.mean(e, squares);
+        e.inverse_deviation(variance, self.epsilon)
     }
 }

@@ -39,8 +39,8 @@ pub(super) fn may_start<B: Inner, C: CheckpointStrategy>(tensor: &Tensor<B, C>) 
         Autodiff::<Jet<B>, C>::flush();
     }
     value(tensor).order().innermost() == Some(1)
-        && is_ours::<B>(Family::Layout, tensor)
-        && is_ours::<B>(Family::Reduce, tensor)
+        && is_ours::<B>(Family::Layout, "swap_dims", tensor)
+        && is_ours::<B>(Family::Reduce, "swap_dims", tensor)
 }
 
 /// Whether a reshape of `tensor` may be a link.

@@ -21,7 +21,7 @@ pub(super) fn complete<B: Inner, C: CheckpointStrategy>(tensor: Tensor<B, C>) ->
     let fits = |loss: &Elements<Tensor<B, C>>| {
         loss.input.dims() == tensor.dims()
             && !is_tracked(&loss.target)
-            && is_ours::<B>(Family::Loss, &tensor)
+            && is_ours::<B>(Family::Loss, loss.name(), &tensor)
     };
     let Some(loss) = chains::loss(&tensor).filter(fits) else {
         return tensor;

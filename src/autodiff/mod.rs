@@ -4,6 +4,7 @@
 mod batch_norm;
 #[cfg(feature = "distributed")]
 mod distributed;
+mod layer_norm;
 mod loss;
 mod op;
 mod ops;

@@ -80,7 +80,7 @@ pub(super) fn with_index<B: Inner, C: CheckpointStrategy>(
 ) -> (Tensor<B, C>, JetTensor<B>) {
     Autodiff::<Jet<B>, C>::flush();
     let (ours, shape, input) = (
-        is_ours::<B>(Family::Reduce, &input),
+        is_ours::<B>(Family::Reduce, operator.index_name(), &input),
         input.shape(),
         input.into_ready(),
     );

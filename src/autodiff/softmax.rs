@@ -25,11 +25,12 @@ pub(super) fn call<B: Inner, C: CheckpointStrategy>(
     axis: usize,
     form: Form,
 ) -> Tensor<B, C> {
-    check::has_axis(route::softmax::name(form), &input, axis);
+    let operator = route::softmax::name(form);
+    check::has_axis(operator, &input, axis);
     if input.dims().contains(&0) {
         return input;
     }
-    if !is_ours::<B>(Family::Softmax, &input) {
+    if !is_ours::<B>(Family::Softmax, operator, &input) {
         // burn splits it, and `Jet` reports the fallback when it sees the parts.
         Autodiff::<Jet<B>, C>::flush();
         return Tensor::ready(match form {
@@ -53,7 +54,7 @@ pub(super) fn gather<B: Inner, C: CheckpointStrategy>(
     if let Some(Op::LogSoftmax(logits, own_axis)) = tensor.recorded().map(|recorded| recorded.op)
         && own_axis == axis
         && check::has_one_for_each_row(&indices, &tensor, axis)
-        && is_ours::<B>(Family::Loss, &tensor)
+        && is_ours::<B>(Family::Loss, "cross_entropy", &tensor)
     {
         tensor.claim();
         drop(tensor);

@@ -8,11 +8,10 @@ use burn_autodiff::{
     ops::{Backward, Ops, OpsKind, broadcast_shape},
 };
 
-use super::{Burn, Node};
+use super::Node;
 use crate::{
     backend::{Inner, Jet, shared::*},
     deferred::JetTensor,
-    route::{gradient, layer_norm},
 };
 
 /// Takes the gradient in a result, and which parents want theirs, to those gradients.
@@ -101,38 +100,4 @@ pub(super) fn saving_input<B: Inner, C: CheckpointStrategy>(
         [Some(backward(input, gradient))]
     };
     add::<B, C, 1>([&input], output, Box::new(step))
-}
-
-pub(super) fn layer_norm<B: Inner, C: CheckpointStrategy>(
-    input: Node<B>,
-    gain: Node<B>,
-    shift: Option<Node<B>>,
-    epsilon: f64,
-) -> Node<B> {
-    let shift_value = shift.as_ref().map(|shift| shift.primitive.clone());
-    if !layer_norm::is_fused(&input.primitive, &gain.primitive, shift_value.as_ref()) {
-        return Burn::<B, C>::layer_norm(input, gain, shift, epsilon);
-    }
-    // A missing shift stands as a parent that wants no gradient.
-    let shift = shift.unwrap_or_else(|| Node::<B>::new(gain.primitive.clone()));
-    let parents = [&input, &gain, &shift];
-    let tracked = parents.iter().any(|parent| parent.is_tracked());
-    let (saved, gain) = (input.node.id, gain.primitive.clone());
-    let (output, totals) = layer_norm::forward(
-        input.primitive.clone(),
-        gain.clone(),
-        shift_value,
-        epsilon,
-        tracked,
-    );
-    let step = move |gradient, wanted, checkpointer: &mut Checkpointer| {
-        let saved = gradient::LayerNorm {
-            input: checkpointer.retrieve_node_output::<JetTensor<B>>(saved),
-            gain,
-            totals,
-            epsilon,
-        };
-        saved.gradients(gradient, wanted)
-    };
-    add::<B, C, 3>(parents, output, Box::new(step))
 }

@@ -31,18 +31,11 @@ pub(crate) enum Fallback {
 /// Whether the kernels of `family` take the floats of `tensor`. Nothing is reported.
 pub(crate) fn is_ours<B: Inner>(
     family: Family,
+    operator: &str,
     tensor: &Deferred<impl Layer<Place = B::Device>>,
 ) -> bool {
     let (device, shape, dtype) = (tensor.device(), tensor.dims(), tensor.dtype());
-    Fallback::for_floats::<B>(
-        family,
-        "an operand",
-        device,
-        shape,
-        dtype,
-        &Config::current(),
-    )
-    .is_none()
+    Fallback::for_floats::<B>(family, operator, device, shape, dtype, &Config::current()).is_none()
 }
 
 impl Fallback {

@@ -32,7 +32,7 @@ pub(crate) fn is_fused<B: Inner>(
              and {shape:?}"
         );
     }
-    is_ours::<B>(Family::Reduce, input)
+    is_ours::<B>(Family::Reduce, NAME, input)
 }
 
 /// The same from two means, which choose their own routes and report them.

@@ -63,7 +63,7 @@ pub(crate) fn average_gradient<B: Inner>(
 
 /// The average of each cell of a grid of this `size`.
 pub(crate) fn adaptive<B: Inner>(images: JetTensor<B>, size: [usize; 2]) -> JetTensor<B> {
-    if size == [1, 1] && is_ours::<B>(Family::Reduce, &images) {
+    if size == [1, 1] && is_ours::<B>(Family::Reduce, "adaptive_avg_pool2d", &images) {
         return Jet::<B>::float_mean_dim(Jet::<B>::float_mean_dim(images, 3), 2);
     }
     queue::flush();
@@ -75,7 +75,9 @@ pub(crate) fn adaptive_gradient<B: Inner>(
     images: JetTensor<B>,
     gradient: JetTensor<B>,
 ) -> JetTensor<B> {
-    if gradient.dims()[2..] == [1, 1] && is_ours::<B>(Family::Reduce, &images) {
+    if gradient.dims()[2..] == [1, 1]
+        && is_ours::<B>(Family::Reduce, "adaptive_avg_pool2d_backward", &images)
+    {
         let shape = images.shape();
         return Elementwise::spread(gradient, ((shape[2] * shape[3]) as f64).recip(), shape);
     }
@@ -95,7 +97,7 @@ pub(crate) fn interpolation_gradient<B: Inner>(
     let repeats = high.is_multiple_of(height) && wide.is_multiple_of(width);
     if matches!(options.mode, InterpolateMode::Nearest)
         && repeats
-        && is_ours::<B>(Family::Reduce, &gradient)
+        && is_ours::<B>(Family::Reduce, "interpolate_backward", &gradient)
     {
         let cells = [batch, channels, height, high / height, width, wide / width];
         let cells = Jet::<B>::float_reshape(gradient, cells.into());

@@ -1,4 +1,4 @@
-use crate::transform::{Binary, Expression, Unary, Value};
+use crate::transform::{Binary, Expression, Value};
 
 /// The statistics of an element's channel, in an expression.
 #[derive(Debug, Clone, Copy)]
@@ -11,10 +11,7 @@ pub struct Channel {
 impl Channel {
     /// The channel with this mean and variance, to which `epsilon` is added.
     pub fn new(e: &mut Expression, [mean, variance]: [Value; 2], epsilon: f32) -> Self {
-        let epsilon = e.constant(epsilon);
-        let variance = e.binary(Binary::Add, variance, epsilon);
-        let deviation = e.unary(Unary::Sqrt, variance);
-        let scale = e.unary(Unary::Recip, deviation);
+        let scale = e.inverse_deviation(variance, epsilon);
         Self { mean, scale }
     }
 

@@ -53,8 +53,7 @@ impl Problem {
 
     /// The vector sizes that the layout allows, the widest first.
     fn vectors(&self, limits: &Limits) -> impl Iterator<Item = usize> {
-        let widest = (16 / self.streamed().max().unwrap_or(4)).min(limits.vector.min(8));
-        let sizes = (0..=widest.ilog2()).rev().map(|power| 1 << power);
+        let sizes = limits.vectors((16 / self.streamed().max().unwrap_or(4)).min(8));
         sizes.filter(|&vector| self.geometry.takes_vectors(Direction::Columns, vector))
     }
 }

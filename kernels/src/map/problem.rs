@@ -96,7 +96,7 @@ impl Problem {
             .iter()
             .filter(streamed)
             .map(|&t| self.dtype(t).size());
-        let widest = (16 / sizes.max().unwrap_or(4)).min(limits.vector);
+        let sizes = limits.vectors(16 / sizes.max().unwrap_or(4));
         let fits = move |vector: usize| {
             let aligned = |&tensor: &usize| {
                 let mut all = geometry.kept.iter().chain(&geometry.reduced);
@@ -108,7 +108,6 @@ impl Problem {
             };
             vector == 1 || axis.len.is_multiple_of(vector) && moving.iter().all(aligned)
         };
-        let sizes = (0..=widest.ilog2()).rev().map(|power| 1 << power);
         sizes.filter(move |&vector| fits(vector))
     }
 

@@ -107,7 +107,7 @@ fn whole_output(source: &Source, axes: &[usize], order: &[usize]) -> Layout {
     let (dtype, shape) = (source.dtype, &source.shape);
     let mut allocated = shape.clone();
     let vector = 16 / dtype.size();
-    if let Some(&inner) = order.iter().rfind(|&&axis| shape[axis] > 1)
+    if let Some(inner) = source.innermost_axis()
         && axes.contains(&inner)
         && shape[inner] >= PITCHED_ROW
         && !shape[inner].is_multiple_of(vector)

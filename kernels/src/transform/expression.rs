@@ -83,6 +83,14 @@ impl Expression {
         self.binary(Binary::Mul, x, factor)
     }
 
+    /// `1 / sqrt(variance + epsilon)`.
+    pub(crate) fn inverse_deviation(&mut self, variance: Value, epsilon: f32) -> Value {
+        let epsilon = self.constant(epsilon);
+        let variance = self.binary(Binary::Add, variance, epsilon);
+        let deviation = self.unary(Unary::Sqrt, variance);
+        self.unary(Unary::Recip, deviation)
+    }
+
     /// `1 - x`.
     pub(crate) fn complement(&mut self, x: Value) -> Value {
         let one = self.constant(1.0);

@@ -113,10 +113,9 @@ impl Source {
         limits: &Limits,
         others: usize,
     ) -> impl Iterator<Item = usize> {
-        let widest = self.widest_vector(geometry, direction).min(limits.vector);
+        let sizes = limits.vectors(self.widest_vector(geometry, direction));
         let edges =
             direction == Direction::Rows && 2 * self.tensors.len() + others <= limits.buffers;
-        let sizes = (0..=widest.ilog2()).rev().map(|power| 1 << power);
         sizes.filter(move |&vector| {
             geometry.takes_vectors(direction, vector)
                 || edges && geometry.takes_vectors_between_edges(vector)

@@ -1,7 +1,7 @@
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
 
 use crate::{
-    autodiff::{Autodiff, Burn, Tensor, steps},
+    autodiff::{Autodiff, Burn, Tensor, layer_norm},
     backend::{Inner, Jet, shared::*},
     deferred::Layer,
 };
@@ -19,7 +19,7 @@ impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
             gamma.into_ready(),
             beta.map(Tensor::into_ready),
         );
-        Tensor::ready(steps::layer_norm::<B, C>(tensor, gamma, beta, epsilon))
+        Tensor::ready(layer_norm::call::<B, C>(tensor, gamma, beta, epsilon))
     }
 
     pass_on! {

@@ -33,7 +33,7 @@ impl Operator {
         !matches!(self, Self::Sum | Self::Mean | Self::Prod)
     }
 
-    pub(super) fn index_name(self) -> &'static str {
+    pub(crate) fn index_name(self) -> &'static str {
         if self == Self::Max {
             "argmax"
         } else {

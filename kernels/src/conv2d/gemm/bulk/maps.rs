@@ -13,6 +13,8 @@ const REACH: usize = 63;
 /// Its widest stride between positions, and the most lines of a panel.
 const STRIDE: usize = 8;
 const LINES: usize = 256;
+/// The chunks in a line of a panel: the 128 bytes over which the accelerator swizzles.
+const PANEL: usize = 8;
 
 /// Whether the accelerator can copy the operands of `problem`.
 pub(in crate::conv2d::gemm) fn takes(problem: &Problem, scheme: &Scheme) -> bool {
@@ -25,16 +27,17 @@ pub(in crate::conv2d::gemm) fn takes(problem: &Problem, scheme: &Scheme) -> bool
             && options.stride[axis] <= STRIDE
     };
     // A panel must not run from one tap into the next.
+    let whole_taps = source.is_multiple_of(PANEL * scheme.chunk) || problem.weight[2..] == [1, 1];
+    let whole_runs = scheme.tile.slab == PANEL && target.is_multiple_of(4 * scheme.run());
     let sides = [0, 1].map(|side| scheme.side(side));
-    let panel = sides[usize::from(scheme.across)].panel * scheme.chunk;
-    let whole_taps = source.is_multiple_of(panel) || problem.weight[2..] == [1, 1];
-    let whole_runs = scheme.tile.slab <= 8 && target.is_multiple_of(4 * scheme.run());
     options.groups == 1
         && scheme.piece == scheme.chunk
         && (0..2).all(near)
         && whole_taps
         && (scheme.across || whole_runs)
-        && sides.iter().all(|side| side.lines <= LINES)
+        && sides
+            .iter()
+            .all(|side| side.panel == PANEL && side.lines <= LINES)
         && problem.pixels() < Limits::NARROW_ELEMENTS / 2
 }
 
@@ -76,13 +79,13 @@ pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
     let format = Im2colArgs {
         pixel_box_lower_corner: corner(0),
         pixel_box_upper_corner: corner(1),
-        channels_per_pixel: (side.panel * scheme.chunk) as u32,
+        channels_per_pixel: (PANEL * scheme.chunk) as u32,
         pixels_per_column: side.lines as u32,
     };
     let Layout { shape, strides, .. } = &images.layout;
     let axes = [0, 1, 2, 4].map(|axis| (shape[axis], strides[axis]));
     let [down, across] = [0, 1].map(|axis| problem.distances(axis)[0]);
-    map(format, images, &axes, side.panel).with_elem_stride(Strides::from(vec![1, down, across, 1]))
+    map(format, images, &axes).with_elem_stride(Strides::from(vec![1, down, across, 1]))
 }
 
 /// Compact `weights`, whose filters arrive in the order of
@@ -102,7 +105,7 @@ pub(in crate::conv2d::gemm) fn filters<R: Runtime>(
     ];
     let blocks = scheme.tile.cube[1] / (4 * run);
     let tile_size = vec![blocks, run / 2, 4, 2, scheme.depth()].into();
-    map(TiledArgs { tile_size }, weights, &axes, scheme.tile.slab)
+    map(TiledArgs { tile_size }, weights, &axes)
 }
 
 /// The output's `gradient`, whose positions are `stride` apart.
@@ -112,18 +115,16 @@ pub(in crate::conv2d::gemm) fn gradients<R: Runtime>(
     gradient: &View,
     stride: usize,
 ) -> TensorMapArg<R, Tiled> {
-    let side = scheme.side(0);
     let axes = [(problem.pixels(), stride), (gradient.layout.shape[4], 1)];
-    let tile_size = vec![side.lines, side.panel * scheme.chunk].into();
-    map(TiledArgs { tile_size }, gradient, &axes, side.panel)
+    let tile_size = vec![scheme.side(0).lines, PANEL * scheme.chunk].into();
+    map(TiledArgs { tile_size }, gradient, &axes)
 }
 
-/// A map over `axes`, each a length and a stride, for panels that are `panel` chunks wide.
+/// A map over `axes`, each a length and a stride.
 fn map<R: Runtime, K: TensorMapKind>(
     format: K::Args,
     view: &View,
     axes: &[(usize, usize)],
-    panel: usize,
 ) -> TensorMapArg<R, K> {
     let element = match view.layout.dtype {
         dtype::F32 => dtype::TF32,
@@ -136,9 +137,6 @@ fn map<R: Runtime, K: TensorMapKind>(
     // SAFETY: the axes cover elements of the view alone.
     let tensor =
         unsafe { TensorArg::from_raw_parts(view.handle.clone(), strides.into(), shape.into()) };
-    TensorMapArg::new(format, tensor, StorageType::from(element)).with_swizzle(match panel {
-        8 => TensorMapSwizzle::B128,
-        4 => TensorMapSwizzle::B64,
-        _ => TensorMapSwizzle::B32,
-    })
+    TensorMapArg::new(format, tensor, StorageType::from(element))
+        .with_swizzle(TensorMapSwizzle::B128)
 }
