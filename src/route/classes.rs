@@ -11,7 +11,7 @@ use std::{
 
 use burn_backend::{BoolDType, Scalar, TensorMetadata, get_device_settings};
 
-use super::check;
+use super::{check, lookup};
 use crate::{
     backend::{Inner, Ready},
     deferred::{JetTensor, queue},
@@ -69,11 +69,7 @@ fn gather_or<B: Inner>(
     tensor: JetTensor<B>,
     indices: JetTensor<B>,
 ) -> JetTensor<B> {
-    // A lookup of class weights comes in the middle of a chain, which must keep waiting.
-    if tensor.is_recorded() || indices.is_recorded() {
-        queue::flush();
-    }
-    let (tensor, indices) = (tensor.into_ready(), indices.into_ready());
+    let [tensor, indices] = lookup::operands(tensor, axis, indices, B::float_expand);
     JetTensor::ready(match fill {
         None => B::float_gather(axis, tensor, indices),
         Some(fill) => {

@@ -19,6 +19,7 @@ mod job;
 pub(crate) mod layer_norm;
 pub(crate) mod layout;
 pub(crate) mod loans;
+pub(crate) mod lookup;
 mod map;
 pub(crate) mod pool;
 pub(crate) mod reduce;

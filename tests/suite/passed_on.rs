@@ -3,7 +3,7 @@
 use burn::{
     prelude::*,
     tensor::{
-        DType, Distribution, Transaction, activation,
+        BasicOps, DType, Distribution, Transaction, activation,
         module::{
             adaptive_avg_pool2d, attention, avg_pool2d, interpolate, max_pool2d_with_indices,
         },
@@ -23,6 +23,7 @@ trials! {
     elementwise_operations_match_stock_burn for [DType::F32, DType::F16, DType::F64],
     other_operations_match_stock_burn,
     average_pooling_takes_a_channels_last_gradient,
+    a_lookup_that_lengthens_an_axis_spoils_no_later_call,
     a_seed_gives_stock_burns_numbers,
     a_transaction_reads_deferred_tensors,
 }
@@ -127,6 +128,32 @@ fn average_pooling_takes_a_channels_last_gradient() {
             (channels, width),
         );
     }
+}
+
+/// burn would keep the lookup's shape in its plan for the operations before it, and panic when they
+/// come again alone.
+fn a_lookup_that_lengthens_an_axis_spoils_no_later_call() {
+    fn check<K: BasicOps<Jet>>(
+        x: Tensor<Jet, 2, K>,
+        chains: [fn(Tensor<Jet, 2, K>) -> Tensor<Jet, 2, K>; 2],
+        expected: f64,
+    ) {
+        let zeros = || Tensor::<Jet, 1, Int>::from_ints([0; 3], &device());
+        let (picks, indices) = (zeros(), zeros().unsqueeze());
+        Jet::sync(&device()).unwrap();
+        let [first, second] = chains.map(|chain| move |x: &Tensor<Jet, 2, K>| chain(x.clone()));
+        assert_eq!(values(first(&x).select(1, picks)), [expected; 3]);
+        assert_eq!(values(first(&x)), [expected]);
+        assert_eq!(values(second(&x).gather(1, indices)), [expected; 3]);
+        assert_eq!(values(second(&x)), [expected]);
+    }
+    let x = || floats::<2>(&Array::new(&[1, 1], [2.0]), DType::F32);
+    check(
+        x(),
+        [|x| x.ceil().floor() + 1, |x| x.floor().ceil() + 1],
+        3.0,
+    );
+    check(x().int(), [|x| x * 3 - 2, |x| (x + 6) / 2], 4.0);
 }
 
 fn a_seed_gives_stock_burns_numbers() {

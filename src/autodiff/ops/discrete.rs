@@ -17,6 +17,9 @@ impl<B: Inner, C: CheckpointStrategy> IntTensorOps<Self> for Autodiff<Jet<B>, C>
 
     pass_on_quietly! {
         to Jet<B>;
+        fn int_gather(
+            dim: usize, tensor: IntTensor<Self>, indices: IntTensor<Self>,
+        ) -> IntTensor<Self>;
         fn int_reshape(tensor: IntTensor<Self>, shape: Shape) -> IntTensor<Self>;
         fn int_swap_dims(tensor: IntTensor<Self>, dim1: usize, dim2: usize) -> IntTensor<Self>;
         fn int_permute(tensor: IntTensor<Self>, axes: &[usize]) -> IntTensor<Self>;
@@ -40,6 +43,9 @@ impl<B: Inner, C: CheckpointStrategy> IntTensorOps<Self> for Autodiff<Jet<B>, C>
         fn int_min_dim(tensor: IntTensor<Self>, dim: usize) -> IntTensor<Self>;
         fn int_max_abs(tensor: IntTensor<Self>) -> IntTensor<Self>;
         fn int_max_abs_dim(tensor: IntTensor<Self>, dim: usize) -> IntTensor<Self>;
+        fn int_select(
+            tensor: IntTensor<Self>, dim: usize, indices: IntTensor<Self>,
+        ) -> IntTensor<Self>;
         fn int_any(tensor: IntTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>;
         fn int_any_dim(
             tensor: IntTensor<Self>, dim: usize, out_dtype: BoolDType,
@@ -73,6 +79,9 @@ impl<B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<Jet<B>, C
 
     pass_on_quietly! {
         to Jet<B>;
+        fn bool_gather(
+            dim: usize, tensor: BoolTensor<Self>, indices: IntTensor<Self>,
+        ) -> BoolTensor<Self>;
         fn bool_reshape(tensor: BoolTensor<Self>, shape: Shape) -> BoolTensor<Self>;
         fn bool_swap_dims(
             tensor: BoolTensor<Self>, dim1: usize, dim2: usize,
@@ -83,6 +92,9 @@ impl<B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<Jet<B>, C
 
     pass_on! {
         to Jet<B>;
+        fn bool_select(
+            tensor: BoolTensor<Self>, dim: usize, indices: IntTensor<Self>,
+        ) -> BoolTensor<Self>;
         fn bool_any(tensor: BoolTensor<Self>) -> BoolTensor<Self>;
         fn bool_any_dim(tensor: BoolTensor<Self>, dim: usize) -> BoolTensor<Self>;
         fn bool_all(tensor: BoolTensor<Self>) -> BoolTensor<Self>;

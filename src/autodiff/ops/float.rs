@@ -228,6 +228,9 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         fn float_mask_where(
             tensor: FloatTensor<Self>, mask: BoolTensor<Self>, value: FloatTensor<Self>,
         ) -> FloatTensor<Self>;
+        fn float_select(
+            tensor: FloatTensor<Self>, dim: usize, indices: IntTensor<Self>,
+        ) -> FloatTensor<Self>;
         fn float_scatter_add(
             dim: usize, tensor: FloatTensor<Self>, indices: IntTensor<Self>,
             value: FloatTensor<Self>,

@@ -3,6 +3,7 @@ use crate::{
     deferred::{Elementwise, JetTensor},
     route::{
         layout::views,
+        lookup,
         reduce::{self, Operator},
     },
 };
@@ -14,6 +15,7 @@ impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
     }
 
     permutations!(bool_swap_dims, bool_permute);
+    lookups!(bool_expand, bool_select, bool_gather);
 
     fn bool_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
         views::reshape(tensor, shape, B::bool_reshape)

@@ -48,6 +48,22 @@ macro_rules! permutations {
     };
 }
 
+/// Overrides `select`, and `gather` if it is named, to keep them from a fault of burn's.
+macro_rules! lookups {
+    ($expand:ident, $select:ident $(, $gather:ident)?) => {
+        fn $select(tensor: JetTensor<B>, dim: usize, indices: JetTensor<B>) -> JetTensor<B> {
+            crate::deferred::queue::flush();
+            let [tensor, indices] = lookup::operands(tensor, dim, indices, B::$expand);
+            JetTensor::ready(B::$select(tensor, dim, indices))
+        }
+
+        $(fn $gather(dim: usize, tensor: JetTensor<B>, indices: JetTensor<B>) -> JetTensor<B> {
+            let [tensor, indices] = lookup::operands(tensor, dim, indices, B::$expand);
+            JetTensor::ready(B::$gather(dim, tensor, indices))
+        })?
+    };
+}
+
 mod activation;
 mod boolean;
 mod float;

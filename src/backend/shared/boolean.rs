@@ -20,9 +20,6 @@ macro_rules! shared_bool {
 
         pass_on_quietly! {
             to $below;
-            fn bool_gather(
-                dim: usize, tensor: BoolTensor<Self>, indices: IntTensor<Self>,
-            ) -> BoolTensor<Self>;
             fn bool_expand(tensor: BoolTensor<Self>, shape: Shape) -> BoolTensor<Self>;
         }
 
@@ -48,9 +45,6 @@ macro_rules! shared_bool {
             fn bool_scatter_or(
                 dim: usize, tensor: BoolTensor<Self>, indices: IntTensor<Self>,
                 value: BoolTensor<Self>,
-            ) -> BoolTensor<Self>;
-            fn bool_select(
-                tensor: BoolTensor<Self>, dim: usize, indices: IntTensor<Self>,
             ) -> BoolTensor<Self>;
             fn bool_select_or(
                 tensor: BoolTensor<Self>, dim: usize, indices: IntTensor<Self>,

@@ -48,9 +48,6 @@ macro_rules! shared_float {
             fn float_gather_nd(
                 data: FloatTensor<Self>, indices: IntTensor<Self>,
             ) -> FloatTensor<Self>;
-            fn float_select(
-                tensor: FloatTensor<Self>, dim: usize, indices: IntTensor<Self>,
-            ) -> FloatTensor<Self>;
             fn float_select_add(
                 tensor: FloatTensor<Self>, dim: usize, indices: IntTensor<Self>,
                 value: FloatTensor<Self>,

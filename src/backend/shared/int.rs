@@ -22,9 +22,6 @@ macro_rules! shared_int {
 
         pass_on_quietly! {
             to $below;
-            fn int_gather(
-                dim: usize, tensor: IntTensor<Self>, indices: IntTensor<Self>,
-            ) -> IntTensor<Self>;
             fn int_expand(tensor: IntTensor<Self>, shape: Shape) -> IntTensor<Self>;
         }
 
@@ -55,9 +52,6 @@ macro_rules! shared_int {
                 reduction: IndexingUpdateOp,
             ) -> IntTensor<Self>;
             fn int_gather_nd(data: IntTensor<Self>, indices: IntTensor<Self>) -> IntTensor<Self>;
-            fn int_select(
-                tensor: IntTensor<Self>, dim: usize, indices: IntTensor<Self>,
-            ) -> IntTensor<Self>;
             fn int_select_add(
                 tensor: IntTensor<Self>, dim: usize, indices: IntTensor<Self>,
                 value: IntTensor<Self>,

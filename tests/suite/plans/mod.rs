@@ -2,13 +2,17 @@
 
 pub mod batch_norm;
 pub mod conv2d;
+pub mod faults;
 pub mod map;
 pub mod reduce;
 pub mod rows;
 
 use burn::tensor::{Bytes, DType, TensorData};
 use burn_jet_kernels::{Layout, Limits, View};
-use cubecl::future::block_on;
+use cubecl::{
+    config::{CubeClRuntimeConfig, RuntimeConfig, memory::PersistentMemory},
+    future::block_on,
+};
 
 use super::harness::{client, limits};
 use crate::reference::Array;
@@ -69,6 +73,10 @@ fn read(view: View, dtype: DType) -> Array {
     let bytes_len = bytes.len();
     // The next plan's result takes the same memory, where it must not find this one.
     client().create_from_slice(&vec![0xff; bytes_len]);
+    // Under `tests/sanitize` it takes new memory instead, which initcheck knows to be unwritten.
+    if let PersistentMemory::Enforced = CubeClRuntimeConfig::get().memory.persistent_memory {
+        client().memory_cleanup();
+    }
     let data = TensorData::from_bytes(bytes, [bytes_len / dtype.size()], dtype);
     let memory: Vec<f64> = data.iter().collect();
     Array::new(

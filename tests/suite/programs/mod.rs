@@ -90,7 +90,8 @@ fn verdict(seed: u64) -> Verdict {
     Config::default().strict(seed % 2 == 1).install();
     let (expected, listing) = reference(seed, None);
     let Ok((actual, _)) = panic::catch_unwind(|| ours(seed, None)) else {
-        return Verdict::Wrong(format!("{name} panics in{listing}"));
+        // burn's fusion server may not have survived, so the later programs would tell nothing.
+        panic!("program {seed}: {name} panics in{listing}");
     };
 
     let mut verdict = Verdict::Equal;
