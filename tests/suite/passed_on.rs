@@ -24,6 +24,7 @@ trials! {
     other_operations_match_stock_burn,
     average_pooling_takes_a_channels_last_gradient,
     a_lookup_that_lengthens_an_axis_spoils_no_later_call,
+    a_tensor_meets_its_own_swapped_views,
     a_seed_gives_stock_burns_numbers,
     a_transaction_reads_deferred_tensors,
 }
@@ -154,6 +155,30 @@ fn a_lookup_that_lengthens_an_axis_spoils_no_later_call() {
         3.0,
     );
     check(x().int(), [|x| x * 3 - 2, |x| (x + 6) / 2], 4.0);
+}
+
+/// burn's fused kernels choose one vector size for all the ways in which they read a tensor.
+fn a_tensor_meets_its_own_swapped_views() {
+    for shape in [[4, 4, 1], [1, 4, 1], [4, 1, 1], [4, 4, 4]] {
+        let x = random(&shape, -1.0, 1.0, DType::F32, 1);
+        let wide = random(&[4; 3], -1.0, 1.0, DType::F32, 2);
+        let swaps = [[0, 0], [0, 1], [0, 2], [1, 2]];
+        for pair in swaps.into_iter().flat_map(|a| swaps.map(|b| [a, b])) {
+            let (ours, start) = (floats::<3>(&x, DType::F32), floats(&wide, DType::F32));
+            Jet::sync(&device()).unwrap();
+            let [first, second] = pair.map(|[a, b]| match a == b {
+                true => ours.clone(),
+                false => ours.clone().swap_dims(a, b),
+            });
+            let expected = pair.iter().fold(wide.clone(), |sum, &[a, b]| {
+                let mut axes = [0, 1, 2];
+                axes.swap(a, b);
+                sum.zip(&x.permute(&axes), |sum, term| sum + term)
+            });
+            let sum = read(start + first + second);
+            Tolerance::of_sum(DType::F32, 3, 1.0).check_case(&sum, &expected, (shape, pair));
+        }
+    }
 }
 
 fn a_seed_gives_stock_burns_numbers() {

@@ -35,11 +35,7 @@ macro_rules! tests_of_numbers {
 macro_rules! permutations {
     ($swap:ident, $permute:ident) => {
         fn $swap(tensor: JetTensor<B>, dim1: usize, dim2: usize) -> JetTensor<B> {
-            let source = |axis| match axis == dim1 || axis == dim2 {
-                true => dim1 + dim2 - axis,
-                false => axis,
-            };
-            views::permute(tensor, &source, &|x| B::$swap(x, dim1, dim2))
+            views::swap(tensor, [dim1, dim2], B::$swap, B::$permute)
         }
 
         fn $permute(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
