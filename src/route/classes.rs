@@ -69,12 +69,13 @@ fn gather_or<B: Inner>(
     tensor: JetTensor<B>,
     indices: JetTensor<B>,
 ) -> JetTensor<B> {
-    let [tensor, indices] = lookup::operands(tensor, axis, indices, B::float_expand);
+    let [tensor, indices] = lookup::operands(tensor, indices);
+    let gather = |operands| lookup::gather::<B>(axis, operands, B::float_gather);
     JetTensor::ready(match fill {
-        None => B::float_gather(axis, tensor, indices),
+        None => gather([tensor, indices]),
         Some(fill) => {
             let (indices, outside) = bounded::<B>(indices, tensor.shape[axis]);
-            B::float_mask_fill(B::float_gather(axis, tensor, indices), outside, fill.into())
+            B::float_mask_fill(gather([tensor, indices]), outside, fill.into())
         }
     })
 }

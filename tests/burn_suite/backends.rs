@@ -3,6 +3,7 @@
 macro_rules! backends {
     ($dtype:ident: $ours:ty, $stock:ty) => {
         #[allow(unused, deprecated, unexpected_cfgs, reason = "the suite was written for burn 0.19")]
+        #[allow(hidden_glob_reexports, reason = "a dtype's tests go by its name")]
         mod $dtype {
             mod ours {
                 backends!(@types $ours);

@@ -44,7 +44,8 @@ pub fn provoke(task: &str) {
             fails(&["support bf16"], || (halves() + 1).cast(F32));
         }
         "limit" => {
-            let (len, limit) = (largest() / 4 + 4096, format!("limit of {}", largest()));
+            let len = (largest() / 4 + 1).next_power_of_two();
+            let limit = format!("limit of {}", largest());
             fails(&[&limit], || spread(len).cumsum(1).max());
             fails(&[&limit], || softmax(spread(len), 1).max());
             fails(&[&limit], || {

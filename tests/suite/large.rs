@@ -25,8 +25,9 @@ trials! {
 
 const F16: DType = DType::F16;
 const WIDTH: usize = 1024;
-/// The rows that lie past 2^32 elements.
-const BEYOND: usize = 1 << 17;
+/// The rows that lie past 2^32 elements. burn makes the input, and with 64-bit indices cubecl cannot
+/// divide by a length that is less than a third above a power of two.
+const BEYOND: usize = 3 << 19;
 const ROWS: usize = (1 << 32) / WIDTH + BEYOND;
 /// The first and the last row, and those on both sides of 2^31 and 2^32 elements.
 const SAMPLES: [usize; 6] = [0, (1 << 21) - 1, 1 << 21, (1 << 22) - 1, 1 << 22, ROWS - 1];
@@ -50,7 +51,7 @@ fn row_of_input(row: usize) -> Array {
 /// Runs `test` on the input, and frees the device's memory for the next.
 fn with_input(test: impl FnOnce(Tensor<Jet, 2>)) -> Skippable {
     let bytes = (2 * ROWS * WIDTH) as u64;
-    if !limits().wide_addresses || client().properties().memory.max_page_size < 2 * bytes {
+    if !limits().wide_addresses || client().properties().memory.max_page_size < bytes {
         return Err("the device has no room for 2^32 elements");
     }
     let factors = Array::new(&[ROWS, 1], (0..ROWS).map(factor));

@@ -5,6 +5,7 @@ mod harness;
 
 mod attention;
 mod bce;
+mod burns_faults;
 mod child;
 mod compare;
 mod conv2d;
@@ -54,6 +55,7 @@ pub fn run() -> ExitCode {
         plans::conv2d::tensor_core_trials(),
         delegation::trials(),
         passed_on::trials(),
+        burns_faults::trials(),
         unported::trials(),
         deferred::trials(),
         repeats::trials(),

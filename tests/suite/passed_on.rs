@@ -3,17 +3,14 @@
 use burn::{
     prelude::*,
     tensor::{
-        BasicOps, DType, Distribution, Transaction, activation,
-        module::{
-            adaptive_avg_pool2d, attention, avg_pool2d, interpolate, max_pool2d_with_indices,
-        },
+        DType, Distribution, Transaction, activation,
+        module::{adaptive_avg_pool2d, attention, interpolate, max_pool2d_with_indices},
         ops::{InterpolateMode, InterpolateOptions},
     },
 };
 
 use super::{
     compare::Tolerance,
-    gradients::{Fused, gradient},
     harness::device,
     tensors::{floats, random, read, upload, values},
 };
@@ -22,9 +19,6 @@ use crate::{Jet, Stock, reference::Array};
 trials! {
     elementwise_operations_match_stock_burn for [DType::F32, DType::F16, DType::F64],
     other_operations_match_stock_burn,
-    average_pooling_takes_a_channels_last_gradient,
-    a_lookup_that_lengthens_an_axis_spoils_no_later_call,
-    a_tensor_meets_its_own_swapped_views,
     a_seed_gives_stock_burns_numbers,
     a_transaction_reads_deferred_tensors,
 }
@@ -109,76 +103,6 @@ fn tour<B: Backend>() -> Vec<Array> {
 
 fn other_operations_match_stock_burn() {
     compare(tour::<Jet>(), tour::<Stock>(), DType::F32);
-}
-
-/// burn's own kernel errs where a vector divides the width but not the channels.
-fn average_pooling_takes_a_channels_last_gradient() {
-    for (channels, width) in [(3, 2), (3, 8), (6, 4), (16, 4)] {
-        let x = random(&[2, channels, 4, width], -1.0, 1.0, DType::F32, 1);
-        let slopes = random(&[2, 2, width / 2, channels], -1.0, 1.0, DType::F32, 2);
-        let loss = |x: Tensor<Fused, 4>| {
-            let pooled = avg_pool2d(x, [2; 2], [2; 2], [0; 2], true, false);
-            (pooled.permute([0, 2, 3, 1]) * upload(&slopes, DType::F32)).sum()
-        };
-        let expected = Array::from_fn(&x.shape, |at| {
-            slopes.at(&[at[0], at[2] / 2, at[3] / 2, at[1]]) / 4.0
-        });
-        Tolerance::of(DType::F32).check_case(
-            &gradient(&x, DType::F32, loss),
-            &expected,
-            (channels, width),
-        );
-    }
-}
-
-/// burn would keep the lookup's shape in its plan for the operations before it, and panic when they
-/// come again alone.
-fn a_lookup_that_lengthens_an_axis_spoils_no_later_call() {
-    fn check<K: BasicOps<Jet>>(
-        x: Tensor<Jet, 2, K>,
-        chains: [fn(Tensor<Jet, 2, K>) -> Tensor<Jet, 2, K>; 2],
-        expected: f64,
-    ) {
-        let zeros = || Tensor::<Jet, 1, Int>::from_ints([0; 3], &device());
-        let (picks, indices) = (zeros(), zeros().unsqueeze());
-        Jet::sync(&device()).unwrap();
-        let [first, second] = chains.map(|chain| move |x: &Tensor<Jet, 2, K>| chain(x.clone()));
-        assert_eq!(values(first(&x).select(1, picks)), [expected; 3]);
-        assert_eq!(values(first(&x)), [expected]);
-        assert_eq!(values(second(&x).gather(1, indices)), [expected; 3]);
-        assert_eq!(values(second(&x)), [expected]);
-    }
-    let x = || floats::<2>(&Array::new(&[1, 1], [2.0]), DType::F32);
-    check(
-        x(),
-        [|x| x.ceil().floor() + 1, |x| x.floor().ceil() + 1],
-        3.0,
-    );
-    check(x().int(), [|x| x * 3 - 2, |x| (x + 6) / 2], 4.0);
-}
-
-/// burn's fused kernels choose one vector size for all the ways in which they read a tensor.
-fn a_tensor_meets_its_own_swapped_views() {
-    for shape in [[4, 4, 1], [1, 4, 1], [4, 1, 1], [4, 4, 4]] {
-        let x = random(&shape, -1.0, 1.0, DType::F32, 1);
-        let wide = random(&[4; 3], -1.0, 1.0, DType::F32, 2);
-        let swaps = [[0, 0], [0, 1], [0, 2], [1, 2]];
-        for pair in swaps.into_iter().flat_map(|a| swaps.map(|b| [a, b])) {
-            let (ours, start) = (floats::<3>(&x, DType::F32), floats(&wide, DType::F32));
-            Jet::sync(&device()).unwrap();
-            let [first, second] = pair.map(|[a, b]| match a == b {
-                true => ours.clone(),
-                false => ours.clone().swap_dims(a, b),
-            });
-            let expected = pair.iter().fold(wide.clone(), |sum, &[a, b]| {
-                let mut axes = [0, 1, 2];
-                axes.swap(a, b);
-                sum.zip(&x.permute(&axes), |sum, term| sum + term)
-            });
-            let sum = read(start + first + second);
-            Tolerance::of_sum(DType::F32, 3, 1.0).check_case(&sum, &expected, (shape, pair));
-        }
-    }
 }
 
 fn a_seed_gives_stock_burns_numbers() {

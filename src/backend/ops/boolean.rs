@@ -15,7 +15,7 @@ impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
     }
 
     permutations!(bool_swap_dims, bool_permute);
-    lookups!(bool_expand, bool_select, bool_gather);
+    lookups!(bool_select, bool_gather);
 
     fn bool_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
         views::reshape(tensor, shape, B::bool_reshape)

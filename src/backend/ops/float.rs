@@ -186,7 +186,7 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
     }
 
     permutations!(float_swap_dims, float_permute);
-    lookups!(float_expand, float_select);
+    lookups!(float_select);
 
     fn float_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
         broadcasts::reshaped(&tensor, &shape)

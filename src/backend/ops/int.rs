@@ -70,7 +70,7 @@ impl<B: Inner> IntTensorOps<Self> for Jet<B> {
     }
 
     permutations!(int_swap_dims, int_permute);
-    lookups!(int_expand, int_select, int_gather);
+    lookups!(int_select, int_gather);
 
     fn int_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
         views::reshape(tensor, shape, B::int_reshape)

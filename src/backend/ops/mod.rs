@@ -44,18 +44,16 @@ macro_rules! permutations {
     };
 }
 
-/// Overrides `select`, and `gather` if it is named, to keep them from a fault of burn's.
+/// Overrides `select`, and `gather` if it is named, for the shapes that burn must not fuse.
 macro_rules! lookups {
-    ($expand:ident, $select:ident $(, $gather:ident)?) => {
+    ($select:ident $(, $gather:ident)?) => {
         fn $select(tensor: JetTensor<B>, dim: usize, indices: JetTensor<B>) -> JetTensor<B> {
             crate::deferred::queue::flush();
-            let [tensor, indices] = lookup::operands(tensor, dim, indices, B::$expand);
-            JetTensor::ready(B::$select(tensor, dim, indices))
+            JetTensor::ready(lookup::select::<B>(dim, lookup::operands(tensor, indices), B::$select))
         }
 
         $(fn $gather(dim: usize, tensor: JetTensor<B>, indices: JetTensor<B>) -> JetTensor<B> {
-            let [tensor, indices] = lookup::operands(tensor, dim, indices, B::$expand);
-            JetTensor::ready(B::$gather(dim, tensor, indices))
+            JetTensor::ready(lookup::gather::<B>(dim, lookup::operands(tensor, indices), B::$gather))
         })?
     };
 }

@@ -65,7 +65,10 @@ pub(crate) fn reshape<B: Inner>(
     if shape == *dims {
         return tensor;
     }
-    let leave = |tensor, shape| by_burn(Wrapper::<Jet<B>>::into_inner(tensor), shape);
+    let leave = |tensor, shape| {
+        let tensor = Wrapper::<Jet<B>>::into_inner(tensor);
+        by_burn(trimmed::<B>(tensor, &shape, by_burn), shape)
+    };
     // burn has the message for a reshape that loses elements.
     if order == Order::Plain || shape.num_elements() != dims.num_elements() {
         return JetTensor::ready(leave(tensor, shape));
@@ -86,6 +89,24 @@ pub(crate) fn reshape<B: Inner>(
         (false, _) => JetTensor::ready(leave(tensor, shape)),
         (true, Some(order)) => JetTensor::ready_in(launch(NAME, tensor, shape, true), order),
         (true, None) => JetTensor::ready(row_major(NAME, tensor, shape)),
+    }
+}
+
+/// `tensor`, safe for burn to reshape to `shape`. Where it splits axes, it would take the strides of
+/// all from that of a last axis of length 1, which may be any.
+fn trimmed<B: Inner>(
+    tensor: Ready<B>,
+    shape: &Shape,
+    reshape: fn(Ready<B>, Shape) -> Ready<B>,
+) -> Ready<B> {
+    let dims = &tensor.shape;
+    let splits = shape.len() > dims.len() && !shape.ends_with(dims);
+    match dims.iter().rposition(|&len| len != 1) {
+        Some(last) if splits && last + 1 < dims.len() => {
+            let shorter = dims[..=last].to_vec().into();
+            reshape(tensor, shorter)
+        }
+        _ => tensor,
     }
 }
 

@@ -24,10 +24,11 @@ fn reverse(input: &Array<f32>, output: &mut Array<f32>, shift: usize, #[comptime
 /// Reverses an array, and then does so again with the fault that `tool` looks for.
 pub fn commit(tool: &str) {
     let client = client();
-    for tool in ["none", tool] {
+    for (byte, tool) in (1..).zip(["none", tool]) {
         let input = match tool {
             "initcheck" => client.empty(4 * LEN),
-            _ => client.create_from_slice(&[0; 4 * LEN]),
+            // racecheck overlooks a write that changes nothing.
+            _ => client.create_from_slice(&[byte; 4 * LEN]),
         };
         let handle = client.empty(4 * LEN);
         // SAFETY: it is not safe, and only a process under a sanitizer is asked for it.
