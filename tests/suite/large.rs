@@ -103,7 +103,9 @@ fn a_binary_cross_entropy_is_right() -> Skippable {
         let labels = random(&[1, WIDTH], 0.0, 2.0, DType::I32, 2);
         let targets = floats::<2>(&labels, F16).expand([ROWS, WIDTH]);
         let options = burn_jet::ops::BceOptions::default().logits(true);
-        let loss = by_kernels(&["bce"], || read(burn_jet::ops::bce(x, targets, options)));
+        let loss = by_kernels(&["bce_with_logits"], || {
+            read(burn_jet::ops::bce(x, targets, options))
+        });
         let expected = mean_over_rows(|factor| {
             let element = |x, target| bce_with_logits(x * factor, target);
             fold::mean(&pattern().zip(&labels, element).values)
