@@ -29,6 +29,8 @@ pub struct Limits {
     pub grid_width: usize,
     /// Whether a kernel can index with 64 bits.
     pub wide_addresses: bool,
+    /// From how many elements it does: [`Self::NARROW_ELEMENTS`], unless a test wants it sooner.
+    pub wide_from: usize,
     /// Whether `ldmatrix` and the 16×8 `mma` instructions exist for f16, bf16 and TF32.
     pub tensor_cores: bool,
     /// Whether it has tensor cores of any kind, which burn's kernels may use where ours cannot.
@@ -57,6 +59,7 @@ impl Limits {
         buffers: 1024,
         grid_width: i32::MAX as usize,
         wide_addresses: true,
+        wide_from: Self::NARROW_ELEMENTS,
         tensor_cores: true,
         any_tensor_cores: true,
         asynchronous_copies: true,
@@ -92,6 +95,7 @@ impl Limits {
             buffers: (hardware.max_bindings as usize).saturating_sub(1),
             grid_width: hardware.max_cube_count.0 as usize,
             wide_addresses: properties.supports_address(AddressType::U64),
+            wide_from: Self::NARROW_ELEMENTS,
             tensor_cores: hardware.plane_size_max == 32
                 && features.matmul.ldmatrix.contains(&dtype::F16.into())
                 && multiplies(dtype::F16, 16)
@@ -106,10 +110,10 @@ impl Limits {
 
     /// The index type for tensors of up to `elements` elements.
     pub fn address_type(&self, elements: usize) -> Result<AddressType, Error> {
-        match elements {
-            ..Self::NARROW_ELEMENTS => Ok(AddressType::U32),
-            _ if self.wide_addresses => Ok(AddressType::U64),
-            _ => Err(Error::Addressing { elements }),
+        match elements < self.wide_from {
+            true => Ok(AddressType::U32),
+            false if self.wide_addresses => Ok(AddressType::U64),
+            false => Err(Error::Addressing { elements }),
         }
     }
 

@@ -1,6 +1,9 @@
 //! Turns functions into trials, and watches what a piece of code does.
 
-use std::panic::{self, AssertUnwindSafe};
+use std::{
+    cell::Cell,
+    panic::{self, AssertUnwindSafe},
+};
 
 use burn::{prelude::Backend, tensor::DType};
 use burn_jet::{Config, Family, Route};
@@ -69,6 +72,7 @@ pub fn trial<T: Outcome>(
             )));
         }
         Config::default().install();
+        WIDE_FROM.set(Limits::NARROW_ELEMENTS);
         Ok(test().completion())
     })
 }
@@ -81,8 +85,24 @@ pub fn client() -> ComputeClient<Runtime> {
     Runtime::client(&device())
 }
 
+thread_local! {
+    static WIDE_FROM: Cell<usize> = const { Cell::new(Limits::NARROW_ELEMENTS) };
+}
+
 pub fn limits() -> Limits {
-    Limits::of(&client())
+    Limits {
+        wide_from: WIDE_FROM.get(),
+        ..Limits::of(&client())
+    }
+}
+
+/// Gives the plans that this trial forces the 64-bit indices of huge tensors.
+pub fn widen_indices() -> Skippable {
+    WIDE_FROM.set(0);
+    match limits().wide_addresses {
+        true => Ok(()),
+        false => Err("the device has no 64-bit indices"),
+    }
 }
 
 /// Runs `test` on seeded values of `strategy`.

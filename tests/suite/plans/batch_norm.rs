@@ -11,7 +11,7 @@ use crate::{
     reference::{Array, fold},
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, client, limits},
+        harness::{FLOATS, Skippable, client, limits, widen_indices},
         tensors::random,
     },
 };
@@ -19,6 +19,7 @@ use crate::{
 trials! {
     every_plan_gives_the_moments_and_the_products for FLOATS,
     a_large_mean_or_an_outlier_costs_the_variance_no_digits,
+    wide_indices_give_the_same,
 }
 
 const F32: DType = DType::F32;
@@ -101,4 +102,10 @@ fn a_large_mean_or_an_outlier_costs_the_variance_no_digits() {
     for (actual, expected) in actual.iter().zip(&moments(&x)) {
         Tolerance::of(F32).check(actual, expected);
     }
+}
+
+fn wide_indices_give_the_same() -> Skippable {
+    widen_indices()?;
+    every_plan_gives_the_moments_and_the_products(DType::F16);
+    Ok(())
 }

@@ -10,7 +10,7 @@ use crate::{
     reference::Convolution,
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, client, limits, trial},
+        harness::{FLOATS, Skippable, client, limits, trial, widen_indices},
         tensors::random,
     },
 };
@@ -21,6 +21,8 @@ trials! {
     tiles_in_registers_give_every_pass for FLOATS,
     a_folded_grid_gives_every_pass,
     an_infinity_reaches_only_the_results_that_meet_it,
+    wide_indices_give_the_same_without_tensor_cores,
+    wide_indices_give_the_same_on_tensor_cores for [DType::F32, DType::F16],
 }
 
 const PASSES: [Pass; 3] = [Pass::Output, Pass::InputGradient, Pass::WeightGradient];
@@ -323,4 +325,24 @@ fn an_infinity_reaches_only_the_results_that_meet_it() {
         let width = case.problem().operands()[0][3];
         case.infinity = Some(3 * width - 1);
     });
+}
+
+fn wide_indices_give_the_same_without_tensor_cores() -> Skippable {
+    widen_indices()?;
+    direct_blocks_give_every_pass(DType::F32);
+    depthwise_blocks_give_every_pass(DType::F16);
+    tiles_in_registers_give_every_pass(DType::F16);
+    Ok(())
+}
+
+fn wide_indices_give_the_same_on_tensor_cores(dtype: DType) -> Skippable {
+    widen_indices()?;
+    let [_, padded, stem, _] = wide();
+    let [.., every_option] = in_whole_panels();
+    for (sizes, bulk) in [(padded, false), (stem, false), (every_option, true)] {
+        for pass in PASSES {
+            on_tensor_cores(Case::new(sizes, dtype, pass), bulk)?;
+        }
+    }
+    Ok(())
 }

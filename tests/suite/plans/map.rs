@@ -11,7 +11,7 @@ use crate::{
     reference::Array,
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, client, limits, property},
+        harness::{FLOATS, Skippable, client, limits, property, widen_indices},
         tensors::random,
     },
 };
@@ -30,6 +30,7 @@ trials! {
     every_plan_evaluates_mixed_layouts for FLOATS,
     a_part_is_copied_into_a_part,
     a_bad_plan_or_problem_is_refused,
+    wide_indices_give_the_same,
 }
 
 fn run(problem: &Problem, plan: &Plan, views: &[View], dtype: DType) -> Array {
@@ -142,6 +143,14 @@ fn a_part_is_copied_into_a_part() {
         });
         Tolerance::EXACT.check_case(&read(target, F32), &expected, (order, from, to));
     }
+}
+
+fn wide_indices_give_the_same() -> Skippable {
+    widen_indices()?;
+    any_layout_is_copied_to_any_other(DType::U8);
+    every_plan_evaluates_mixed_layouts(DType::F16);
+    a_part_is_copied_into_a_part();
+    Ok(())
 }
 
 fn a_bad_plan_or_problem_is_refused() {

@@ -14,7 +14,7 @@ use crate::{
     reference::{Array, fold},
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, assert_panics, client, limits, property},
+        harness::{FLOATS, Skippable, assert_panics, client, limits, property, widen_indices},
         tensors::random,
     },
 };
@@ -29,6 +29,7 @@ trials! {
     chosen_plans_are_right_around_each_threshold,
     a_buffer_of_more_than_2_to_the_32_elements_is_read_to_its_end,
     a_bad_plan_or_buffer_is_refused,
+    wide_indices_give_the_same,
 }
 
 fn run(problem: &Problem, plan: &Plan, limits: &Limits, view: &View) -> Output {
@@ -321,6 +322,16 @@ fn a_buffer_of_more_than_2_to_the_32_elements_is_read_to_its_end() -> Skippable 
         read(indices.unwrap(), DType::I64).values,
         [(len - 500) as f64]
     );
+    Ok(())
+}
+
+fn wide_indices_give_the_same() -> Skippable {
+    widen_indices()?;
+    every_plan_sums(DType::F16);
+    every_plan_finds_the_first_extreme(DType::F32);
+    any_plan_reduces_any_view(DType::I32);
+    long_odd_rows_are_reduced_in_segments(DType::F32);
+    tensors_of_different_pitch_are_combined(DType::F32);
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use crate::{
     reference::{self, Array, fold},
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, client, limits, property},
+        harness::{FLOATS, Skippable, client, limits, property, widen_indices},
         tensors::random,
     },
 };
@@ -27,6 +27,7 @@ trials! {
     any_plan_takes_any_view for [DType::F32, DType::F16],
     chosen_plans_are_right_around_each_threshold,
     a_bad_plan_or_problem_is_refused,
+    wide_indices_give_the_same,
 }
 
 /// Tensors on the device, and an expression that has read the first.
@@ -337,6 +338,15 @@ fn chosen_plans_are_right_around_each_threshold() {
             Tolerance::of(DType::F32).check_case(&actual, &input.softmax(axis), plan);
         }
     }
+}
+
+fn wide_indices_give_the_same() -> Skippable {
+    widen_indices()?;
+    every_plan_gives_softmax_and_its_totals(DType::F16);
+    every_plan_picks_a_smoothed_cross_entropy(DType::F32);
+    every_plan_normalises_a_layer();
+    every_plan_gives_the_gradients();
+    Ok(())
 }
 
 fn a_bad_plan_or_problem_is_refused() {
