@@ -4,7 +4,8 @@
 //! function of it and the device's [`Limits`], and `launch` runs the plan that it is given.
 //!
 //! cubecl gives arithmetic the type of its left operand, and a literal `usize` 32 bits even where
-//! indices have 64. So index arithmetic in the kernels keeps a run-time value on the left.
+//! indices have 64. So index arithmetic in the kernels keeps a run-time value on the left, or a
+//! constant that is cast from a `u32`.
 //!
 //! The crate serves burn-jet alone, and its interface changes with it. Depend on `burn-jet`.
 

@@ -62,7 +62,7 @@ pub(super) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
     #[unroll]
     for slab in 0..ahead {
         let stage = usize::cast_from(comptime!(slab * size));
-        let transfers = F::transfers(feed, usize::cast_from(slab), stage);
+        let transfers = F::transfers(feed, usize::cast_from(comptime!(slab as u32)), stage);
         copy::<E, S, N>(
             rows,
             columns,

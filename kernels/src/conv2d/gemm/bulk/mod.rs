@@ -92,8 +92,8 @@ fn product<E: Float, M: Float, N: Size, O: Order<E, N>>(
     sync_cube();
     let plane = plane_broadcast(UNIT_POS / PLANE as u32, 0u32);
     // It is a slab ahead, so that its arithmetic hides among the multiplications.
-    let mut cursor = O::cursor(order, 0);
-    for slab in 0..min(usize::cast_from(ahead), slabs) {
+    let mut cursor = O::cursor(order, usize::cast_from(0u32));
+    for slab in 0..min(usize::cast_from(comptime!(ahead as u32)), slabs) {
         fill::<E, N, O>(
             order,
             &barriers[slab],
