@@ -27,7 +27,6 @@ pub fn commit(tool: &str) {
     for (byte, tool) in (1..).zip(["none", tool]) {
         let input = match tool {
             "initcheck" => client.empty(4 * LEN),
-            // racecheck overlooks a write that changes nothing.
             _ => client.create_from_slice(&[byte; 4 * LEN]),
         };
         let handle = client.empty(4 * LEN);
