@@ -59,11 +59,14 @@ fn copy_bandwidth<R: CubeRuntime>(bytes: usize, memory: usize) -> Result<f64> {
     Ok(2.0 * bytes as f64 / seconds)
 }
 
+/// The newest version of `package`. burn's backend suite brings in older ones too.
 fn locked_version(package: &str) -> Option<String> {
-    let entry = format!("name = \"{package}\"");
-    let lines = include_str!("../../Cargo.lock").lines();
-    let version = lines.skip_while(|line| *line != entry).nth(1)?;
-    Some(format!("{package} {}", version.split('"').nth(1)?))
+    let entry = format!("name = \"{package}\"\nversion = \"");
+    let versions = include_str!("../../Cargo.lock").split(&entry).skip(1);
+    let numbers =
+        |version: &&str| Vec::from_iter(version.split('.').map(|part| part.parse::<u32>().ok()));
+    let versions = versions.filter_map(|rest| rest.split('"').next());
+    Some(format!("{package} {}", versions.max_by_key(numbers)?))
 }
 
 /// A property of the first GPU that CUDA may use.
