@@ -40,6 +40,19 @@ macro_rules! pass_on_opening {
     )*};
 }
 
+/// Passes an upload on, unless it has no elements: on CUDA that would fail the next read.
+macro_rules! pass_on_upload {
+    (to $below:ty; fn $name:ident -> $type:ty, or $empty:ident;) => {
+        fn $name(data: TensorData, device: &Device<Self>) -> $type {
+            if data.shape.contains(&0) {
+                return Self::$empty(data.shape, device, data.dtype.into());
+            }
+            <Self as $crate::deferred::Layer>::open(device);
+            call_below!($below, $name(data, device))
+        }
+    };
+}
+
 /// Passes a move to another device on. `BatchNorm` asks for one in the middle of a chain, and moves
 /// nothing.
 macro_rules! pass_on_move {

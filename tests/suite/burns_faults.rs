@@ -1,4 +1,4 @@
-//! What we pass on is right where stock burn 0.21 is wrong. The random programs found each case.
+//! What we pass on is right where stock burn 0.21 is wrong.
 
 use burn::{
     prelude::*,
@@ -19,6 +19,7 @@ trials! {
     a_tensor_meets_its_own_swapped_views,
     a_lookup_broadcasts_like_any_tensor,
     a_view_with_a_last_axis_of_length_1_is_split,
+    an_upload_of_nothing_spoils_no_later_read,
 }
 
 /// burn's own kernel errs where a vector divides the width but not the channels.
@@ -150,4 +151,19 @@ fn a_view_with_a_last_axis_of_length_1_is_split() {
         });
         assert_eq!(values(split), expected.values);
     }
+}
+
+/// On CUDA, cubecl refuses to copy with a stride of 0, and says so at the next read.
+fn an_upload_of_nothing_spoils_no_later_read() {
+    fn check<K: BasicOps<Jet>>() {
+        for shape in [[3, 0], [0, 3]] {
+            let data = TensorData::new(Vec::<K::Elem>::new(), shape);
+            let x = Tensor::<Jet, 2, K>::from_data(data, &device());
+            assert_eq!(x.dims(), shape);
+            Jet::sync(&device()).unwrap();
+        }
+    }
+    check::<Float>();
+    check::<Int>();
+    check::<Bool>();
 }

@@ -58,7 +58,7 @@ impl Outcome for Skippable {
     }
 }
 
-/// A trial that starts from the default settings.
+/// A trial that starts from the default settings, and ends with a sound device.
 pub fn trial<T: Outcome>(
     name: String,
     dtype: Option<DType>,
@@ -73,7 +73,9 @@ pub fn trial<T: Outcome>(
         }
         Config::default().install();
         WIDE_FROM.set(Limits::NARROW_ELEMENTS);
-        Ok(test().completion())
+        let completion = test().completion();
+        Jet::sync(&device()).expect("the test leaves no error behind");
+        Ok(completion)
     })
 }
 

@@ -16,6 +16,7 @@ trials! {
     infinities_are_extremes_too for FLOATS,
     ties_go_to_the_lowest_index for FLOATS,
     an_empty_axis_gives_the_identity,
+    an_empty_result_spoils_no_later_read,
     an_empty_axis_has_no_extreme,
     partial_sums_stay_in_f32 for [DType::F16],
     all_does_not_count_in_the_input_type for [DType::F16, DType::BF16],
@@ -88,8 +89,13 @@ fn an_empty_axis_gives_the_identity() {
     assert_eq!(values(empty().all_dim(1)), [1.0; 3]);
     assert_eq!(values((empty() * 2).sum()), [0.0]);
     assert_eq!(values(empty_ints().prod()), [1.0]);
+}
+
+fn an_empty_result_spoils_no_later_read() {
     assert_eq!(empty().max_dim(0).dims(), [1, 0]);
     assert_eq!(empty().argmax(0).dims(), [1, 0]);
+    assert_eq!(empty().any_dim(0).dims(), [1, 0]);
+    Jet::sync(&device()).unwrap();
 }
 
 fn an_empty_axis_has_no_extreme() {

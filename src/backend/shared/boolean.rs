@@ -6,6 +6,11 @@ macro_rules! shared_bool {
             fn bool_into_data(tensor: BoolTensor<Self>);
         }
 
+        pass_on_upload! {
+            to $below;
+            fn bool_from_data -> BoolTensor<Self>, or bool_empty;
+        }
+
         pass_on_opening! {
             device, to $below;
             fn bool_empty(
@@ -15,7 +20,6 @@ macro_rules! shared_bool {
                 shape: Shape, device: &Device<Self>, dtype: BoolDType,
             ) -> BoolTensor<Self>;
             fn bool_ones(shape: Shape, device: &Device<Self>, dtype: BoolDType) -> BoolTensor<Self>;
-            fn bool_from_data(data: TensorData, device: &Device<Self>) -> BoolTensor<Self>;
         }
 
         pass_on_quietly! {

@@ -6,9 +6,13 @@ macro_rules! shared_float {
             fn float_into_data(tensor: FloatTensor<Self>);
         }
 
+        pass_on_upload! {
+            to $below;
+            fn float_from_data -> FloatTensor<Self>, or float_empty;
+        }
+
         pass_on_opening! {
             device, to $below;
-            fn float_from_data(data: TensorData, device: &Device<Self>) -> FloatTensor<Self>;
             fn float_random(
                 shape: Shape, distribution: Distribution, device: &Device<Self>, dtype: FloatDType,
             ) -> FloatTensor<Self>;

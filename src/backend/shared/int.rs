@@ -6,10 +6,14 @@ macro_rules! shared_int {
             fn int_into_data(tensor: IntTensor<Self>);
         }
 
+        pass_on_upload! {
+            to $below;
+            fn int_from_data -> IntTensor<Self>, or int_empty;
+        }
+
         pass_on_opening! {
             device, to $below;
             fn int_empty(shape: Shape, device: &Device<Self>, dtype: IntDType) -> IntTensor<Self>;
-            fn int_from_data(data: TensorData, device: &Device<Self>) -> IntTensor<Self>;
             fn int_zeros(shape: Shape, device: &Device<Self>, dtype: IntDType) -> IntTensor<Self>;
             fn int_ones(shape: Shape, device: &Device<Self>, dtype: IntDType) -> IntTensor<Self>;
             fn int_full(

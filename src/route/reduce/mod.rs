@@ -6,14 +6,17 @@ mod operator;
 
 use std::sync::{Arc, OnceLock};
 
-use burn_backend::{DType, Shape, TensorData, TensorMetadata};
+use burn_backend::{
+    DType, Shape, TensorData, TensorMetadata,
+    ops::{BoolTensorOps, FloatTensorOps, IntTensorOps},
+};
 
 use self::compute::Wanted;
 pub(crate) use self::{compute::Reduce, operator::Operator};
 use super::{Fallback, check};
 use crate::{
     Config, Family,
-    backend::{Inner, Ready},
+    backend::{Inner, Jet, Ready},
     deferred::{JetTensor, Op, queue},
 };
 
@@ -198,9 +201,9 @@ fn of_nothing<B: Inner>(
     // neither.
     let value = operator.facts().2.unwrap_or(0.0);
     let data = TensorData::full(shape, value).convert_dtype(dtype);
-    JetTensor::ready(match dtype {
-        _ if dtype.is_bool() => B::bool_from_data(data, input.device()),
-        _ if dtype.is_float() => B::float_from_data(data, input.device()),
-        _ => B::int_from_data(data, input.device()),
-    })
+    match dtype {
+        _ if dtype.is_bool() => Jet::<B>::bool_from_data(data, input.device()),
+        _ if dtype.is_float() => Jet::<B>::float_from_data(data, input.device()),
+        _ => Jet::<B>::int_from_data(data, input.device()),
+    }
 }
