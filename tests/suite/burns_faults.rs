@@ -45,11 +45,8 @@ fn average_pooling_takes_a_channels_last_gradient() {
 /// burn would keep the lookup's shape in its plan for the operations before it, and panic when they
 /// come again alone.
 fn a_lookup_that_lengthens_an_axis_spoils_no_later_call() {
-    fn check<K: BasicOps<Jet>>(
-        x: Tensor<Jet, 2, K>,
-        chains: [fn(Tensor<Jet, 2, K>) -> Tensor<Jet, 2, K>; 2],
-        expected: f64,
-    ) {
+    type Chain<K> = fn(Tensor<Jet, 2, K>) -> Tensor<Jet, 2, K>;
+    fn check<K: BasicOps<Jet>>(x: Tensor<Jet, 2, K>, chains: [Chain<K>; 2], expected: f64) {
         let zeros = || Tensor::<Jet, 1, Int>::from_ints([0; 3], &device());
         let (picks, indices) = (zeros(), zeros().unsqueeze());
         Jet::sync(&device()).unwrap();
