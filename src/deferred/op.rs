@@ -39,11 +39,6 @@ pub(crate) enum Op<B: Inner> {
 }
 
 impl<B: Inner> JetTensor<B> {
-    /// Whether others hold the tensor too.
-    pub(crate) fn is_shared(&self) -> bool {
-        self.is_shared_by(Shared::has_others)
-    }
-
     /// Ones, which are written only if burn needs their values. burn's `Autodiff` spreads the
     /// gradient of every sum and mean by a product with them.
     pub(crate) fn ones(shape: Shape, device: &B::Device, dtype: DType) -> Self {

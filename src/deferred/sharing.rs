@@ -54,10 +54,6 @@ impl<B: Inner> Shared<B> {
         self.0.tensor.as_ref().expect("it has a holder")
     }
 
-    pub fn has_others(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
-    }
-
     /// The tensor as an operand in this thread's stream. The last holder hands it over whole.
     pub fn into_operand(self) -> Ready<B> {
         // A pin of this thread is no other holder: it may be the first `x` of `x * x`.

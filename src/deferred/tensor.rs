@@ -270,14 +270,6 @@ impl<L: Layer> Deferred<L> {
         }
     }
 
-    /// Whether others hold the tensor too. `of_kept` tells that of a ready one.
-    pub(super) fn is_shared_by(&self, of_kept: fn(&L::Kept) -> bool) -> bool {
-        match &self.0 {
-            Held::Deferred(_) => self.holders() > 1,
-            Held::Ready(kept, _) => of_kept(kept),
-        }
-    }
-
     /// Whether both are the same tensor, rather than equal ones.
     pub(crate) fn is(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {

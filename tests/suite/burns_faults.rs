@@ -17,6 +17,7 @@ trials! {
     average_pooling_takes_a_channels_last_gradient,
     a_lookup_that_lengthens_an_axis_spoils_no_later_call,
     a_tensor_meets_its_own_swapped_views,
+    a_swap_leaves_the_smaller_results_beside_it_whole,
     a_lookup_broadcasts_like_any_tensor,
     a_view_with_a_last_axis_of_length_1_is_split,
     an_upload_of_nothing_spoils_no_later_read,
@@ -86,6 +87,22 @@ fn a_tensor_meets_its_own_swapped_views() {
             let sum = read(start + first + second);
             Tolerance::of_sum(DType::F32, 3, 1.0).check_case(&sum, &expected, (shape, pair));
         }
+    }
+}
+
+/// A fused swap would be the kernel's layout, with narrower vectors than its other tensors have.
+fn a_swap_leaves_the_smaller_results_beside_it_whole() {
+    for (seed, swaps_first) in [(1, false), (2, true)] {
+        let small = random(&[3, 1, 8], -99.0, 99.0, DType::I32, seed);
+        let large = random(&[3, 8, 4], -99.0, 99.0, DType::I32, 3);
+        let [x, y] = [&small, &large].map(|array| ints::<3>(array, DType::I32));
+        Jet::sync(&device()).unwrap();
+        let swap = || y.clone().swap_dims(1, 2);
+        let early = swaps_first.then(swap);
+        let result = (x.clone() * 3 - 2) * 5;
+        let swapped = early.unwrap_or_else(swap);
+        assert_eq!(read(result), small.map(|x| 15.0 * x - 10.0));
+        assert_eq!(read(swapped), large.permute(&[0, 2, 1]));
     }
 }
 

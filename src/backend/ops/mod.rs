@@ -35,7 +35,11 @@ macro_rules! tests_of_numbers {
 macro_rules! permutations {
     ($swap:ident, $permute:ident) => {
         fn $swap(tensor: JetTensor<B>, dim1: usize, dim2: usize) -> JetTensor<B> {
-            views::swap(tensor, [dim1, dim2], B::$swap, B::$permute)
+            // burn fuses a swap but no permutation. It takes the size of a kernel's vectors from the
+            // swapped view, and the kernel's other reads and writes then go wrong.
+            let mut axes = Vec::from_iter(0..tensor.rank());
+            axes.swap(dim1, dim2);
+            Self::$permute(tensor, &axes)
         }
 
         fn $permute(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {

@@ -32,28 +32,6 @@ pub(crate) fn permute<B: Inner>(
     JetTensor::ready_in(view, order)
 }
 
-/// The view with two axes swapped, which burn makes as a swap or as a permutation.
-pub(crate) fn swap<B: Inner>(
-    tensor: JetTensor<B>,
-    [first, second]: [usize; 2],
-    as_swap: fn(Ready<B>, usize, usize) -> Ready<B>,
-    as_permutation: fn(Ready<B>, &[usize]) -> Ready<B>,
-) -> JetTensor<B> {
-    let source = |axis| match axis == first || axis == second {
-        true => first + second - axis,
-        false => axis,
-    };
-    // burn fuses a swap, and takes the size of the tensor's vectors from that view alone. Another
-    // read in the same kernel then goes wrong: of the tensor itself if its last axis broadcasts, or
-    // of a later swap that moves the last axis if this one does not. It fuses no permutation.
-    let last = tensor.rank() - 1;
-    let misleads = tensor.dims()[last] == 1 || source(last) == last && tensor.is_shared();
-    permute(tensor, &source, &|x| match misleads {
-        true => as_permutation(x, &Vec::from_iter((0..=last).map(source))),
-        false => as_swap(x, first, second),
-    })
-}
-
 /// `tensor` under another `shape`.
 pub(crate) fn reshape<B: Inner>(
     tensor: JetTensor<B>,
