@@ -1,14 +1,11 @@
 //! What plans need to know about a device.
 
-use cubecl::{
-    ir::{
-        ElemType,
-        features::{MmaConfig, Plane, Tma},
-    },
-    prelude::*,
+use cubecl::ir::{
+    ElemType,
+    features::{MmaConfig, Plane, Tma},
 };
 
-use crate::{Error, dtype};
+use crate::{Error, compat::*, dtype};
 
 /// The limits and abilities of a device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +32,8 @@ pub struct Limits {
     pub tensor_cores: bool,
     /// Whether it has tensor cores of any kind, which burn's kernels may use where ours cannot.
     pub any_tensor_cores: bool,
+    /// Whether those take TF32.
+    pub any_tf32_cores: bool,
     /// Whether memory can be copied to shared memory while the units go on.
     pub asynchronous_copies: bool,
     /// Whether it has a tensor memory accelerator, which copies whole tiles there.
@@ -62,6 +61,7 @@ impl Limits {
         wide_from: Self::NARROW_ELEMENTS,
         tensor_cores: true,
         any_tensor_cores: true,
+        any_tf32_cores: true,
         asynchronous_copies: true,
         bulk_copies: true,
         reinterprets: true,
@@ -90,20 +90,23 @@ impl Limits {
             // wgpu does not tell; this stands for a mid-range GPU.
             multiprocessors: hardware.num_streaming_multiprocessors.unwrap_or(32) as usize,
             vector: hardware.max_vector_size.min(16),
-            shared_bytes: hardware.max_shared_memory_size,
+            shared_bytes: hardware.max_shared_memory_size - IDLE_SHARED_BYTES,
             // cubecl binds one buffer of its own, for the scalars.
             buffers: (hardware.max_bindings as usize).saturating_sub(1),
             grid_width: hardware.max_cube_count.0 as usize,
             wide_addresses: properties.supports_address(AddressType::U64),
             wide_from: Self::NARROW_ELEMENTS,
-            tensor_cores: hardware.plane_size_max == 32
+            tensor_cores: CUDA_IS_TESTED
+                && hardware.plane_size_max == 32
                 && features.matmul.ldmatrix.contains(&dtype::F16.into())
                 && multiplies(dtype::F16, 16)
                 && multiplies(dtype::BF16, 16)
                 && multiplies(dtype::TF32, 8),
             any_tensor_cores: !features.matmul.cmma.is_empty() || !features.matmul.mma.is_empty(),
-            asynchronous_copies: features.copy_async,
-            bulk_copies: features.tma.contains(Tma::Base),
+            any_tf32_cores: (features.matmul.cmma.iter())
+                .any(|mma| mma.a_type == dtype::TF32.into()),
+            asynchronous_copies: CUDA_IS_TESTED && features.copy_async,
+            bulk_copies: CUDA_IS_TESTED && features.tma.contains(Tma::Base),
             reinterprets: features.memory_reinterpret,
         }
     }

@@ -7,10 +7,12 @@
 //! indices have 64. So index arithmetic in the kernels keeps a run-time value on the left, or a
 //! constant that is cast from a `u32`.
 //!
-//! The crate serves burn-jet alone, and its interface changes with it. Depend on `burn-jet`.
+//! The crate serves burn-jet alone, and its interface changes with it. Depend on `burn-jet`, or on
+//! `burn-jet-plugin`, which builds this source on cubecl 0.11.
 
 pub mod batch_norm;
 mod collective;
+mod compat;
 pub mod conv2d;
 mod device;
 mod error;
@@ -19,6 +21,7 @@ mod layout;
 pub mod loss;
 pub mod map;
 pub mod reduce;
+#[cfg(not(cubecl_0_11))]
 pub mod replay;
 pub mod rows;
 pub mod softmax;
@@ -49,7 +52,7 @@ pub mod dtype {
             F64 | I64 | U64 => dtype,
             ElemType::Float(_) => F32,
             ElemType::Int(_) => I32,
-            ElemType::UInt(_) | ElemType::Bool => U32,
+            _ => U32,
         }
     }
 }

@@ -7,10 +7,9 @@
 //! Moments are summed as distances from a *pivot*, the median of three of the channel's elements.
 //! That lies near the mean, so the variance loses no digits to a large one.
 
-use cubecl::prelude::*;
-
 use super::{Terms, plan::UNITS};
 use crate::{
+    compat::*,
     layout::{Buffer, Divisor},
     transform::Reader,
 };
@@ -153,7 +152,7 @@ pub(super) fn finishing_kernel(
         let distance = sums.first / Vector::new(count);
         let variance = sums.second / Vector::new(count) - distance * distance;
         sums.first = pivot + distance;
-        sums.second = select_many(variance.less_than(zero), zero, variance);
+        sums.second = select_many(less_than::<f32, Const<1>>(variance, zero), zero, variance);
     }
     if lane == 0 && own < channels {
         #[unroll]
@@ -193,8 +192,8 @@ impl<N: Size> Pair<N> {
     /// Leaves in lane 0 the sums of `lanes` lanes, whose units lie `spacing` apart. Every unit of
     /// the cube must call it.
     fn combine(&mut self, lane: usize, lanes: usize, spacing: usize) {
-        let mut firsts = SharedMemory::<Vector<f32, N>>::new(UNITS);
-        let mut seconds = SharedMemory::<Vector<f32, N>>::new(UNITS);
+        let mut firsts = shared_memory::<Vector<f32, N>>(UNITS);
+        let mut seconds = shared_memory::<Vector<f32, N>>(UNITS);
         let unit = UNIT_POS as usize;
         // In each round the upper half of the lanes still in play hands its sums to the lower half.
         let mut playing = lanes;

@@ -1,11 +1,13 @@
-use cubecl::{ir::ElemType, prelude::*, server::Handle};
+use cubecl::{ir::ElemType, server::Handle};
 
 use super::{
     Plan, Problem, Terms,
     kernel::{FINISHING_WIDTH, WorkLaunch, finishing_kernel, sums_kernel},
     plan::UNITS,
 };
-use crate::{Direction, Error, Layout, Limits, View, dtype, layout::BufferArg, transform::reader};
+use crate::{
+    Direction, Error, Layout, Limits, View, compat::*, dtype, layout::BufferArg, transform::reader,
+};
 
 /// Where the pivot's rows lie among all: at no usual boundary of an image, which padding sets apart.
 const SAMPLES: [f64; 3] = [0.2137, 0.5413, 0.8731];
@@ -50,19 +52,19 @@ pub fn launch<R: Runtime>(
     // the checked plan's vectors are whole and aligned; the partials have a place for each channel
     // and split, and the results for each channel.
     unsafe {
-        sums_kernel::launch_unchecked::<R>(
+        sums_kernel::launch_unchecked(
             client,
             limits.grid(blocks * splits),
             units,
             address,
             vector,
-            reader(source, handles, geometry, Direction::Columns, vector, false),
+            reader::<R>(source, handles, geometry, Direction::Columns, vector, false),
             BufferArg::of(&partials, vector),
             work,
             problem.terms,
             plan.in_flight,
         );
-        finishing_kernel::launch_unchecked::<R>(
+        finishing_kernel::launch_unchecked(
             client,
             limits.grid(channels.div_ceil(FINISHING_WIDTH)),
             units,

@@ -1,4 +1,6 @@
-use cubecl::{ir::ElemType, prelude::*};
+use cubecl::ir::ElemType;
+
+use crate::compat::*;
 
 /// How two values combine. A new operator is a variant, an identity and an arm of `combine`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -91,7 +93,7 @@ impl<A: Float, N: Size> Partial<A, N> {
         if comptime!(self.indexed) {
             let wins = beats::<A, N>(self.operator, value, self.value);
             let loses = beats::<A, N>(self.operator, self.value, value);
-            let lowest = select_many(index.less_than(self.index), index, self.index);
+            let lowest = select_many(less_than::<usize, N>(index, self.index), index, self.index);
             self.value = select_many(wins, value, self.value);
             self.index = select_many(wins, index, select_many(loses, self.index, lowest));
         } else {
@@ -102,14 +104,17 @@ impl<A: Float, N: Size> Partial<A, N> {
     /// Joins the `N` results into one, where element `k` saw the positions `k` past its index.
     pub fn fold(&self) -> Partial<A, Const<1>> {
         let mut folded = Partial::<A, Const<1>>::new(
-            Vector::new(self.value[0]),
-            Vector::new(self.index[0]),
+            Vector::new(self.value.extract(0usize)),
+            Vector::new(self.index.extract(0usize)),
             self.operator,
             self.indexed,
         );
         #[unroll]
         for k in 1..N::value() {
-            folded.merge(Vector::new(self.value[k]), Vector::new(self.index[k] + k));
+            folded.merge(
+                Vector::new(self.value.extract(k)),
+                Vector::new(self.index.extract(k) + k),
+            );
         }
         folded
     }
@@ -124,9 +129,13 @@ fn combine<A: Float, N: Size>(
     match operator {
         Operator::Sum => held + new,
         Operator::Prod => held * new,
-        Operator::Max => select_many(or_nan::<A, N>(new.greater_than(held), new), new, held),
+        Operator::Max => select_many(
+            or_nan::<A, N>(greater_than::<A, N>(new, held), new),
+            new,
+            held,
+        ),
         Operator::MaxOfNumbers => max(held, new),
-        Operator::Min => select_many(or_nan::<A, N>(new.less_than(held), new), new, held),
+        Operator::Min => select_many(or_nan::<A, N>(less_than::<A, N>(new, held), new), new, held),
     }
 }
 
@@ -138,9 +147,9 @@ fn beats<A: Float, N: Size>(
     held: Vector<A, N>,
 ) -> Vector<bool, N> {
     let further = if comptime!(operator == Operator::Max) {
-        new.greater_than(held)
+        greater_than::<A, N>(new, held)
     } else {
-        new.less_than(held)
+        less_than::<A, N>(new, held)
     };
     let never = Vector::new(false);
     select_many(
@@ -152,7 +161,7 @@ fn beats<A: Float, N: Size>(
 
 #[cube]
 fn or_nan<A: Float, N: Size>(holds: Vector<bool, N>, x: Vector<A, N>) -> Vector<bool, N> {
-    let accumulate = type_of::<A>();
+    let accumulate = elem_type_of::<A>();
     if comptime!(accumulate.is_float()) {
         // A select, since WGSL's `||` takes no vectors.
         let nan = Vector::<f32, N>::cast_from(x).is_nan();

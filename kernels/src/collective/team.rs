@@ -1,7 +1,5 @@
-use cubecl::prelude::*;
-
 use super::Partial;
-use crate::{Error, Limits, error::ensure};
+use crate::{Error, Limits, compat::*, error::ensure};
 
 /// Which way neighbouring units, and the elements of a vector, run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -99,9 +97,9 @@ fn within_plane<A: Float, N: Size>(partial: &mut Partial<A, N>, spacing: u32, sp
         let mut index = partial.index;
         #[unroll]
         for k in 0..N::value() {
-            value[k] = plane_shuffle_xor(partial.value[k], distance);
+            value.insert(k, plane_shuffle_xor(partial.value.extract(k), distance));
             if comptime!(partial.indexed) {
-                index[k] = plane_shuffle_xor(partial.index[k], distance);
+                index.insert(k, plane_shuffle_xor(partial.index.extract(k), distance));
             }
         }
         partial.merge(value, index);
@@ -120,9 +118,9 @@ fn through_leaders<A: Float, N: Size>(
 ) {
     let indexed = comptime!(partial.indexed);
     let leaders = comptime!(units.div_ceil(plane as usize));
-    let mut values = SharedMemory::<Vector<A, N>>::new(leaders);
+    let mut values = shared_memory::<Vector<A, N>>(leaders);
     let mut indices =
-        SharedMemory::<Vector<usize, N>>::new(comptime!(if indexed { leaders } else { 1 }));
+        shared_memory::<Vector<usize, N>>(comptime!(if indexed { leaders } else { 1 }));
     if UNIT_POS.is_multiple_of(plane) {
         values[(UNIT_POS / plane) as usize] = partial.value;
         if indexed {
@@ -160,9 +158,8 @@ fn between_planes<A: Float, N: Size>(
     #[comptime] units: usize,
 ) {
     let indexed = comptime!(partial.indexed);
-    let mut values = SharedMemory::<Vector<A, N>>::new(units);
-    let mut indices =
-        SharedMemory::<Vector<usize, N>>::new(comptime!(if indexed { units } else { 1 }));
+    let mut values = shared_memory::<Vector<A, N>>(units);
+    let mut indices = shared_memory::<Vector<usize, N>>(comptime!(if indexed { units } else { 1 }));
     let unit = UNIT_POS as usize;
     let place = UNIT_POS & (span - 1);
 
@@ -223,7 +220,7 @@ pub(crate) fn team<R: Runtime>(
     direction: Direction,
     units: usize,
     lanes: usize,
-) -> TeamLaunch<R> {
+) -> Arg<R, Team> {
     let teams = units / lanes;
     TeamLaunch::new(
         lanes.ilog2(),

@@ -2,12 +2,11 @@
 //!
 //! A team owns one weight, and its lanes take the splits in turn.
 
-use cubecl::prelude::*;
-
 use super::launch::Call;
 use crate::{
     Direction, Error, View,
     collective::{Operator, Partial, Team, team},
+    compat::*,
     layout::{Buffer, BufferArg, Indexer, indexer},
 };
 
@@ -83,15 +82,15 @@ pub(super) fn finish<R: Runtime>(call: &Call<R>, parts: &View) -> Result<(), Err
     };
     // SAFETY: weights and splits are clamped to the parts, and only real weights are stored.
     unsafe {
-        sum_splits::launch_unchecked::<R>(
+        sum_splits::launch_unchecked(
             call.client,
             call.limits.grid(weights.div_ceil(each * units / lanes)),
             CubeDim::new_1d(units as u32),
             call.address(&[parts])?,
             BufferArg::of(parts, 1),
             BufferArg::of(&call.result, 1),
-            indexer(&axes),
-            team(call.limits, Direction::Columns, units, lanes),
+            indexer::<R>(&axes),
+            team::<R>(call.limits, Direction::Columns, units, lanes),
             weights,
             splits,
             strides[0],

@@ -2,11 +2,15 @@
 
 use std::cell::Cell;
 
-use cubecl::prelude::*;
-
-use super::{Pass, Plan, Problem, direct, gemm, gemm::Scheme, store::ChannelsLaunch};
+use super::{
+    Pass, Plan, Problem, direct, gemm,
+    gemm::Scheme,
+    store::{Channels, ChannelsLaunch},
+};
 use crate::{
-    Error, Layout, Limits, View, dtype,
+    Error, Layout, Limits, View,
+    compat::*,
+    dtype,
     error::ensure,
     layout::{BufferArg, pack},
     map,
@@ -167,7 +171,7 @@ impl<R: Runtime> Call<'_, R> {
     }
 
     /// The result and its channels, for stores of `run` channels of one of `groups` groups.
-    pub fn target(&self, groups: usize, run: usize) -> (BufferArg, ChannelsLaunch<R>) {
+    pub fn target(&self, groups: usize, run: usize) -> (BufferArg, Arg<R, Channels>) {
         let all = self.result.layout.shape[1];
         let whole = (all / groups).is_multiple_of(run);
         let channels = ChannelsLaunch::new(

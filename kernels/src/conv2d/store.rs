@@ -1,8 +1,6 @@
 //! Writes a run of channels of the target.
 
-use cubecl::prelude::*;
-
-use crate::layout::Buffer;
+use crate::{compat::*, layout::Buffer};
 
 /// A compact, channels-last target, and its bias.
 #[derive(CubeType, CubeLaunch)]
@@ -27,7 +25,11 @@ impl Channels {
             #[unroll]
             for k in 0..W::value() {
                 let channel = group * self.group + min(first + k, self.group - 1);
-                run[k] = bias.read::<f32, Const<1>>(channel * self.bias_stride)[0];
+                run.insert(
+                    k,
+                    bias.read::<f32, Const<1>>(channel * self.bias_stride)
+                        .extract(0usize),
+                );
             }
         }
         run
@@ -55,7 +57,7 @@ impl Channels {
             #[unroll]
             for k in 0..W::value() {
                 if first + k < self.group {
-                    target.write::<f32, Const<1>>(offset + k, Vector::new(run[k]));
+                    target.write::<f32, Const<1>>(offset + k, Vector::new(run.extract(k)));
                 }
             }
         }

@@ -6,10 +6,8 @@
 //!
 //! Coordinates are unsigned and wrap, so one comparison finds the padding on both sides.
 
-use cubecl::prelude::*;
-
 use super::{Pass, Problem};
-use crate::layout::Divisor;
+use crate::{compat::*, layout::Divisor};
 
 /// One axis of the image.
 #[derive(CubeType, CubeLaunch, Clone, Copy)]
@@ -119,6 +117,8 @@ pub(super) struct Spot {
     pub offset: usize,
 }
 
+copied_in_kernels!(AxisExpand, PhaseExpand, WindowExpand, SpotExpand);
+
 #[cube]
 impl Window {
     /// Takes a phase for each axis off `number`, and returns the rest of it too. The deepest comes
@@ -183,7 +183,7 @@ pub(super) fn window<R: Runtime>(
     problem: &Problem,
     strides: [usize; 3],
     general: bool,
-) -> WindowLaunch<R> {
+) -> Arg<R, Window> {
     let [source, target] = problem.source_and_target();
     let axis = |axis: usize| {
         let ([step, gap, skip], phases) = (problem.distances(axis), problem.phases(axis));

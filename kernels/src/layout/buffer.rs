@@ -3,11 +3,11 @@
 
 use cubecl::{
     ir::{ElemType, Type},
-    prelude::*,
     server::Handle,
 };
 
 use super::View;
+use crate::compat::*;
 
 define_scalar!(Stored);
 define_size!(StoredSize);
@@ -15,7 +15,7 @@ define_size!(StoredSize);
 /// Device memory, addressed in elements and converted as it is read or written.
 #[derive(CubeType)]
 pub(crate) struct Buffer {
-    vectors: Array<Vector<Stored, StoredSize>>,
+    vectors: Bound<Vector<Stored, StoredSize>>,
     #[cube(comptime)]
     stored: Type,
 }
@@ -33,7 +33,7 @@ impl Buffer {
         let mut vector = Vector::<T, N>::empty();
         #[unroll]
         for k in 0..N::value() {
-            vector[k] = self.read::<T, Const<1>>(offset + k)[0];
+            vector.insert(k, self.read::<T, Const<1>>(offset + k).extract(0usize));
         }
         vector
     }
@@ -55,7 +55,7 @@ impl BufferArg {
     pub fn new(handle: &Handle, dtype: ElemType, vector: usize) -> Self {
         Self {
             handle: handle.clone(),
-            stored: Type::scalar(dtype).with_vector_size(vector),
+            stored: vector_type(dtype, vector),
         }
     }
 
@@ -64,25 +64,16 @@ impl BufferArg {
     }
 }
 
-impl LaunchArg for Buffer {
-    type RuntimeArg<R: Runtime> = BufferArg;
-    type CompilationArg = Type;
+launch_arg! {
+    Buffer: BufferArg => Type;
 
-    fn register<R: Runtime>(arg: BufferArg, launcher: &mut KernelLauncher<R>) -> Type {
-        let len = arg.handle.size_in_used() as usize / arg.stored.storage_type().size();
-        // SAFETY: the length is the handle's own.
-        let array = unsafe { ArrayArg::from_raw_parts(arg.handle, len) };
-        launcher.register_array(array, arg.stored);
+    fn register(arg, launcher) {
+        bind(launcher, arg.handle, arg.stored);
         arg.stored
     }
 
-    fn expand(&stored: &Type, builder: &mut KernelBuilder) -> BufferExpand {
-        let vectors = builder.input_array(stored).into();
-        BufferExpand { vectors, stored }
-    }
-
-    fn expand_output(&stored: &Type, builder: &mut KernelBuilder) -> BufferExpand {
-        let vectors = builder.output_array(stored).into();
+    fn expand(&stored, builder, written) {
+        let vectors = bound(builder, stored, written);
         BufferExpand { vectors, stored }
     }
 }

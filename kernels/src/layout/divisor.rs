@@ -1,7 +1,6 @@
-use cubecl::{
-    prelude::*,
-    std::{FastDivmod, FastDivmodExpand},
-};
+use cubecl::std::{FastDivmod, FastDivmodExpand};
+
+use crate::compat::*;
 
 /// A length by which a kernel divides indices: with a multiplication where they have 32 bits.
 ///
@@ -11,6 +10,8 @@ use cubecl::{
 pub(crate) struct Divisor {
     divisor: FastDivmod<usize>,
 }
+
+copied_in_kernels!(DivisorExpand);
 
 #[cube]
 impl Divisor {
@@ -27,14 +28,10 @@ impl Divisor {
     }
 }
 
-impl LaunchArg for Divisor {
-    type RuntimeArg<R: Runtime> = usize;
-    type CompilationArg = Option<<FastDivmod<usize> as LaunchArg>::CompilationArg>;
+launch_arg! {
+    Divisor: usize => Option<<FastDivmod<usize> as LaunchArg>::CompilationArg>;
 
-    fn register<R: Runtime>(
-        divisor: usize,
-        launcher: &mut KernelLauncher<R>,
-    ) -> Self::CompilationArg {
+    fn register(divisor, launcher) {
         if launcher.settings.address_type == AddressType::U32 {
             return Some(FastDivmod::<usize>::register(divisor, launcher));
         }
@@ -42,7 +39,7 @@ impl LaunchArg for Divisor {
         None
     }
 
-    fn expand(fast: &Self::CompilationArg, builder: &mut KernelBuilder) -> DivisorExpand {
+    fn expand(fast, builder, _) {
         let divisor = match fast {
             Some(fast) => FastDivmod::<usize>::expand(fast, builder),
             None => FastDivmodExpand::Fallback {

@@ -1,6 +1,5 @@
-use cubecl::prelude::*;
-
 use super::{Axis, Divisor};
+use crate::compat::*;
 
 /// Turns a flat position along some axes into an offset in each tensor that shares them.
 #[derive(CubeType, CubeLaunch)]
@@ -30,7 +29,7 @@ impl Indexer {
 }
 
 /// The launch argument for `axes`, the innermost first.
-pub(crate) fn indexer<R: Runtime>(axes: &[Axis]) -> IndexerLaunch<R> {
+pub(crate) fn indexer<R: Runtime>(axes: &[Axis]) -> Arg<R, Indexer> {
     let strides = |tensor: usize| axes.iter().map(|axis| axis.strides[tensor]).collect();
     IndexerLaunch::new(
         axes[..axes.len() - 1].iter().map(|axis| axis.len).collect(),

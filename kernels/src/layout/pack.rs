@@ -6,10 +6,8 @@
 
 use std::cmp::Reverse;
 
-use cubecl::prelude::*;
-
 use super::{Axis, Buffer, BufferArg, Indexer, Layout, View, indexer};
-use crate::{Error, Limits};
+use crate::{Error, Limits, compat::*};
 
 const UNITS: usize = 256;
 const SOURCE: usize = 0;
@@ -43,7 +41,12 @@ fn pack_kernel<E: Numeric, N: Size>(
         for k in 0..size {
             let step = v * size + k;
             if first + step < columns {
-                vector[k] = source.read::<E, Const<1>>(from + column_stride * step)[0];
+                vector.insert(
+                    k,
+                    source
+                        .read::<E, Const<1>>(from + column_stride * step)
+                        .extract(0usize),
+                );
             }
         }
         target.write::<E, N>(to + v * size, vector);
@@ -86,7 +89,7 @@ pub(crate) fn pack<R: Runtime>(
     // SAFETY: the jobs tile the target exactly, and the source is read only at coordinates within
     // its shape, which the caller has checked against its buffer.
     unsafe {
-        pack_kernel::launch_unchecked::<R>(
+        pack_kernel::launch_unchecked(
             client,
             limits.grid(jobs.div_ceil(UNITS)),
             CubeDim::new_1d(UNITS as u32),
@@ -94,7 +97,7 @@ pub(crate) fn pack<R: Runtime>(
             vector,
             BufferArg::new(&source.handle, from.dtype, 1),
             BufferArg::new(&target.handle, from.dtype, vector),
-            indexer(&axes),
+            indexer::<R>(&axes),
             jobs,
             from.shape[last],
             from.strides[last],

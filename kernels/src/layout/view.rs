@@ -1,7 +1,7 @@
-use cubecl::{ir::ElemType, prelude::*, server::Handle};
+use cubecl::{ir::ElemType, server::Handle};
 
 use super::dense_strides;
-use crate::{Error, error::ensure};
+use crate::{Error, compat::*, error::ensure};
 
 /// The type, shape and strides of a tensor.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -133,10 +133,10 @@ impl View {
     }
 
     /// The memory as a kernel's array.
-    pub(crate) fn array<R: Runtime>(&self) -> ArrayArg<R> {
+    pub(crate) fn array<R: Runtime>(&self) -> Arg<R, Global<u32>> {
         let len = self.handle.size_in_used() as usize / self.layout.dtype.size();
         // SAFETY: the length is the handle's own.
-        unsafe { ArrayArg::from_raw_parts(self.handle.clone(), len) }
+        unsafe { global::<R>(self.handle.clone(), len) }
     }
 
     /// The same memory with the axes rearranged, as in [`Layout::permuted`].

@@ -1,6 +1,7 @@
-use cubecl::prelude::*;
-
-use crate::transform::{Binary, Expression, Step, Unary, Value, log_of_normal, log1p};
+use crate::{
+    compat::*,
+    transform::{Binary, Expression, Step, Unary, Value, log_of_normal, log1p},
+};
 
 /// The floor of each logarithm in binary cross-entropy, as in burn and PyTorch.
 pub const LOG_FLOOR: f32 = -100.0;
@@ -130,14 +131,15 @@ pub(crate) fn bce_of<A: Float, N: Size>(
 ) -> Vector<A, N> {
     let (zero, one) = (Vector::new(A::new(0.0)), Vector::new(A::new(1.0)));
     let (q, miss) = (one - p, one - t);
-    let hit = t.equal(one);
+    let hit = equal::<A, N>(t, one);
     let (right, wrong) = (select_many(hit, p, q), select_many(hit, q, p));
     let soft = t * miss;
     let mut plain = true;
     #[unroll]
     for k in 0..N::value() {
-        let normal = right[k] >= A::new(f32::MIN_POSITIVE) && wrong[k] >= A::new(0.0);
-        plain = plain && normal && soft[k] == A::new(0.0);
+        let normal =
+            right.extract(k) >= A::new(f32::MIN_POSITIVE) && wrong.extract(k) >= A::new(0.0);
+        plain = plain && normal && soft.extract(k) == A::new(0.0);
     }
     if plain {
         let mut log = log_of_normal::<A, N>(right, zero - wrong);
@@ -154,5 +156,5 @@ pub(crate) fn bce_of<A: Float, N: Size>(
 
 #[cube]
 fn floored<A: Float, N: Size>(log: Vector<A, N>, floor: Vector<A, N>) -> Vector<A, N> {
-    select_many(log.less_than(floor), floor, log)
+    select_many(less_than::<A, N>(log, floor), floor, log)
 }

@@ -1,4 +1,4 @@
-use cubecl::{prelude::*, server::Handle};
+use cubecl::server::Handle;
 
 use super::{
     Plan, Problem,
@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     Direction, Error, Layout, Limits, View,
+    compat::*,
     layout::{Axis, BufferArg, indexer},
     transform::{Source, program, reader},
 };
@@ -73,13 +74,13 @@ pub fn launch_into<R: Runtime>(
             // SAFETY: lanes and rows are clamped to the geometry, which lies within the checked
             // buffers; the checked plan's vectors are whole and aligned.
             unsafe {
-                straight_kernel::launch_unchecked::<R>(
+                straight_kernel::launch_unchecked(
                     client,
                     limits.grid((columns * lanes).div_ceil(UNITS)),
                     units,
                     address,
                     vector,
-                    reader(
+                    reader::<R>(
                         source,
                         handles,
                         &geometry,
@@ -121,7 +122,7 @@ pub fn launch_into<R: Runtime>(
             // SAFETY: loads are clamped to the axes and stores kept within them; those lie within
             // the checked buffers; the checked plan's vectors are whole and aligned.
             unsafe {
-                tiled_kernel::launch_unchecked::<R>(
+                tiled_kernel::launch_unchecked(
                     client,
                     limits.grid(cubes),
                     units,
@@ -129,9 +130,9 @@ pub fn launch_into<R: Runtime>(
                     vectors[0],
                     vectors[1],
                     handles.iter().enumerate().map(buffer).collect(),
-                    program(&source.expression),
+                    program::<R>(&source.expression),
                     BufferArg::new(target, output.dtype, vectors[0]),
-                    tiled::WorkLaunch::new(side(0), side(1), indexer(&rest), cubes, from, to),
+                    tiled::WorkLaunch::new(side(0), side(1), indexer::<R>(&rest), cubes, from, to),
                     stages.clone(),
                     arithmetic.into(),
                 );

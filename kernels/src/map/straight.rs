@@ -4,10 +4,9 @@
 //! neighbouring units stay neighbours in memory at any width. What depends on the column alone,
 //! such as a channel's scale, is computed once for all of a unit's rows.
 
-use cubecl::prelude::*;
-
 use super::plan::UNITS;
 use crate::{
+    compat::*,
     layout::{Buffer, Divisor},
     transform::Reader,
 };

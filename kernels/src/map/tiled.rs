@@ -4,10 +4,9 @@
 //! tensors. Those are loaded down the tile into shared memory, and read from there across it. The
 //! others, and the output, are touched across it alone. So each moves once, in whole vectors.
 
-use cubecl::prelude::*;
-
 use super::plan::UNITS;
 use crate::{
+    compat::*,
     layout::{Buffer, Divisor, Indexer},
     transform::Program,
 };
@@ -102,7 +101,7 @@ pub(super) fn tiled_kernel<A: Float, N: Size, M: Size>(
     // An odd pitch spreads a column over the banks.
     let pitch = comptime!(width + 1);
     let stage = comptime!(pitch * height);
-    let mut shared = SharedMemory::<A>::new(comptime!(stages.iter().flatten().count() * stage));
+    let mut shared = shared_memory::<A>(comptime!(stages.iter().flatten().count() * stage));
     let tensors = inputs.len();
     let turns = comptime!(width * height / (UNITS * across));
 
@@ -134,7 +133,7 @@ pub(super) fn tiled_kernel<A: Float, N: Size, M: Size>(
                 let first = y * pitch + x + comptime!(stages[tensor].unwrap() * stage);
                 #[unroll]
                 for k in 0..down {
-                    shared[first + comptime!(k * pitch)] = value[k];
+                    shared[first + comptime!(k * pitch)] = value.extract(k);
                 }
             }
         }
@@ -154,7 +153,7 @@ pub(super) fn tiled_kernel<A: Float, N: Size, M: Size>(
                 let mut value = Vector::<A, N>::empty();
                 #[unroll]
                 for k in 0..across {
-                    value[k] = shared[first + k];
+                    value.insert(k, shared[first + k]);
                 }
                 values.push(value);
             }

@@ -4,11 +4,10 @@
 //! the reduced positions. Its lanes take vectors in turn, several loads in flight each, and then
 //! combine. The splits of an output are finished by a second launch of the same kernel.
 
-use cubecl::prelude::*;
-
 use crate::{
     Direction,
     collective::{Operator, Partial, Team},
+    compat::*,
     layout::{Buffer, Divisor},
     transform::{Program, Reader},
 };
@@ -192,7 +191,14 @@ fn without_padding<A: Float, N: Size>(
         if column + N::value() > cut.len {
             #[unroll]
             for k in 0..N::value() {
-                value[k] = select(column + k < cut.len, value[k], work.identity.get::<A>());
+                value.insert(
+                    k,
+                    select(
+                        column + k < cut.len,
+                        value.extract(k),
+                        work.identity.get::<A>(),
+                    ),
+                );
             }
         }
     }
@@ -249,7 +255,11 @@ fn store_value<A: Float, N: Size>(
     let finished = match finish {
         Finish::Keep => value,
         Finish::Divide => value / Vector::new(work.divisor.get::<A>()),
-        Finish::NonZero => select_many(value.equal(zero), zero, Vector::new(A::from_int(1))),
+        Finish::NonZero => select_many(
+            equal::<A, N>(value, zero),
+            zero,
+            Vector::new(A::from_int(1)),
+        ),
     };
     let mut results = Sequence::new();
     results.push(finished);
@@ -272,9 +282,9 @@ fn store_index<N: Size>(
     if let ComptimeOption::Some(found) = found {
         #[unroll]
         for k in 0..N::value() {
-            let offset =
-                reader.kept.offset(output + k, 0usize) + reader.reduced.offset(index[k], 0usize);
-            index[k] = found.read::<usize, Const<1>>(offset)[0];
+            let offset = reader.kept.offset(output + k, 0usize)
+                + reader.reduced.offset(index.extract(k), 0usize);
+            index.insert(k, found.read::<usize, Const<1>>(offset).extract(0usize));
         }
     }
     #[comptime]

@@ -1,4 +1,4 @@
-use cubecl::{prelude::*, server::Handle};
+use cubecl::server::Handle;
 
 use super::{
     Plan, Problem,
@@ -8,6 +8,7 @@ use super::{
 use crate::{
     Direction, Error, Layout, Limits, View,
     collective::team,
+    compat::*,
     dtype,
     layout::BufferArg,
     transform::{Expression, Source, program, reader},
@@ -156,7 +157,7 @@ impl Pass<'_> {
             cut.into(),
             variant.operator.identity(accumulate),
             InputScalar::new(problem.count.min(largest_divisor), accumulate),
-            program(&problem.on_store),
+            program::<R>(&problem.on_store),
         );
 
         let output = Output::empty(client, problem);
@@ -168,13 +169,13 @@ impl Pass<'_> {
         // buffers; the checked plan's vectors are whole and aligned; the output has an element
         // for each output and split.
         unsafe {
-            reduce_kernel::launch_unchecked::<R>(
+            reduce_kernel::launch_unchecked(
                 client,
                 limits.grid(cubes * plan.splits),
                 CubeDim::new_1d(plan.units as u32),
                 self.address,
                 plan.vector,
-                reader(
+                reader::<R>(
                     source,
                     handles,
                     geometry,
@@ -189,7 +190,7 @@ impl Pass<'_> {
                     .as_ref()
                     .map(|view| BufferArg::of(view, stored))
                     .into(),
-                team(limits, plan.direction, plan.units, plan.lanes),
+                team::<R>(limits, plan.direction, plan.units, plan.lanes),
                 work,
                 variant,
                 accumulate.into(),

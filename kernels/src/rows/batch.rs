@@ -1,9 +1,8 @@
 //! A few of one unit's vectors, on which the expression is evaluated a stretch at a time.
 
-use cubecl::prelude::*;
-
 use crate::{
     collective::Partial,
+    compat::*,
     layout::Buffer,
     transform::{Reader, Value, reads},
 };
@@ -143,10 +142,10 @@ impl<N: Size> Batch<N> {
         if comptime!(slot < self.vectors) {
             #[unroll]
             for k in 1..row.spacing {
-                positions[k] = position + k;
+                positions.insert(k, position + k);
             }
         }
-        positions.equal(row.picks)
+        equal::<usize, N>(positions, row.picks)
     }
 
     pub fn len(&self) -> comptime_type!(usize) {
@@ -202,7 +201,7 @@ impl<N: Size> Batch<N> {
                 } else {
                     #[comptime]
                     if let ComptimeOption::Some(singles) = &mut results.singles {
-                        singles.write::<f32, Const<1>>(offset, Vector::new(result[0]));
+                        singles.write::<f32, Const<1>>(offset, Vector::new(result.extract(0usize)));
                     }
                 }
             }
@@ -214,6 +213,6 @@ impl<N: Size> Batch<N> {
 #[cube]
 pub(super) fn first_alone<N: Size>(vector: Vector<f32, N>) -> Vector<f32, N> {
     let mut alone = Vector::<f32, N>::new(0.0);
-    alone[0] = vector[0];
+    alone.insert(0usize, vector.extract(0usize));
     alone
 }

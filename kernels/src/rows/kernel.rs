@@ -8,8 +8,6 @@
 //! A row that is split over cubes is all streamed, and takes a launch for each stage and one for
 //! the result. Each launch first merges what the splits of the earlier ones found.
 
-use cubecl::prelude::*;
-
 use super::{
     batch::{Batch, Results, Row},
     totals::{Online, Scratch, write_per_row},
@@ -17,6 +15,7 @@ use super::{
 use crate::{
     Direction,
     collective::{Operator, Partial, Team},
+    compat::*,
     layout::{Buffer, Divisor},
     transform::{Reader, Stage, Value},
 };
@@ -187,7 +186,7 @@ fn locate<I: Float, N: Size>(
         let given = reader.read::<I, N>(&origins, head, comptime!(variant.picks.unwrap()));
         let narrowed = Vector::<usize, N>::cast_from(given);
         // A negative pick, or one that an index cannot hold, must not pass for a position.
-        let whole = Vector::<I, N>::cast_from(narrowed).equal(given);
+        let whole = equal::<I, N>(Vector::cast_from(narrowed), given);
         picks = select_many(whole, min(narrowed, picks), picks);
     }
     Row::<N> {
@@ -217,12 +216,13 @@ fn find<N: Size>(
     if comptime!(variant.in_flight > 0) {
         let mut next = share.start + team.lane();
         while next < share.end {
-            let mut batch = Batch::<N>::new(row, next, team.lanes(), share.end, variant.in_flight);
+            let mut batch =
+                Batch::<N>::new(&*row, next, team.lanes(), share.end, variant.in_flight);
             if comptime!(stage.max.is_some()) {
-                batch.advance(reader, row, comptime!(stage.max.unwrap()));
+                batch.advance(reader, &*row, comptime!(stage.max.unwrap()));
                 online.append(&batch, comptime!(stage.max.unwrap()), variant.direction);
             } else {
-                batch.advance(reader, row, stage.sum);
+                batch.advance(reader, &*row, stage.sum);
                 batch.add(&mut sum, stage.sum);
             }
             next += team.lanes() * variant.in_flight;
@@ -233,7 +233,7 @@ fn find<N: Size>(
     if comptime!(stage.max.is_some()) {
         let mut largest =
             Partial::<f32, N>::new(online.max.value, Vector::new(0), variant.max, false);
-        held.advance(reader, row, comptime!(stage.max.unwrap()));
+        held.advance(reader, &*row, comptime!(stage.max.unwrap()));
         held.compare(&mut largest, comptime!(stage.max.unwrap()));
         let max = team.total::<f32, N>(&mut largest);
         found.push(max);
@@ -246,7 +246,7 @@ fn find<N: Size>(
             sum.value = online.sum_from(base);
         }
     }
-    held.advance(reader, row, stage.sum);
+    held.advance(reader, &*row, stage.sum);
     held.add(&mut sum, stage.sum);
     let total = team.total::<f32, N>(&mut sum);
     found.push(total);
@@ -358,14 +358,17 @@ fn pick<N: Size>(
             totals: rows.totals.clone(),
             spacing: rows.spacing,
         };
-        let position = rows.picks[k];
+        let position = rows.picks.extract(k);
         let mut batch = Batch::<N>::new(&row, position, position, work.len, 0usize);
         batch.push(min(position, work.len - 1), position < work.len);
         batch.advance(reader, &row, result);
-        picked[k] = select(
-            batch.counts(0usize),
-            batch.value(0usize, result)[k],
-            work.nan,
+        picked.insert(
+            k,
+            select(
+                batch.counts(0usize),
+                batch.value(0usize, result).extract(k),
+                work.nan,
+            ),
         );
     }
     picked

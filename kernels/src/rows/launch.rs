@@ -1,4 +1,4 @@
-use cubecl::{prelude::*, server::Handle};
+use cubecl::server::Handle;
 
 use super::{
     Plan, Problem,
@@ -9,6 +9,7 @@ use super::{
 use crate::{
     Direction, Error, Limits, View,
     collective::{Operator, team},
+    compat::*,
     dtype,
     layout::BufferArg,
     transform::reader,
@@ -116,13 +117,13 @@ pub fn launch<R: Runtime>(
         // buffers and the output; the checked plan's vectors are whole and aligned; the scratch has
         // an element for each total, row and split.
         unsafe {
-            rows_kernel::launch_unchecked::<R>(
+            rows_kernel::launch_unchecked(
                 client,
                 limits.grid(launched),
                 CubeDim::new_1d(plan.units as u32),
                 address,
                 plan.vector,
-                reader(
+                reader::<R>(
                     source,
                     handles,
                     geometry,
@@ -140,7 +141,7 @@ pub fn launch<R: Runtime>(
                     .map(|view| BufferArg::of(view, per_team))
                     .collect(),
                 scratch.into(),
-                team(limits, direction, plan.units, plan.lanes),
+                team::<R>(limits, direction, plan.units, plan.lanes),
                 work,
                 stages.to_vec(),
                 variant,

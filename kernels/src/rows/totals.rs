@@ -1,11 +1,10 @@
 //! A row's totals on their way: in a lane, and in memory.
 
-use cubecl::prelude::*;
-
 use super::batch::{Batch, first_alone};
 use crate::{
     Direction,
     collective::{Operator, Partial},
+    compat::*,
     layout::Buffer,
     transform::{Value, quick_exp},
 };
@@ -66,7 +65,7 @@ impl<N: Size> Online<N> {
 
     /// What distances are taken from while more may follow: `-inf` would make NaN of `-inf`.
     pub fn base(&self, max: Vector<f32, N>) -> Vector<f32, N> {
-        let nothing = max.equal(Vector::new(self.minus_infinity));
+        let nothing = equal::<f32, N>(max, Vector::new(self.minus_infinity));
         select_many(nothing, Vector::new(0.0), max)
     }
 }
@@ -133,7 +132,9 @@ pub(super) fn write_per_row<N: Size>(
     #[comptime] direction: Direction,
 ) {
     match direction {
-        Direction::Rows => buffer.write::<f32, Const<1>>(offset, Vector::new(value[0])),
+        Direction::Rows => {
+            buffer.write::<f32, Const<1>>(offset, Vector::new(value.extract(0usize)))
+        }
         Direction::Columns => buffer.write::<f32, N>(offset, value),
     }
 }

@@ -1,6 +1,6 @@
 //! Logarithms and exponentials that are more accurate, or quicker, than a device's own.
 
-use cubecl::prelude::*;
+use crate::compat::*;
 
 /// The hardware's exponential. On CUDA it errs by `2 + 1.2 |x|` units in the last place.
 #[cube]
@@ -75,7 +75,7 @@ pub(crate) fn log_of_normal<A: Float, N: Size>(
     let power = (bits - lowest) & Vector::new(comptime!(-1i32 << 23));
     let near_one = Vector::<f32, N>::reinterpret(bits - power);
     let rest = select_many(
-        power.equal(Vector::new(0)),
+        equal::<i32, N>(power, Vector::new(0)),
         Vector::<f32, N>::cast_from(offset),
         near_one - Vector::new(1.0),
     );
@@ -86,7 +86,7 @@ pub(crate) fn log_of_normal<A: Float, N: Size>(
 /// `ln(1 + x)`, to the precision of f32 on every device.
 #[cube]
 pub(crate) fn log1p<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
-    let near = x.abs().less_than(Vector::new(A::new(1.0 / 3.0)));
+    let near = less_than::<A, N>(x.abs(), Vector::new(A::new(1.0 / 3.0)));
     let series = log1p_by_series::<N>(Vector::cast_from(x), 5u32);
     select_many(
         near,
@@ -100,5 +100,6 @@ pub(crate) fn log1p<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
 pub(crate) fn log_sigmoid<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
     let zero = Vector::new(A::from_int(0));
     let tail = Vector::<f32, N>::cast_from((zero - x.abs()).exp());
-    select_many(x.greater_than(zero), zero, x) - Vector::cast_from(log1p_by_series::<N>(tail, 7u32))
+    select_many(greater_than::<A, N>(x, zero), zero, x)
+        - Vector::cast_from(log1p_by_series::<N>(tail, 7u32))
 }

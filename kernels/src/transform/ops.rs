@@ -1,8 +1,7 @@
 //! The closed list of elementwise operations. A new one is a variant and an arm here.
 
-use cubecl::prelude::*;
-
 use super::math::{log_sigmoid, log1p, quick_exp, quick_log};
+use crate::compat::*;
 
 /// A function of one value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -84,7 +83,7 @@ pub(super) fn unary<A: Float, N: Size>(#[comptime] op: Unary, x: Vector<A, N>) -
         Unary::Log => x.ln(),
         Unary::Log1p => log1p(x),
         Unary::LogSigmoid => log_sigmoid(x),
-        Unary::NonZero => select_many(x.equal(zero), zero, Vector::new(A::from_int(1))),
+        Unary::NonZero => select_many(equal::<A, N>(x, zero), zero, Vector::new(A::from_int(1))),
         Unary::QuickExp => quick_exp(x),
         Unary::QuickLog => quick_log(x),
         Unary::Recip => Vector::new(A::from_int(1)) / x,
@@ -110,11 +109,11 @@ pub(super) fn binary<A: Float, N: Size>(
         Binary::Mul => a * b,
         Binary::Div => a / b,
         Binary::Pow => a.powf(b),
-        Binary::Equal => indicator::<A, N>(a.equal(b)),
-        Binary::Greater => indicator::<A, N>(a.greater_than(b)),
-        Binary::GreaterEqual => indicator::<A, N>(a.greater_equal(b)),
-        Binary::Lower => indicator::<A, N>(a.less_than(b)),
-        Binary::LowerEqual => indicator::<A, N>(a.less_equal(b)),
+        Binary::Equal => indicator::<A, N>(equal::<A, N>(a, b)),
+        Binary::Greater => indicator::<A, N>(greater_than::<A, N>(a, b)),
+        Binary::GreaterEqual => indicator::<A, N>(greater_equal::<A, N>(a, b)),
+        Binary::Lower => indicator::<A, N>(less_than::<A, N>(a, b)),
+        Binary::LowerEqual => indicator::<A, N>(less_equal::<A, N>(a, b)),
     }
 }
 

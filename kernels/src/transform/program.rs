@@ -1,12 +1,13 @@
 //! An [`Expression`] inside a kernel.
 
-use cubecl::{ir::Type, prelude::*};
-
 use super::{
     Expression, Step, Value,
     ops::{binary, indicator, unary},
 };
-use crate::loss::{LOG_FLOOR, bce_of};
+use crate::{
+    compat::*,
+    loss::{LOG_FLOOR, bce_of},
+};
 
 define_scalar!(Narrow);
 define_size!(NarrowSize);
@@ -23,7 +24,8 @@ impl Program {
     /// An elementwise expression's value, given an element of each tensor.
     pub fn evaluate<A: Float, N: Size>(&self, inputs: &Sequence<Vector<A, N>>) -> Vector<A, N> {
         let last = comptime!(self.steps.len() - 1);
-        *self.values::<A, N>(inputs).index(last)
+        let values = self.values::<A, N>(inputs);
+        *values.index(last)
     }
 
     /// The value of each of its steps.
@@ -83,7 +85,10 @@ fn step<A: Float, N: Size>(
             *values.index(comptime!(b.0)),
         ),
         Step::Select(condition, then, otherwise) => select_many(
-            (*values.index(comptime!(condition.0))).equal(Vector::new(A::from_int(0))),
+            equal::<A, N>(
+                *values.index(comptime!(condition.0)),
+                Vector::new(A::from_int(0)),
+            ),
             *values.index(comptime!(otherwise.0)),
             *values.index(comptime!(then.0)),
         ),
@@ -100,7 +105,7 @@ fn step<A: Float, N: Size>(
             comptime!(floor.is_some()),
         ),
         Step::Round(dtype, x) => {
-            set_polyfill::<Narrow, NarrowSize>(comptime!(Type::scalar(dtype)));
+            set_polyfill::<Narrow, NarrowSize>(comptime!(vector_type(dtype, 1)));
             Vector::cast_from(Vector::<Narrow, N>::cast_from(
                 *values.index(comptime!(x.0)),
             ))
@@ -122,7 +127,7 @@ fn value_or<A: Float, N: Size>(
 }
 
 /// The launch argument for `expression`.
-pub(crate) fn program<R: Runtime>(expression: &Expression) -> ProgramLaunch<R> {
+pub(crate) fn program<R: Runtime>(expression: &Expression) -> Arg<R, Program> {
     let constants = expression.constants.iter().copied();
     ProgramLaunch::new(
         constants.map(f32::from_bits).collect(),

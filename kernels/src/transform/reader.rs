@@ -1,10 +1,11 @@
 //! A [`Source`] inside a kernel.
 
-use cubecl::{prelude::*, server::Handle};
+use cubecl::server::Handle;
 
 use super::{Program, Source, program, step::uniform};
 use crate::{
     Direction,
+    compat::*,
     layout::{Buffer, BufferArg, Geometry, Indexer, indexer},
 };
 
@@ -133,7 +134,7 @@ pub(crate) fn reader<R: Runtime>(
     direction: Direction,
     vector: usize,
     singles: bool,
-) -> ReaderLaunch<R> {
+) -> Arg<R, Reader> {
     let (mut vectors, mut scalars) = (SequenceArg::new(), SequenceArg::new());
     let mut accesses = Vec::with_capacity(handles.len());
     for (tensor, handle) in handles.iter().enumerate() {
@@ -155,9 +156,9 @@ pub(crate) fn reader<R: Runtime>(
     ReaderLaunch::new(
         vectors,
         scalars,
-        program(&source.expression),
-        indexer(&geometry.kept),
-        indexer(&geometry.reduced),
+        program::<R>(&source.expression),
+        indexer::<R>(&geometry.kept),
+        indexer::<R>(&geometry.reduced),
         accesses,
         geometry.lead,
     )

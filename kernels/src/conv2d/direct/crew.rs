@@ -3,10 +3,8 @@
 //! A *team* owns a block of the weights, and several teams lie side by side in a cube. Their lanes
 //! take the patches of a split in turn.
 
-use cubecl::prelude::*;
-
 use super::{Block, UNITS};
-use crate::{conv2d::Problem, layout::Divisor};
+use crate::{compat::*, conv2d::Problem, layout::Divisor};
 
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Crew {
@@ -105,7 +103,7 @@ impl Division {
         self.splits() * self.teams.div_ceil(self.side_by_side)
     }
 
-    pub fn crew<R: Runtime>(&self) -> CrewLaunch<R> {
+    pub fn crew<R: Runtime>(&self) -> Arg<R, Crew> {
         CrewLaunch::new(
             self.teams,
             self.side_by_side,

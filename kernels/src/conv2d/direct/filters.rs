@@ -3,13 +3,14 @@
 //! burn's order has no such vectors. Where they fit, a cube gathers its teams' weights into shared
 //! memory. Else they are reordered beforehand, which takes a launch.
 
-use cubecl::prelude::*;
-
 use super::{
     STAGED, UNITS,
     crew::{Crew, Post},
 };
-use crate::layout::{Buffer, Divisor};
+use crate::{
+    compat::*,
+    layout::{Buffer, Divisor},
+};
 
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Filters {
@@ -43,7 +44,7 @@ impl Filters {
         let mut stage = Sequence::<SharedMemory<Vector<f32, V>>>::new();
         if comptime!(self.staged) {
             let len = V::value();
-            let mut shared = SharedMemory::<Vector<f32, V>>::new(comptime!(STAGED / len));
+            let mut shared = shared_memory::<Vector<f32, V>>(comptime!(STAGED / len));
             let column = self.depth.len();
             let row = self.width.len() * column;
             let slots = self.height.len() * row;
@@ -63,7 +64,7 @@ impl Filters {
                 for k in 0..len {
                     let channel = min(vector * len + k, self.channels - 1);
                     let at = start + channel * self.stride(4usize);
-                    weights[k] = self.buffer.read::<f32, Const<1>>(at)[0];
+                    weights.insert(k, self.buffer.read::<f32, Const<1>>(at).extract(0usize));
                 }
                 shared[beside * (slots | 1) + y * row + x * column + deep] = weights;
                 job += UNITS;

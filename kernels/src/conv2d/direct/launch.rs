@@ -1,5 +1,3 @@
-use cubecl::prelude::*;
-
 use super::{
     Block, UNITS,
     crew::Division,
@@ -10,6 +8,7 @@ use super::{
 };
 use crate::{
     Error, Layout, View,
+    compat::*,
     conv2d::{finish::finish, launch::Call, window::window},
     dtype,
     layout::BufferArg,
@@ -37,14 +36,14 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     // SAFETY: surplus teams and lanes take no patch; taps off the image or past the kernel are not
     // read; staged weights fit; vectors are whole and aligned, or clamped and stored singly.
     unsafe {
-        direct_target::launch_unchecked::<R>(
+        direct_target::launch_unchecked(
             call.client,
             call.limits.grid(division.cubes()),
             CubeDim::new_1d(UNITS as u32),
             call.address(&[&source, &weight])?,
             block.inputs,
             block.outputs,
-            source.array(),
+            source.array::<R>(),
             FiltersLaunch::new(
                 BufferArg::of(&weight, vector),
                 weight.layout.strides.iter().copied().collect(),
@@ -57,8 +56,8 @@ pub(in crate::conv2d) fn target<R: Runtime>(
             ),
             target,
             stored,
-            window(problem, [strides[0], strides[1], strides[2]], false),
-            division.crew(),
+            window::<R>(problem, [strides[0], strides[1], strides[2]], false),
+            division.crew::<R>(),
             target::SizesLaunch::new(depth / stencil.depth(), strides[3], strides[4]),
             stencil,
             problem.dtype.into(),
@@ -92,18 +91,18 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
     // SAFETY: surplus teams and lanes read and store nothing; positions and taps off the images
     // are not read, and taps past the kernel not stored; vectors are whole and aligned.
     unsafe {
-        direct_weights::launch_unchecked::<R>(
+        direct_weights::launch_unchecked(
             call.client,
             call.limits.grid(division.cubes()),
             CubeDim::new_1d(UNITS as u32),
             call.address(&[&input, &gradient, &parts])?,
             block.inputs,
             block.outputs,
-            input.array(),
-            gradient.array(),
+            input.array::<R>(),
+            gradient.array::<R>(),
             BufferArg::of(&parts, if finished { 1 } else { block.outputs }),
-            window(problem, [strides[0], strides[1], strides[2]], false),
-            division.crew(),
+            window::<R>(problem, [strides[0], strides[1], strides[2]], false),
+            division.crew::<R>(),
             weights::SizesLaunch::new(
                 counts[0],
                 counts[1],

@@ -1,13 +1,11 @@
 //! The part of a row of the source that a patch meets.
 
-use cubecl::prelude::*;
-
 use super::Block;
-use crate::Limits;
 use crate::conv2d::{
     Pass, Problem,
     window::{Spot, Window},
 };
+use crate::{Limits, compat::*};
 
 /// A block, and what else is fixed when the kernel is compiled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -104,7 +102,7 @@ impl<U: Size> Stretch<U> {
     /// The `line`th stretch of those that begin where `tap` meets the source from `corner`, with
     /// zeros on the padding.
     pub fn load<E: Float>(
-        source: &Array<Vector<E, U>>,
+        source: &Global<Vector<E, U>>,
         window: &Window,
         corner: &Spot,
         tap: &Spot,
@@ -138,7 +136,7 @@ impl<U: Size> Stretch<U> {
         if comptime!(self.stencil.depthwise) {
             Vector::cast_from(value)
         } else {
-            Vector::new(value[channel])
+            Vector::new(value.extract(channel))
         }
     }
 }
@@ -146,7 +144,7 @@ impl<U: Size> Stretch<U> {
 /// The vector at `offset` if it is `real`, and else zeros.
 #[cube]
 pub(super) fn read_or_zeros<E: Float, N: Size>(
-    tensor: &Array<Vector<E, N>>,
+    tensor: &Global<Vector<E, N>>,
     offset: usize,
     real: bool,
     #[comptime] pairs: bool,

@@ -1,14 +1,13 @@
 //! The direct kernel for the output and the input gradient. A team owns a vector of the target's
 //! channels.
 
-use cubecl::prelude::*;
-
 use super::{
     crew::Crew,
     filters::Filters,
     stretch::{Stencil, Stretch},
 };
 use crate::{
+    compat::*,
     conv2d::{store::Channels, window::Window},
     layout::Buffer,
 };
@@ -25,7 +24,7 @@ pub(super) struct Sizes {
 #[cube(launch_unchecked, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments)]
 pub(super) fn direct_target<E: Float, U: Size, V: Size>(
-    source: &Array<Vector<E, U>>,
+    source: &Global<Vector<E, U>>,
     filters: &Filters,
     target: &mut Buffer,
     channels: &Channels,

@@ -3,14 +3,13 @@
 //! Each split stores `[height, width, channels, groups, filters]`, with its filters padded to whole
 //! vectors. A single one stores the result itself.
 
-use cubecl::prelude::*;
-
 use super::{
     UNITS,
     crew::Crew,
     stretch::{Stencil, Stretch, read_or_zeros},
 };
 use crate::{
+    compat::*,
     conv2d::window::Window,
     layout::{Buffer, Divisor},
 };
@@ -40,8 +39,8 @@ pub(super) struct Sizes {
 #[cube(launch_unchecked, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments)]
 pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
-    input: &Array<Vector<E, U>>,
-    gradient: &Array<Vector<E, V>>,
+    input: &Global<Vector<E, U>>,
+    gradient: &Global<Vector<E, V>>,
     parts: &mut Buffer,
     window: &Window,
     crew: &Crew,
@@ -126,7 +125,7 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
 
     // The sums pass through shared memory a few at a time, and a different lane adds up each.
     let batch = comptime!(count.min(4));
-    let mut shared = SharedMemory::<Vector<f32, V>>::new(comptime!(batch * UNITS));
+    let mut shared = shared_memory::<Vector<f32, V>>(comptime!(batch * UNITS));
     let (lane, filter) = (post.lane, vector * block.outputs);
     let first = post.split * *sizes.parts.index(0usize)
         + group * *sizes.parts.index(4usize)
@@ -156,7 +155,7 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
                 for k in 0..block.outputs {
                     if filter + k < sizes.filters {
                         let at = first + tap + channel + *sizes.parts.index(5usize) * k;
-                        parts.write::<f32, Const<1>>(at, Vector::new(total[k]));
+                        parts.write::<f32, Const<1>>(at, Vector::new(total.extract(k)));
                     }
                 }
             } else {

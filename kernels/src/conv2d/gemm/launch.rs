@@ -1,5 +1,3 @@
-use cubecl::prelude::*;
-
 use super::{
     Scheme,
     bulk::{self, bulk_target, bulk_weights},
@@ -8,6 +6,7 @@ use super::{
 };
 use crate::{
     Error, Layout, View,
+    compat::*,
     conv2d::{finish::finish, launch::Call, window::window},
     dtype,
     layout::BufferArg,
@@ -45,7 +44,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     };
     let (target, channels) = call.target(groups, scheme.run());
     // In bulk, the places of the taps are found once for a slab, so phases cost next to nothing.
-    let window = window(problem, [strides[0], strides[1], strides[2]], tile.bulk);
+    let window = window::<R>(problem, [strides[0], strides[1], strides[2]], tile.bulk);
     let sizes = target::SizesLaunch::new(
         column_tiles,
         groups,
@@ -66,15 +65,15 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     // The accelerator keeps within its maps.
     unsafe {
         match tile.bulk {
-            true => bulk_target::launch_unchecked::<R>(
+            true => bulk_target::launch_unchecked(
                 call.client,
                 grid,
                 units,
                 address,
                 piece,
-                bulk::patches(problem, scheme, &source),
-                bulk::filters(scheme, &weight),
-                bulk::operands([&source, &weight]),
+                bulk::patches::<R>(problem, scheme, &source),
+                bulk::filters::<R>(scheme, &weight),
+                bulk::operands::<R>([&source, &weight]),
                 target,
                 channels,
                 window,
@@ -84,14 +83,14 @@ pub(in crate::conv2d) fn target<R: Runtime>(
                 scheme,
                 [types[0], types[2]],
             ),
-            false => gemm_target::launch_unchecked::<R>(
+            false => gemm_target::launch_unchecked(
                 call.client,
                 grid,
                 units,
                 address,
                 piece,
-                source.array(),
-                weight.array(),
+                source.array::<R>(),
+                weight.array::<R>(),
                 target,
                 channels,
                 window,
@@ -144,7 +143,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
         columns.div_ceil(tile.cube[1]),
     ];
     let stored = BufferArg::of(&parts, scheme.run());
-    let window = window(problem, [strides[0], strides[1], strides[2]], false);
+    let window = window::<R>(problem, [strides[0], strides[1], strides[2]], false);
     let sizes = weights::SizesLaunch::new(
         tiles[1],
         tiles[0],
@@ -166,29 +165,29 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
     // the first; both operands hold whole, aligned pieces. The accelerator keeps within its maps.
     unsafe {
         match tile.bulk {
-            true => bulk_weights::launch_unchecked::<R>(
+            true => bulk_weights::launch_unchecked(
                 call.client,
                 grid,
                 units,
                 address,
                 piece,
-                bulk::gradients(problem, scheme, &gradient, gradient_stride),
-                bulk::patches(problem, scheme, &input),
-                bulk::operands([&gradient, &input]),
+                bulk::gradients::<R>(problem, scheme, &gradient, gradient_stride),
+                bulk::patches::<R>(problem, scheme, &input),
+                bulk::operands::<R>([&gradient, &input]),
                 stored,
                 window,
                 sizes,
                 scheme,
                 [types[0], types[2]],
             ),
-            false => gemm_weights::launch_unchecked::<R>(
+            false => gemm_weights::launch_unchecked(
                 call.client,
                 grid,
                 units,
                 address,
                 piece,
-                gradient.array(),
-                input.array(),
+                gradient.array::<R>(),
+                input.array::<R>(),
                 stored,
                 window,
                 sizes,

@@ -1,15 +1,13 @@
 //! Multiplies one stage into a plane's sums: on tensor cores, or plainly in registers.
 
-use cubecl::{
-    ir::MatrixIdent,
-    prelude::{cmma::MmaDefinition, *},
-};
+use cubecl::prelude::cmma::MmaDefinition;
 use half::f16;
 
 use super::{
     sums::{Sums, chunk_of, lane_and_corner},
     tile::{Scheme, place},
 };
+use crate::compat::*;
 
 /// Tensor cores cut f32 off at TF32's last bit. Times this, it is rounded instead, in a single
 /// instruction: without bias, within 0.7 of that bit, and unchanged if it is TF32 already.
@@ -139,9 +137,9 @@ fn load_side<S: Float, N: Size>(
                     at / 2
                 });
                 if comptime!((if operand == 0 { at / 2 } else { at }) % 2 == 0) {
-                    registers.push(u32::reinterpret(f32::cast_from(near[k])));
+                    registers.push(u32::reinterpret(f32::cast_from(near.extract(k))));
                 } else {
-                    registers.push(u32::reinterpret(f32::cast_from(far[k])));
+                    registers.push(u32::reinterpret(f32::cast_from(far.extract(k))));
                 }
             }
         }
@@ -218,7 +216,7 @@ pub(super) fn multiply_plainly<S: Float, N: Size>(
                         let by = pair::<N>(&right, comptime!(j / 4), comptime!(j % 4));
                         #[unroll]
                         for i in 0..4usize {
-                            sums.add(comptime!(block * 4 + i), j, by, left[i]);
+                            sums.add(comptime!(block * 4 + i), j, by, left.extract(i));
                         }
                     }
                 }
@@ -241,7 +239,7 @@ pub(super) fn multiply_plainly<S: Float, N: Size>(
                 for k in 0..4usize {
                     #[unroll]
                     for j in 0..across {
-                        sums.add(i, j, pair::<N>(&right, j, k), left[k]);
+                        sums.add(i, j, pair::<N>(&right, j, k), left.extract(k));
                     }
                 }
             }
@@ -257,7 +255,7 @@ fn pair<N: Size>(
     #[comptime] k: usize,
 ) -> Vector<f32, Const<2>> {
     let mut pair = Vector::<f32, Const<2>>::empty();
-    pair[0] = chunks.index(comptime!(2 * at))[k];
-    pair[1] = chunks.index(comptime!(2 * at + 1))[k];
+    pair.insert(0usize, chunks.index(comptime!(2 * at)).extract(k));
+    pair.insert(1usize, chunks.index(comptime!(2 * at + 1)).extract(k));
     pair
 }

@@ -4,16 +4,14 @@
 //! copies that were *committed* to it have landed. A commit covers all earlier copies, so with
 //! three stages it comes before the newest ones start.
 
-use cubecl::prelude::{
-    barrier::{Barrier, copy_async_checked},
-    *,
-};
+use cubecl::prelude::barrier::{Barrier, copy_async_checked};
 
 use super::{
     multiply::{Fragments, multiply_plainly},
     sums::Sums,
     tile::Scheme,
 };
+use crate::compat::*;
 
 /// One piece on its way from an operand to a stage.
 #[derive(CubeType, Clone, Copy)]
@@ -42,8 +40,8 @@ pub(super) trait Feed: CubeType {
 /// `M` the one that tensor cores take.
 #[cube]
 pub(super) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
-    rows: &Array<Vector<E, N>>,
-    columns: &Array<Vector<E, N>>,
+    rows: &Global<Vector<E, N>>,
+    columns: &Global<Vector<E, N>>,
     feed: &F,
     slabs: usize,
     #[comptime] scheme: Scheme,
@@ -53,7 +51,7 @@ pub(super) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
         comptime!(scheme.tile.stage_chunks()),
     );
     let all = comptime!(scheme.tile.stages * size);
-    let mut stages = SharedMemory::<Vector<S, N>>::new_aligned(
+    let mut stages = aligned_shared_memory::<Vector<S, N>>(
         comptime!(all * scheme.chunk / scheme.piece),
         128usize,
     );
@@ -139,8 +137,8 @@ fn following(stage: usize, #[comptime] size: usize, #[comptime] all: usize) -> u
 /// Starts a `share` of the transfers: which one, and of how many.
 #[cube]
 fn copy<E: Float, S: Float, N: Size>(
-    rows: &Array<Vector<E, N>>,
-    columns: &Array<Vector<E, N>>,
+    rows: &Global<Vector<E, N>>,
+    columns: &Global<Vector<E, N>>,
     stages: &mut SharedMemory<Vector<S, N>>,
     transfers: &Transfers,
     #[comptime] share: (usize, usize),
@@ -162,7 +160,7 @@ fn copy<E: Float, S: Float, N: Size>(
 
 #[cube]
 fn copy_one<E: Float, S: Float, N: Size>(
-    operand: &Array<Vector<E, N>>,
+    operand: &Global<Vector<E, N>>,
     stages: &mut SharedMemory<Vector<S, N>>,
     transfer: &Transfer,
     #[comptime] scheme: Scheme,

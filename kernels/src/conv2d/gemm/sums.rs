@@ -3,9 +3,8 @@
 //! Of each fragment of 16 rows and 8 columns, a lane holds two neighbours in each of two rows, as
 //! tensor cores want it. The plain multiplication keeps to the same shares.
 
-use cubecl::prelude::*;
-
 use super::tile::{PLANE, Scheme};
+use crate::compat::*;
 
 #[derive(CubeType)]
 pub(super) struct Sums {
@@ -106,7 +105,10 @@ impl Sums {
             });
             let half = comptime!(if by_chunks { run % 2 } else { k % 2 });
             let at = comptime!(row / 2 * self.scheme.tile.plane[1] / 8 + column);
-            sums[k] = self.fragments.index(at)[comptime!(row % 2)][half];
+            sums.insert(
+                k,
+                self.fragments.index(at)[comptime!(row % 2)].extract(half),
+            );
         }
         sums
     }

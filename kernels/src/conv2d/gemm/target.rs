@@ -1,13 +1,12 @@
 //! The product for the output or the input gradient: patches times weights.
 
-use cubecl::prelude::*;
-
 use super::{
     pipeline::{Feed, Transfer, Transfers, product},
     sums::{Sums, column_in},
     tile::{Scheme, first_copy, first_place},
 };
 use crate::{
+    compat::*,
     conv2d::{
         store::Channels,
         window::{Phase, Spot, Window},
@@ -44,6 +43,8 @@ pub(super) struct Share {
     /// The pieces along the whole depth.
     pub depth: usize,
 }
+
+copied_in_kernels!(SizesExpand, ShareExpand);
 
 /// A place along the depth: a tap of the phase, a piece of the channels, and a piece of a filter.
 #[derive(CubeType)]
@@ -168,8 +169,8 @@ struct Patches {
 #[cube(launch_unchecked, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments)]
 pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
-    source: &Array<Vector<E, N>>,
-    weight: &Array<Vector<E, N>>,
+    source: &Global<Vector<E, N>>,
+    weight: &Global<Vector<E, N>>,
     target: &mut Buffer,
     channels: &Channels,
     window: Window,

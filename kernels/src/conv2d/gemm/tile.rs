@@ -1,10 +1,9 @@
 //! How the product is cut up, and how a stage lies in shared memory.
 
-use cubecl::prelude::*;
-
 use super::bulk;
 use crate::{
     Limits,
+    compat::*,
     conv2d::{Pass, Problem},
     dtype,
 };

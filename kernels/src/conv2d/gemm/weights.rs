@@ -3,14 +3,13 @@
 //! The depth is split over cubes. Each split stores `[filters, taps, channels]`, with its channels
 //! padded to whole pieces.
 
-use cubecl::prelude::*;
-
 use super::{
     pipeline::{Feed, Transfer, Transfers, product},
     sums::Sums,
     tile::{Scheme, first_copy, first_place},
 };
 use crate::{
+    compat::*,
     conv2d::window::{Phase, Spot, Window},
     layout::{Buffer, Divisor},
 };
@@ -51,6 +50,8 @@ pub(super) struct Share {
     pub first: usize,
     end: usize,
 }
+
+copied_in_kernels!(SizesExpand, ShareExpand);
 
 #[cube]
 impl Sizes {
@@ -139,8 +140,8 @@ struct Positions {
 #[cube(launch_unchecked, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments)]
 pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
-    gradient: &Array<Vector<E, N>>,
-    input: &Array<Vector<E, N>>,
+    gradient: &Global<Vector<E, N>>,
+    input: &Global<Vector<E, N>>,
     parts: &mut Buffer,
     window: Window,
     sizes: &Sizes,

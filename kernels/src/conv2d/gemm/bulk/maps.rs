@@ -1,9 +1,10 @@
 //! Describes the operands to the accelerator.
 
-use cubecl::{prelude::*, zspace::Strides};
+use cubecl::zspace::Strides;
 
 use crate::{
     Layout, Limits, View,
+    compat::*,
     conv2d::{Pass, Problem, gemm::Scheme},
     dtype,
 };
@@ -73,7 +74,7 @@ pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
     problem: &Problem,
     scheme: Scheme,
     images: &View,
-) -> TensorMapArg<R, Im2col> {
+) -> Arg<R, TensorMap<u32, Im2col>> {
     let side = scheme.side(usize::from(scheme.across));
     let corner = |end: usize| Vec::from([0, 1].map(|axis| corners(problem, axis)[end]));
     let format = Im2colArgs {
@@ -85,7 +86,8 @@ pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
     let Layout { shape, strides, .. } = &images.layout;
     let axes = [0, 1, 2, 4].map(|axis| (shape[axis], strides[axis]));
     let [down, across] = [0, 1].map(|axis| problem.distances(axis)[0]);
-    map(format, images, &axes).with_elem_stride(Strides::from(vec![1, down, across, 1]))
+    map::<R, Im2col>(format, images, &axes)
+        .with_elem_stride(Strides::from(vec![1, down, across, 1]))
 }
 
 /// Compact `weights`, whose filters arrive in the order of
@@ -93,7 +95,7 @@ pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
 pub(in crate::conv2d::gemm) fn filters<R: Runtime>(
     scheme: Scheme,
     weights: &View,
-) -> TensorMapArg<R, Tiled> {
+) -> Arg<R, TensorMap<u32, Tiled>> {
     let (count, run) = (weights.layout.shape[1], scheme.run());
     let len = weights.layout.elements() / count;
     let axes = [
@@ -105,7 +107,7 @@ pub(in crate::conv2d::gemm) fn filters<R: Runtime>(
     ];
     let blocks = scheme.tile.cube[1] / (4 * run);
     let tile_size = vec![blocks, run / 2, 4, 2, scheme.depth()].into();
-    map(TiledArgs { tile_size }, weights, &axes)
+    map::<R, Tiled>(TiledArgs { tile_size }, weights, &axes)
 }
 
 /// The output's `gradient`, whose positions are `stride` apart.
@@ -114,10 +116,10 @@ pub(in crate::conv2d::gemm) fn gradients<R: Runtime>(
     scheme: Scheme,
     gradient: &View,
     stride: usize,
-) -> TensorMapArg<R, Tiled> {
+) -> Arg<R, TensorMap<u32, Tiled>> {
     let axes = [(problem.pixels(), stride), (gradient.layout.shape[4], 1)];
     let tile_size = vec![scheme.side(0).lines, PANEL * scheme.chunk].into();
-    map(TiledArgs { tile_size }, gradient, &axes)
+    map::<R, Tiled>(TiledArgs { tile_size }, gradient, &axes)
 }
 
 /// A map over `axes`, each a length and a stride.
@@ -125,7 +127,7 @@ fn map<R: Runtime, K: TensorMapKind>(
     format: K::Args,
     view: &View,
     axes: &[(usize, usize)],
-) -> TensorMapArg<R, K> {
+) -> Arg<R, TensorMap<u32, K>> {
     let element = match view.layout.dtype {
         dtype::F32 => dtype::TF32,
         half => half,

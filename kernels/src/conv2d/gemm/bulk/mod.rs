@@ -10,11 +10,7 @@ mod maps;
 mod target;
 mod weights;
 
-use cubecl::{
-    intrinsic,
-    ir::{BarrierLevel, BarrierOps, OpaqueType, Type},
-    prelude::{barrier::Barrier, *},
-};
+use cubecl::prelude::barrier::Barrier;
 
 pub(super) use self::{
     maps::{filters, gradients, has_strides, origin, patches, takes},
@@ -28,6 +24,7 @@ use super::{
 };
 use crate::{
     View,
+    compat::*,
     layout::{Buffer, BufferArg},
 };
 
@@ -39,7 +36,7 @@ pub(super) struct Operands {
     buffers: Sequence<Buffer>,
 }
 
-pub(super) fn operands<R: Runtime>(views: [&View; 2]) -> OperandsLaunch<R> {
+pub(super) fn operands<R: Runtime>(views: [&View; 2]) -> Arg<R, Operands> {
     OperandsLaunch::new(
         views
             .into_iter()
@@ -60,7 +57,7 @@ trait Order<E: Float, N: Size>: CubeType {
     fn request(
         this: &Self,
         barrier: &Barrier,
-        into: &mut SliceMut<Vector<E, N>>,
+        into: &mut Stretch<Vector<E, N>>,
         cursor: Cursor,
         #[comptime] side: usize,
         #[comptime] panel: usize,
@@ -80,7 +77,7 @@ fn product<E: Float, M: Float, N: Size, O: Order<E, N>>(
         comptime!(scheme.tile.slab / 2),
     );
     let ahead = comptime!(count - 1);
-    let mut stages = SharedMemory::<Vector<E, N>>::new_aligned(comptime!(count * size), 1024usize);
+    let mut stages = aligned_shared_memory::<Vector<E, N>>(comptime!(count * size), 1024usize);
     let barriers = barriers(count);
     if UNIT_POS == 0 {
         #[unroll]
@@ -143,25 +140,6 @@ fn product<E: Float, M: Float, N: Size, O: Order<E, N>>(
         fragments.multiply::<M>(&mut sums, comptime!(steps - 1));
     }
     sums
-}
-
-/// Barriers that are not initialised. `SharedMemory::new` does not know their type.
-#[cube]
-#[allow(unused_variables, reason = "only the expansion reads it")]
-fn barriers(#[comptime] count: usize) -> SharedMemory<Barrier> {
-    intrinsic!(|scope| {
-        let barrier = Type::new(OpaqueType::Barrier(BarrierLevel::Cube).into());
-        scope.create_shared_array(barrier, count, None).into()
-    })
-}
-
-/// Makes room for the token of one of those barriers.
-#[cube]
-#[allow(unused_variables, reason = "only the expansion reads it")]
-fn declare_token(barrier: &Barrier) {
-    intrinsic!(|scope| scope.register(BarrierOps::Declare {
-        barrier: *barrier.expand
-    }))
 }
 
 /// Asks for a slab. The planes take turns with its panels, so that none falls far behind.

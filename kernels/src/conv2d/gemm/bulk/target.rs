@@ -1,9 +1,10 @@
 //! The output or the input gradient.
 
-use cubecl::prelude::{barrier::Barrier, *};
+use cubecl::prelude::barrier::Barrier;
 
 use super::{Cursor, Operands, Order, product};
 use crate::{
+    compat::*,
     conv2d::{
         gemm::{
             Scheme,
@@ -46,8 +47,8 @@ pub(in crate::conv2d::gemm) fn bulk_target<E: Float, M: Float, N: Size>(
 ) {
     let share = sizes.share(&window, scheme);
     let patches = Patches::<E> {
-        source: *source,
-        weight: *weight,
+        source: copy_of::<E, Im2col>(source),
+        weight: copy_of::<E, Tiled>(weight),
         window,
         sizes,
         share,
@@ -71,18 +72,23 @@ impl<E: Float, N: Size> Order<E, N> for Patches<E> {
             slab * comptime!(scheme.tile.slab),
         );
         let mut cursor = Cursor::empty();
-        cursor[0] = i32::cast_from(piece.channel * scheme.chunk);
-        cursor[1] = i32::cast_from(this.share.down.origin - this.top + piece.y * window.down.gap);
-        cursor[2] =
-            i32::cast_from(this.share.across.origin - this.left + piece.x * window.across.gap);
-        cursor[3] = i32::cast_from(piece.in_filter * scheme.chunk);
+        cursor.insert(0usize, i32::cast_from(piece.channel * scheme.chunk));
+        cursor.insert(
+            1usize,
+            i32::cast_from(this.share.down.origin - this.top + piece.y * window.down.gap),
+        );
+        cursor.insert(
+            2usize,
+            i32::cast_from(this.share.across.origin - this.left + piece.x * window.across.gap),
+        );
+        cursor.insert(3usize, i32::cast_from(piece.in_filter * scheme.chunk));
         cursor
     }
 
     fn request(
         this: &Self,
         barrier: &Barrier,
-        into: &mut SliceMut<Vector<E, N>>,
+        into: &mut Stretch<Vector<E, N>>,
         cursor: Cursor,
         #[comptime] side: usize,
         #[comptime] _panel: usize,
@@ -95,9 +101,9 @@ impl<E: Float, N: Size> Order<E, N> for Patches<E> {
                 i32::cast_from(image),
                 i32::cast_from(row * this.window.down.step + this.top),
                 i32::cast_from(column * this.window.across.step + this.left),
-                cursor[0],
-                u16::cast_from(cursor[1]),
-                u16::cast_from(cursor[2]),
+                cursor.extract(0usize),
+                u16::cast_from(cursor.extract(1usize)),
+                u16::cast_from(cursor.extract(2usize)),
             );
         } else {
             let block = this.share.first_channel / comptime!(4 * this.scheme.run());
@@ -108,7 +114,7 @@ impl<E: Float, N: Size> Order<E, N> for Patches<E> {
                 0,
                 0,
                 0,
-                cursor[3],
+                cursor.extract(3usize),
             );
         }
     }

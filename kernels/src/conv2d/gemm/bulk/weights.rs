@@ -1,9 +1,10 @@
 //! The weight gradient.
 
-use cubecl::prelude::{barrier::Barrier, *};
+use cubecl::prelude::barrier::Barrier;
 
 use super::{Cursor, Operands, Order, product};
 use crate::{
+    compat::*,
     conv2d::{
         gemm::{
             Scheme,
@@ -54,8 +55,8 @@ pub(in crate::conv2d::gemm) fn bulk_weights<E: Float, M: Float, N: Size>(
         });
     }
     let positions = Positions::<E> {
-        gradient: *gradient,
-        input: *input,
+        gradient: copy_of::<E, Tiled>(gradient),
+        input: copy_of::<E, Im2col>(input),
         window,
         share,
         taps,
@@ -74,17 +75,17 @@ impl<E: Float, N: Size> Order<E, N> for Positions<E> {
         let (image, row, column) = window.locate(pixel);
         let corner = window.corner_at(&share.down, &share.across, image, row, column);
         let mut cursor = Cursor::empty();
-        cursor[0] = i32::cast_from(pixel);
-        cursor[1] = i32::cast_from(image);
-        cursor[2] = i32::cast_from(corner.y);
-        cursor[3] = i32::cast_from(corner.x);
+        cursor.insert(0usize, i32::cast_from(pixel));
+        cursor.insert(1usize, i32::cast_from(image));
+        cursor.insert(2usize, i32::cast_from(corner.y));
+        cursor.insert(3usize, i32::cast_from(corner.x));
         cursor
     }
 
     fn request(
         this: &Self,
         barrier: &Barrier,
-        into: &mut SliceMut<Vector<E, N>>,
+        into: &mut Stretch<Vector<E, N>>,
         cursor: Cursor,
         #[comptime] side: usize,
         #[comptime] panel: usize,
@@ -92,15 +93,20 @@ impl<E: Float, N: Size> Order<E, N> for Positions<E> {
         if comptime!(side == 0) {
             let (rows, chunk) = (comptime!(this.scheme.side(0)), comptime!(this.scheme.chunk));
             let filter = (this.share.row_tile * rows.width + panel * rows.panel) * chunk;
-            barrier.tma_load_2d(&this.gradient, into, cursor[0], i32::cast_from(filter));
+            barrier.tma_load_2d(
+                &this.gradient,
+                into,
+                cursor.extract(0usize),
+                i32::cast_from(filter),
+            );
         } else {
             let tap = this.taps.index(panel);
             barrier.tma_load_im2col_4d(
                 &this.input,
                 into,
-                cursor[1],
-                cursor[2],
-                cursor[3],
+                cursor.extract(1usize),
+                cursor.extract(2usize),
+                cursor.extract(3usize),
                 i32::cast_from(tap.offset),
                 u16::cast_from(tap.y),
                 u16::cast_from(tap.x),
