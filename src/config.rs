@@ -1,11 +1,11 @@
-//! The settings, from code or from the environment.
+//! The settings, from code or from the environment. The plugin builds this file too.
 
 use std::{
     env, fmt,
     sync::{PoisonError, RwLock},
 };
 
-use crate::deferred::queue;
+use crate::pending;
 
 const DISABLE: &str = "BURN_JET_DISABLE";
 const STRICT: &str = "BURN_JET_STRICT";
@@ -68,7 +68,7 @@ pub struct ConfigError {
 /// environment](Self::from_env), and panics on a bad value.
 ///
 /// ```
-/// use burn_jet::{Config, Family};
+#[doc = concat!("use ", env!("CARGO_CRATE_NAME"), "::{Config, Family};")]
 ///
 /// Config::default().disable(Family::Conv2d).tf32(false).install();
 /// ```
@@ -118,18 +118,22 @@ impl Config {
 
     /// Puts these settings in force for the calls that follow.
     pub fn install(self) {
-        queue::flush_all();
+        pending::submit();
         *INSTALLED.write().unwrap_or_else(PoisonError::into_inner) = Some(self);
     }
 
     /// The settings in force.
     pub(crate) fn current() -> Self {
+        Self::try_current().unwrap_or_else(|error| panic!("burn-jet: {error}"))
+    }
+
+    pub(crate) fn try_current() -> Result<Self, ConfigError> {
         if let Some(config) = &*INSTALLED.read().unwrap_or_else(PoisonError::into_inner) {
-            return config.clone();
+            return Ok(config.clone());
         }
-        let config = Self::from_env().unwrap_or_else(|error| panic!("burn-jet: {error}"));
+        let config = Self::from_env()?;
         let mut installed = INSTALLED.write().unwrap_or_else(PoisonError::into_inner);
-        installed.get_or_insert(config).clone()
+        Ok(installed.get_or_insert(config).clone())
     }
 
     pub(crate) fn is_disabled(&self, family: Family) -> bool {

@@ -55,6 +55,7 @@ mod autodiff;
 mod config;
 mod deferred;
 pub mod ops;
+mod pending;
 mod report;
 mod route;
 
@@ -62,7 +63,8 @@ mod route;
 pub use autodiff::Autodiff;
 pub use backend::Jet;
 pub use config::{Config, ConfigError, Family};
-pub use report::{Report, Route, Row, report};
+pub use pending::report;
+pub use report::{Report, Route, Row};
 
 /// In place of `burn::backend::Cuda`, with the same type parameters and device type.
 #[cfg(feature = "cuda")]

@@ -1,4 +1,4 @@
-//! Counts which calls took which kernel, and which went to burn.
+//! Counts which calls took which kernel, and which went to burn. The plugin builds this file too.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +11,7 @@ use std::{
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use crate::{Family, deferred::queue, route::device};
+use crate::Family;
 
 /// Who computed a call.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +46,7 @@ pub struct Row {
     pub calls: u64,
 }
 
-/// What [`report`] returns. It prints as a table.
+/// What [`report`](crate::report()) returns. It prints as a table.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Report {
     rows: Vec<Row>,
@@ -112,25 +112,8 @@ impl fmt::Display for Report {
 
 static CALLS: Mutex<BTreeMap<(Family, &'static str, Route), Counter>> = Mutex::new(BTreeMap::new());
 
-/// For each operator that burn-jet replaces: its calls so far in this process, the kernel taken,
-/// and each fallback to burn with its reason.
-///
-/// It first waits for the work that this thread has asked for, so that all of it is counted.
-///
-/// ```
-/// use burn::tensor::Tensor;
-/// use burn_jet::{Route, report};
-///
-/// let x = Tensor::<burn_jet::Wgpu, 1>::from_floats([1.0, 2.0], &Default::default());
-/// let before = report();
-/// assert_eq!(x.sum().into_scalar(), 3.0);
-/// let calls = report().since(&before);
-/// assert_eq!(calls.rows()[0].operator, "sum");
-/// assert!(matches!(calls.rows()[0].route, Route::Kernel(_)));
-/// ```
-pub fn report() -> Report {
-    queue::compute_all();
-    device::wait_for_all();
+/// The calls that have been counted.
+pub(crate) fn so_far() -> Report {
     let calls = CALLS.lock().unwrap_or_else(PoisonError::into_inner);
     let rows = calls.iter().map(|((family, operator, route), calls)| Row {
         family: *family,

@@ -2,7 +2,7 @@
 
 use std::{env, process::Command};
 
-use super::{failures, plans::faults, settings};
+use super::{failures, planted_faults, settings};
 
 const TASK: &str = "BURN_JET_TEST_CHILD";
 
@@ -11,7 +11,7 @@ pub fn serve() -> bool {
     match env::var(TASK).as_deref() {
         Err(_) => return false,
         Ok("report") => settings::report_and_log(),
-        Ok(tool @ ("memcheck" | "racecheck" | "initcheck")) => faults::commit(tool),
+        Ok(tool @ ("memcheck" | "racecheck" | "initcheck")) => planted_faults::commit(tool),
         Ok(task) => failures::provoke(task),
     }
     true

@@ -1,7 +1,7 @@
 //! The tests, one module to a subject. A test that the device cannot run is reported as ignored.
 
 #[macro_use]
-mod harness;
+mod trials;
 
 mod attention;
 mod bce;
@@ -17,11 +17,13 @@ mod delegation;
 mod failures;
 mod gradients;
 mod graphs;
+mod harness;
 mod large;
 mod layout;
 mod ops_bce;
 mod passed_on;
 mod plans;
+mod planted_faults;
 mod programs;
 mod reduce;
 mod reduce_edges;

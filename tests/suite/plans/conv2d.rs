@@ -10,7 +10,7 @@ use crate::{
     reference::Convolution,
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, client, limits, trial, widen_indices},
+        harness::{FLOATS, Skippable, client, element, limits, trial, widen_indices},
         tensors::random,
     },
 };
@@ -86,7 +86,7 @@ fn problem(sizes: &Convolution, dtype: DType, pass: Pass) -> Problem {
         dilation: sizes.dilation,
         groups: sizes.groups,
     };
-    let problem = Problem::new(dtype.into(), sizes.input, sizes.weight(), options);
+    let problem = Problem::new(element(dtype), sizes.input, sizes.weight(), options);
     problem.unwrap().with_pass(pass)
 }
 

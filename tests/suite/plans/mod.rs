@@ -1,8 +1,8 @@
 //! Forces every kind of plan on the kernels, without burn, and compares with the reference.
+//! The plugin's suite runs these tests too.
 
 pub mod batch_norm;
 pub mod conv2d;
-pub mod faults;
 pub mod map;
 pub mod reduce;
 pub mod rows;
@@ -14,7 +14,7 @@ use cubecl::{
     future::block_on,
 };
 
-use super::harness::{client, limits};
+use super::harness::{client, element, limits};
 use crate::reference::Array;
 
 /// The device's limits with and without shuffles, and with a grid that must fold. Software Vulkan
@@ -32,12 +32,12 @@ fn limit_variants() -> [Limits; 2] {
 }
 
 /// A layout with its axes in `order`, and `gap` unused elements after each innermost run.
-fn layout(dtype: DType, shape: &[usize], order: &[usize], gap: usize) -> Layout {
+pub fn layout(dtype: DType, shape: &[usize], order: &[usize], gap: usize) -> Layout {
     let mut padded = shape.to_vec();
     padded[order[order.len() - 1]] += gap;
     Layout {
         shape: shape.to_vec(),
-        ..Layout::ordered(dtype.into(), &padded, order)
+        ..Layout::ordered(element(dtype), &padded, order)
     }
 }
 
@@ -66,8 +66,8 @@ fn upload(array: &Array, dtype: DType, layout: Layout) -> View {
     }
 }
 
-fn read(view: View, dtype: DType) -> Array {
-    assert_eq!(view.layout.dtype, dtype.into());
+pub fn read(view: View, dtype: DType) -> Array {
+    assert_eq!(view.layout.dtype, element(dtype));
     block_on(client().sync()).expect("the kernel compiles and runs");
     let bytes: Bytes = client().read_one(view.handle).expect("a readable result");
     let bytes_len = bytes.len();
@@ -75,7 +75,7 @@ fn read(view: View, dtype: DType) -> Array {
     client().create_from_slice(&vec![0xff; bytes_len]);
     // Under `tests/sanitize` it takes new memory instead, which initcheck knows to be unwritten.
     if let PersistentMemory::Enforced = CubeClRuntimeConfig::get().memory.persistent_memory {
-        client().memory_cleanup();
+        _ = client().memory_cleanup();
     }
     let data = TensorData::from_bytes(bytes, [bytes_len / dtype.size()], dtype);
     let memory: Vec<f64> = data.iter().collect();

@@ -14,7 +14,9 @@ use crate::{
     reference::{Array, fold},
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, assert_panics, client, limits, property, widen_indices},
+        harness::{
+            FLOATS, Skippable, assert_panics, client, element, limits, property, widen_indices,
+        },
         tensors::random,
     },
 };
@@ -81,7 +83,7 @@ fn every_plan_sums(dtype: DType) {
         let input = random(&shape, -1.0, 1.0, dtype, 1);
         let view = upload(&input, dtype, layout(dtype, &shape, &[0, 1], gap));
         let source = Source::plain(view.layout.clone());
-        let problem = Problem::new(source, &[axis], Reduction::Sum, dtype.into()).unwrap();
+        let problem = Problem::new(source, &[axis], Reduction::Sum, element(dtype)).unwrap();
         let expected = input.reduce(&[axis], fold::sum);
         for limits in limit_variants() {
             for plan in plans(&problem, &limits) {
@@ -114,7 +116,7 @@ fn every_plan_finds_the_first_extreme(dtype: DType) {
         });
         let view = upload(&input, dtype, layout(dtype, &shape, &[0, 1], gap));
         let source = Source::plain(view.layout.clone());
-        let problem = Problem::indexed(source, axis, Reduction::Max, DType::I32.into()).unwrap();
+        let problem = Problem::indexed(source, axis, Reduction::Max, element(DType::I32)).unwrap();
         let expected = [fold::max, fold::argmax].map(|fold| input.reduce(&[axis], fold));
         for limits in limit_variants() {
             for plan in plans(&problem, &limits) {
@@ -166,7 +168,7 @@ fn any_plan_reduces_any_view(dtype: DType) {
                 Source::plain(view.layout.clone()),
                 &axes,
                 reduction,
-                dtype.into(),
+                element(dtype),
             )
             .unwrap();
             let limits = limit_variants()[variant];
@@ -200,7 +202,7 @@ fn long_odd_rows_are_reduced_in_segments(dtype: DType) {
             Source::plain(view.layout.clone()),
             axes,
             Reduction::Mean,
-            dtype.into(),
+            element(dtype),
         )
         .unwrap();
         let chosen = plan(&problem, &limits());
@@ -235,7 +237,7 @@ fn odd_rows_are_read_over_their_pitch_only_where_there_is_room(dtype: DType) {
         };
         let source = |view: &View| Source::plain(view.layout.clone());
         let mean = |view: &View, axes: &[usize]| {
-            let problem = Problem::new(source(view), axes, Reduction::Mean, dtype.into());
+            let problem = Problem::new(source(view), axes, Reduction::Mean, element(dtype));
             reduce(view, problem)
         };
         assert_eq!(mean(&view, &[0]).0, 1);
@@ -249,7 +251,8 @@ fn odd_rows_are_read_over_their_pitch_only_where_there_is_room(dtype: DType) {
             Tolerance::of_sum(dtype, 1, 1.0).check(&read(output.values, dtype), &expected);
         }
         for axis in [0, 1] {
-            let problem = Problem::indexed(source(&view), axis, Reduction::Min, DType::I32.into());
+            let problem =
+                Problem::indexed(source(&view), axis, Reduction::Min, element(DType::I32));
             let Output { values, indices } = reduce(&view, problem).1;
             assert_eq!(read(values, dtype), input.reduce(&[axis], fold::min));
             let indices = read(indices.unwrap(), DType::I32);
@@ -267,7 +270,7 @@ fn tensors_of_different_pitch_are_combined(dtype: DType) {
         source.tensors.push(views[1].layout.clone());
         let (x, y) = (source.expression.result(), source.expression.input(1));
         source.expression.binary(Binary::Mul, x, y);
-        let problem = Problem::new(source, &[axis], Reduction::Sum, dtype.into()).unwrap();
+        let problem = Problem::new(source, &[axis], Reduction::Sum, element(dtype)).unwrap();
         let plan = plan(&problem, &limits());
         assert!(plan.vector >= 4);
         let handles = views.map(|view| view.handle);
@@ -286,10 +289,11 @@ fn chosen_plans_are_right_around_each_threshold() {
             let view = upload(
                 &input,
                 DType::F32,
-                Layout::row_major(DType::F32.into(), &shape),
+                Layout::row_major(element(DType::F32), &shape),
             );
             let source = Source::plain(view.layout.clone());
-            let problem = Problem::new(source, &[axis], Reduction::Sum, DType::F32.into()).unwrap();
+            let problem =
+                Problem::new(source, &[axis], Reduction::Sum, element(DType::F32)).unwrap();
             let plan = plan(&problem, &limits());
             let actual = read(run(&problem, &plan, &limits(), &view).values, DType::F32);
             Tolerance::EXACT.check_case(&actual, &input.reduce(&[axis], fold::sum), plan);
@@ -304,7 +308,7 @@ fn a_buffer_of_more_than_2_to_the_32_elements_is_read_to_its_end() -> Skippable 
     }
     let mut bytes = vec![0u8; len];
     bytes[len - 500] = 7;
-    let layout = Layout::row_major(DType::U8.into(), &[len]);
+    let layout = Layout::row_major(element(DType::U8), &[len]);
     let view = View {
         handle: client().create_from_slice(&bytes),
         layout,
@@ -313,7 +317,7 @@ fn a_buffer_of_more_than_2_to_the_32_elements_is_read_to_its_end() -> Skippable 
         Source::plain(view.layout.clone()),
         0,
         Reduction::Max,
-        DType::I64.into(),
+        element(DType::I64),
     )
     .unwrap();
     let Output { values, indices } = run(&problem, &plan(&problem, &limits()), &limits(), &view);
@@ -336,7 +340,7 @@ fn wide_indices_give_the_same() -> Skippable {
 }
 
 fn a_bad_plan_or_buffer_is_refused() {
-    let f32 = DType::F32.into();
+    let f32 = element(DType::F32);
     let sum = |shape: &[usize], axis| {
         Problem::new(
             Source::plain(Layout::row_major(f32, shape)),

@@ -14,7 +14,7 @@ use crate::{
     reference::{self, Array, fold},
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, client, limits, property, widen_indices},
+        harness::{FLOATS, Skippable, client, element, limits, property, widen_indices},
         tensors::random,
     },
 };
@@ -47,7 +47,11 @@ impl Case {
 
     /// Adds a compact tensor, and returns its place.
     fn with(&mut self, array: &Array, dtype: DType) -> usize {
-        let view = upload(array, dtype, Layout::row_major(dtype.into(), &array.shape));
+        let view = upload(
+            array,
+            dtype,
+            Layout::row_major(element(dtype), &array.shape),
+        );
         self.source.tensors.push(view.layout.clone());
         self.views.push(view);
         self.views.len() - 1
@@ -134,8 +138,8 @@ fn every_plan_gives_softmax_and_its_totals(dtype: DType) {
             _ => noise.at(at),
         });
         let mut case = Case::new(&input, dtype, &[0, 1], gap);
-        softmax::forward(case.expression(), form, dtype.into());
-        let problem = case.along(axis).with_totals(DType::F32.into());
+        softmax::forward(case.expression(), form, element(dtype));
+        let problem = case.along(axis).with_totals(element(DType::F32));
         let max = input.reduce(&[axis], fold::max);
         let sum = input
             .zip(&max, |x, max| (x - max).exp())
@@ -179,7 +183,7 @@ fn every_plan_picks_a_smoothed_cross_entropy(dtype: DType) {
             classes: shape[axis],
             smoothing: 0.25,
         };
-        formula.forward(case.expression(), Some(weight), dtype.into());
+        formula.forward(case.expression(), Some(weight), element(dtype));
         let expected = reference::cross_entropy(&logits, axis, &targets, &weights, 0.25);
         let problem = Problem::picked(case.source.clone(), axis).unwrap();
         case.check(&problem, dtype, Tolerance::of(dtype), &expected);
@@ -233,7 +237,7 @@ fn every_plan_gives_the_gradients() {
         for form in [Form::Softmax, Form::LogSoftmax] {
             let function = |x: &Array| softmax_of(x, axis, form, F32).0;
             let (mut case, y, gradient) = start(&function(&x));
-            softmax::backward(case.expression(), form, y, gradient, F32.into());
+            softmax::backward(case.expression(), form, y, gradient, element(F32));
             case.check(&case.along(axis), F32, tolerance, &slopes(&function));
         }
 
@@ -271,7 +275,7 @@ fn every_plan_gives_the_gradients() {
             classes: shape[axis],
             smoothing: 0.25,
         };
-        loss.gradient(case.expression(), logit, totals, None, F32.into());
+        loss.gradient(case.expression(), logit, totals, None, element(F32));
         let ones = Array::new(&[1, 1], [1.0]);
         let expected = x.slopes(|x| {
             fold::sum(&reference::cross_entropy(x, axis, &targets, &ones, 0.25).values)
@@ -312,7 +316,7 @@ fn any_plan_takes_any_view(dtype: DType) {
         |((shape, order, axis), (gap, form, choice, variant))| {
             let input = random(&shape, -5.0, 5.0, dtype, 11);
             let mut case = Case::new(&input, dtype, &order, gap);
-            softmax::forward(case.expression(), form, dtype.into());
+            softmax::forward(case.expression(), form, element(dtype));
             let (problem, limits) = (case.along(axis), limit_variants()[variant]);
             let plan = *choice.get(&plans(&problem, &limits));
             let (expected, tolerance) = softmax_of(&input, axis, form, dtype);
@@ -331,7 +335,7 @@ fn chosen_plans_are_right_around_each_threshold() {
         for (shape, axis) in [([3, len], 1), ([len, 4], 0)] {
             let input = random(&shape, -4.0, 4.0, DType::F32, 6);
             let mut case = Case::new(&input, DType::F32, &[0, 1], 0);
-            softmax::forward(case.expression(), Form::Softmax, DType::F32.into());
+            softmax::forward(case.expression(), Form::Softmax, element(DType::F32));
             let problem = case.along(axis);
             let plan = plan(&problem, &limits());
             let actual = read(case.run(&problem, &plan, &limits()).values, DType::F32);
@@ -351,7 +355,7 @@ fn wide_indices_give_the_same() -> Skippable {
 
 fn a_bad_plan_or_problem_is_refused() {
     let mut case = Case::new(&Array::new(&[2, 66], [0.0; 132]), DType::F32, &[0, 1], 0);
-    softmax::forward(case.expression(), Form::Softmax, DType::F32.into());
+    softmax::forward(case.expression(), Form::Softmax, element(DType::F32));
     let problem = case.along(1);
     let good = plan(&problem, &limits());
     let bad = [

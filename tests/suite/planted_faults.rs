@@ -4,7 +4,7 @@ use burn::tensor::DType;
 use burn_jet_kernels::View;
 use cubecl::prelude::*;
 
-use super::{layout, read};
+use super::plans::{layout, read};
 use crate::{Runtime, suite::harness::client};
 
 /// The elements in 512 bytes, to which cubecl pads an allocation on CUDA.
