@@ -1,5 +1,6 @@
 # make demo   trains a CNN on Fashion-MNIST; ARGS go to the example: make demo ARGS="--epochs 1"
 # make test   runs the tests; ARGS go to cargo test: make test ARGS=softmax
+# make test-backend, make test-plugin  run those for burn 0.21 alone, or for 0.22
 # make test-install  packages the crates, and trains in new projects that depend on them
 # make lint   checks formatting, the Python, clippy, and each feature on its own
 #
@@ -8,16 +9,26 @@
 FEATURES := autodiff cuda wgpu vulkan autotune distributed
 PYTHON_TOOLS := target/python-tools/bin
 
-.PHONY: demo test test-install lint lint-format lint-python lint-clippy lint-features
+.PHONY: demo test test-backend test-plugin test-install
+.PHONY: lint lint-format lint-python lint-clippy lint-features
 
 demo:
 	@bash .ci/setup linker vulkan $(if $(findstring --data,$(ARGS)),,dataset)
 	cargo run --release --example fashion_mnist -- $(ARGS)
 
+# Side by side, since each suite runs on one thread.
 test:
+	@bash .ci/setup linker vulkan
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-backend test-plugin
+
+test-backend:
 	@bash .ci/setup linker vulkan
 	cargo test --workspace $(ARGS)
 	bash tests/burn_suite/run wgpu $(filter-out -%,$(firstword $(ARGS)))
+
+test-plugin:
+	@bash .ci/setup linker vulkan
+	cd plugin && cargo test $(ARGS)
 
 test-install:
 	@bash .ci/setup linker vulkan
@@ -28,6 +39,7 @@ lint: lint-format lint-python lint-clippy lint-features
 lint-format:
 	@bash .ci/setup rustfmt
 	cargo fmt --all --check
+	cd plugin && cargo fmt --all --check
 
 lint-python:
 	@bash .ci/setup python-tools
@@ -38,6 +50,7 @@ lint-python:
 lint-clippy:
 	@bash .ci/setup linker clippy
 	cargo clippy --workspace --all-targets --test '*' -- -D warnings
+	cd plugin && cargo clippy --workspace --all-targets -- -D warnings
 
 # Only the library: tests and examples bring in burn with its features, which would hide a gap.
 lint-features:

@@ -1,0 +1,103 @@
+//! Claims each run of operations that holds a reduction or a convolution.
+//!
+//! burn offers a fuser only the runs that begin where its last one ended, and it runs unfused the
+//! operation that ends a run for which no fuser is ready. So we stay open as long as burn's fusers
+//! do, and take the operations around ours too. [`Run`] hands those back to them.
+
+use burn_cubecl::{CubeDevice, fusion::CubeOptimization};
+use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
+use burn_ir::OperationIr;
+
+use super::{burns::Fusers, run::Run};
+use crate::graph::{Kind, Progress};
+
+/// Above any that burn's fusers give, which is about 300 for each operation.
+const SCORE: u64 = 1 << 32;
+/// A run ends here, so that the device does not wait for a long one.
+const MOST_OPERATIONS: usize = 128;
+
+#[derive(Clone)]
+pub(super) struct Fuser {
+    device: CubeDevice,
+    operations: Vec<OperationIr>,
+    /// How many of them we claim, if one of those is ours.
+    claimed: usize,
+    ready: bool,
+    /// As they would stand now without us.
+    burns: Fusers,
+    softmax: Progress,
+    status: FuserStatus,
+}
+
+impl Fuser {
+    pub fn new(device: &CubeDevice) -> Self {
+        Self {
+            device: device.clone(),
+            operations: Vec::new(),
+            claimed: 0,
+            ready: false,
+            burns: Fusers::new(device),
+            softmax: Progress::default(),
+            status: FuserStatus::Open,
+        }
+    }
+
+    /// Tells whether `operation` belongs with those before it, and closes unless the next may.
+    fn follow(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
+        let (by_burn, in_softmax) = (self.burns.fuse(operation), self.softmax.advance(kind));
+        if kind.is_ours() && !by_burn {
+            self.burns = Fusers::new(&self.device);
+            self.burns.fuse(operation);
+        }
+        let belongs = kind.is_ours() || by_burn || in_softmax;
+        let long = self.ready && self.claimed >= MOST_OPERATIONS;
+        if !(belongs && (self.softmax.is_under_way() || self.burns.are_open() && !long)) {
+            self.status = FuserStatus::Closed;
+        }
+        belongs
+    }
+}
+
+impl OperationFuser<CubeOptimization> for Fuser {
+    // Operations keep coming after we close, while burn searches among unrelated ones, and we claim
+    // them all. burn would run them unfused at a sync. Or it would gather them into one step with
+    // others that come before ours, find no order for that, and fuse nothing.
+    fn fuse(&mut self, operation: &OperationIr) {
+        let kind = Kind::of(operation);
+        self.ready |= kind.is_ours();
+        self.operations.push(operation.clone());
+        self.claimed = self.operations.len();
+        if self.status == FuserStatus::Open && !self.follow(operation, &kind) {
+            // It may begin a fusion of its own.
+            self.claimed -= 1;
+        }
+    }
+
+    fn finish(&mut self) -> CubeOptimization {
+        let operations = self.operations[..self.claimed].to_vec();
+        CubeOptimization::new(Run::new(&self.device, operations))
+    }
+
+    fn reset(&mut self) {
+        *self = Self::new(&self.device);
+    }
+
+    fn status(&self) -> FuserStatus {
+        self.status
+    }
+
+    fn properties(&self) -> FuserProperties {
+        FuserProperties {
+            score: SCORE,
+            ready: self.ready,
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.claimed
+    }
+
+    fn clone_dyn(&self) -> Box<dyn OperationFuser<CubeOptimization>> {
+        Box::new(self.clone())
+    }
+}

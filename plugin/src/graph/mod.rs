@@ -1,0 +1,166 @@
+//! The operations of a run, and the tensors that pass between them.
+//!
+//! burn names a run's tensors, lengths and scalars by their order of appearance. [`Numbers`] are the
+//! lengths and scalars of one call.
+
+mod chains;
+mod kind;
+
+use std::{collections::HashMap, ops::Deref};
+
+use burn_backend::{DType, bf16, f16};
+use burn_cubecl::fusion::CubeFusionHandle;
+use burn_fusion::stream::{Context, ScalarId};
+use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
+
+pub(crate) use chains::{Progress, Softmax};
+pub(crate) use kind::{Kind, Link, Wanted, is_kernel_float};
+
+pub(crate) struct Node {
+    pub kind: Kind,
+    fusable: bool,
+    pub inputs: Vec<TensorIr>,
+    pub outputs: Vec<TensorIr>,
+}
+
+impl Node {
+    /// Whether it is arithmetic that burn can apply inside one of its own kernels.
+    pub fn computes_elementwise(&self) -> bool {
+        self.fusable && !matches!(self.kind, Kind::View | Kind::Gather(_))
+    }
+}
+
+pub(crate) struct Graph {
+    pub nodes: Vec<Node>,
+    producers: HashMap<TensorId, usize>,
+    /// burn's names for the lengths, and for the scalars of the links, in rising order.
+    lengths: Vec<usize>,
+    scalars: Vec<u64>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Numbers {
+    lengths: Vec<usize>,
+    /// The bits of each as an f64.
+    scalars: Vec<u64>,
+}
+
+impl Graph {
+    pub fn new(operations: &[OperationIr], fusable: impl Fn(&OperationIr) -> bool) -> Self {
+        let node = |operation: &OperationIr| Node {
+            kind: Kind::of(operation),
+            fusable: fusable(operation),
+            inputs: operation.inputs().cloned().collect(),
+            outputs: operation.outputs().cloned().collect(),
+        };
+        let nodes = Vec::from_iter(operations.iter().map(node));
+        let (mut producers, mut lengths, mut scalars) = (HashMap::new(), Vec::new(), Vec::new());
+        for (place, node) in nodes.iter().enumerate() {
+            producers.extend(node.outputs.iter().map(|tensor| (tensor.id, place)));
+            let tensors = node.inputs.iter().chain(&node.outputs);
+            lengths.extend(tensors.flat_map(|tensor| tensor.shape.iter()));
+            if let Kind::Link(link) = node.kind {
+                scalars.extend(link.scalars().map(ScalarIr::elem::<u64>));
+            }
+        }
+        lengths.sort_unstable();
+        lengths.dedup();
+        scalars.sort_unstable();
+        Self {
+            nodes,
+            producers,
+            lengths,
+            scalars,
+        }
+    }
+
+    pub fn numbers(&self, context: &Context<CubeFusionHandle>) -> Numbers {
+        let length = |name| context.shapes_relative2global[name];
+        let scalar = |&value| context.scalars[&ScalarId { value }].elem::<f64>().to_bits();
+        Numbers {
+            lengths: self.lengths.iter().map(length).collect(),
+            scalars: self.scalars.iter().map(scalar).collect(),
+        }
+    }
+
+    pub fn with<'a>(&'a self, numbers: &'a Numbers) -> Filled<'a> {
+        Filled {
+            graph: self,
+            numbers,
+        }
+    }
+
+    /// The place of the operation that makes `tensor`, if that is in the run.
+    pub fn producer(&self, tensor: &TensorIr) -> Option<usize> {
+        self.producers.get(&tensor.id).copied()
+    }
+
+    /// The places of the operations that read `tensor`. A drop does not.
+    pub fn readers(&self, tensor: &TensorIr) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(|&place| {
+            let Node { kind, inputs, .. } = &self.nodes[place];
+            *kind != Kind::Drop && inputs.iter().any(|input| input.id == tensor.id)
+        })
+    }
+
+    /// The place of the last operation that names `tensor`, unless the program keeps it.
+    pub fn end_of(&self, tensor: &TensorIr) -> Option<usize> {
+        let ends =
+            |input: &TensorIr| input.id == tensor.id && input.status == TensorStatus::ReadWrite;
+        self.nodes
+            .iter()
+            .position(|node| node.inputs.iter().any(ends))
+    }
+
+    /// Whether the operation at `place` still finds its inputs if it waits until `root`, together
+    /// with those `among`.
+    pub fn can_wait(&self, place: usize, root: usize, among: impl Fn(usize) -> bool) -> bool {
+        let mut ends = self.nodes[place]
+            .inputs
+            .iter()
+            .filter_map(|input| self.end_of(input));
+        ends.all(|end| end >= root || among(end) || self.nodes[end].kind == Kind::Drop)
+    }
+
+    /// Whether anything but the operations `among` needs `tensor`.
+    pub fn is_needed(&self, tensor: &TensorIr, among: impl Fn(usize) -> bool) -> bool {
+        self.end_of(tensor).is_none() || !self.readers(tensor).all(among)
+    }
+}
+
+/// A graph with the numbers of one call.
+pub(crate) struct Filled<'a> {
+    graph: &'a Graph,
+    numbers: &'a Numbers,
+}
+
+impl Deref for Filled<'_> {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        self.graph
+    }
+}
+
+impl Filled<'_> {
+    pub fn shape(&self, tensor: &TensorIr) -> Vec<usize> {
+        let place = |name| {
+            self.lengths
+                .binary_search(name)
+                .expect("a length of the run")
+        };
+        let length = |name| self.numbers.lengths[place(name)];
+        tensor.shape.iter().map(length).collect()
+    }
+
+    /// A link's scalar, as burn hands it to an operation on `dtype`.
+    pub fn scalar(&self, name: ScalarIr, dtype: DType) -> f32 {
+        let place = self.scalars.binary_search(&name.elem());
+        let value = f64::from_bits(self.numbers.scalars[place.expect("a scalar of the run")]);
+        match dtype {
+            DType::F16 => f16::from_f64(value).to_f32(),
+            DType::BF16 => bf16::from_f64(value).to_f32(),
+            _ => value as f32,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+../../src/route/reduce/operator.rs

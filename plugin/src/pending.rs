@@ -1,0 +1,38 @@
+//! The work that a program has asked for, and that the settings and the report must not overtake.
+
+use std::sync::{Mutex, PoisonError};
+
+use burn_cubecl::{CubeBackend, CubeDevice};
+use burn_fusion::get_client;
+
+use crate::{Report, report::so_far};
+
+static DEVICES: Mutex<Vec<CubeDevice>> = Mutex::new(Vec::new());
+
+/// Notes a device on which work may wait.
+pub(crate) fn watch(device: &CubeDevice) {
+    let mut devices = DEVICES.lock().unwrap_or_else(PoisonError::into_inner);
+    if !devices.contains(device) {
+        devices.push(device.clone());
+    }
+}
+
+/// Has burn launch the operations of this thread that wait to be fused.
+pub(crate) fn submit() {
+    let devices = DEVICES.lock().unwrap_or_else(PoisonError::into_inner);
+    let copy = devices.clone();
+    // burn's thread takes the lock for each new stream.
+    drop(devices);
+    for device in copy {
+        get_client::<CubeBackend>(&device).sync(|| ());
+    }
+}
+
+/// For each operator that burn-jet replaces: its calls so far in this process, the kernel taken,
+/// and each fallback to burn with its reason.
+///
+/// It first has burn launch the work that this thread has asked for, so that all of it is counted.
+pub fn report() -> Report {
+    submit();
+    so_far()
+}

@@ -1,0 +1,82 @@
+//! conv2d, and its gradients in the input and the weights.
+
+use burn_backend::DType;
+use burn_ir::Conv2dOptionsIr;
+use burn_jet_kernels::conv2d::{Options, Pass, Plan, Problem, plan};
+
+use super::{
+    Claim, Fallback, Name, Router,
+    call::{Call, Job, element},
+    load::Load,
+};
+use crate::{Family, graph::Node};
+
+impl Router<'_> {
+    pub(super) fn conv2d(&self, place: usize, pass: Pass, options: &Conv2dOptionsIr) -> Claim {
+        let operator = match pass {
+            Pass::Output => "conv2d",
+            Pass::InputGradient => "conv2d_x_backward",
+            Pass::WeightGradient => "conv2d_weight_backward",
+        };
+        let (name, node) = ((Family::Conv2d, operator), &self.graph.nodes[place]);
+        Claim::alone(name, self.convolve(name, node, pass, options))
+    }
+
+    fn convolve(
+        &self,
+        name: Name,
+        Node {
+            inputs, outputs, ..
+        }: &Node,
+        pass: Pass,
+        options: &Conv2dOptionsIr,
+    ) -> Result<Call, Fallback> {
+        self.admit_floats(name, &Vec::from_iter(inputs.iter().chain(outputs)))?;
+        let dtype = inputs[0].dtype;
+        if inputs.iter().any(|input| input.dtype != dtype) {
+            return Err(Fallback::Missing("operands of different types"));
+        }
+        if options
+            .padding
+            .iter()
+            .any(|(before, after)| before != after)
+        {
+            return Err(Fallback::Missing("padding that differs between two sides"));
+        }
+        let options = Options {
+            stride: options.stride,
+            padding: options.padding.map(|(before, _)| before),
+            dilation: options.dilation,
+            groups: options.groups,
+        };
+        let [input, weight] =
+            [0, 1].map(|at| self.graph.shape(&inputs[at]).try_into().expect("four axes"));
+        let problem = Problem::new(element(dtype), input, weight, options);
+        let problem = problem.unwrap_or_else(|error| panic!("burn-jet: {}: {error}", name.1));
+        let problem = problem.with_pass(pass);
+        let plan = plan(&problem, self.limits, self.config.tf32);
+
+        let theirs = match dtype {
+            DType::F32 => self.limits.any_tf32_cores && self.config.tf32,
+            _ => self.limits.any_tensor_cores,
+        };
+        let dense = matches!(plan, Plan::Gemm { .. });
+        self.defer_if(theirs && dense, "tensor cores that only burn can use")?;
+
+        let mut load = Load::default();
+        load.tensors = match pass {
+            Pass::Output => inputs.clone(),
+            Pass::InputGradient => vec![inputs[2].clone(), inputs[1].clone()],
+            Pass::WeightGradient => vec![inputs[0].clone(), inputs[2].clone()],
+        };
+        let (job, outputs) = (Job::Conv2d(Box::new(problem), plan), vec![outputs.first()]);
+        Ok(Call::new(
+            self.graph,
+            name,
+            (&inputs[0], dtype),
+            load,
+            job,
+            outputs,
+        ))
+    }
+}

@@ -1,0 +1,190 @@
+//! Turns the elementwise operations behind a kernel's input into a transform on load.
+
+use std::collections::{BTreeSet, HashMap};
+
+use burn_backend::DType;
+use burn_ir::{TensorId, TensorIr};
+use burn_jet_kernels::transform::{Binary, Expression, Unary, Value};
+
+use super::{Router, call::element};
+use crate::graph::{Filled, Kind, Link};
+
+/// The most tensors that one kernel reads.
+const MOST_TENSORS: usize = 6;
+/// The most operations that a kernel applies, which bounds its compile time.
+const MOST_OPERATIONS: usize = 32;
+
+/// What a kernel computes, as an expression over the tensors that it reads from memory.
+#[derive(Default)]
+pub(super) struct Load {
+    pub tensors: Vec<TensorIr>,
+    pub expression: Expression,
+    /// The places of the operations that it stands for.
+    pub operations: BTreeSet<usize>,
+    /// The name of the loss among them, if there is one.
+    pub loss: Option<&'static str>,
+    values: HashMap<TensorId, Value>,
+}
+
+/// The call that a load is for.
+pub(super) struct Reader<'a> {
+    /// The place at which it runs.
+    pub root: usize,
+    /// The earlier operations that it stands for.
+    pub parts: &'a BTreeSet<usize>,
+    /// Whether its result depends on the last bit of an element.
+    pub exact: bool,
+}
+
+impl Router<'_> {
+    /// The load of `input`, with the operations behind it whose results nothing else needs.
+    pub(super) fn load(&self, input: &TensorIr, reader: &Reader) -> Load {
+        // The kernel may bind each tensor twice, beside four buffers of its own.
+        let room = (self.limits.buffers.saturating_sub(4) / 2).min(MOST_TENSORS);
+        let fitting = [MOST_OPERATIONS, 8, 4, 2, 1].into_iter().find_map(|depth| {
+            let mut load = Load {
+                operations: self.absorbable(input, reader, depth),
+                ..Load::default()
+            };
+            load.visit(self.graph, input);
+            let fits = load.operations.len() <= MOST_OPERATIONS;
+            (fits && (1..=room).contains(&load.tensors.len())).then_some(load)
+        });
+        fitting.unwrap_or_else(|| Load::stored(input))
+    }
+
+    fn absorbable(&self, input: &TensorIr, reader: &Reader, depth: usize) -> BTreeSet<usize> {
+        let (graph, nodes) = (self.graph, &self.graph.nodes);
+        let suits = |&place: &usize| {
+            let (node, output) = (&nodes[place], &nodes[place].outputs[0]);
+            let Kind::Link(link) = node.kind else {
+                return false;
+            };
+            // Our `log1p` is the more accurate, and burn computes functions of halves in halves.
+            let differs = link == Link::Unary(Unary::Log1p)
+                || matches!(link, Link::Unary(op) if op != Unary::Abs && output.dtype != DType::F32);
+            !(reader.exact && differs) && graph.softmax(output).is_none()
+        };
+        let (mut places, mut frontier) = (BTreeSet::new(), vec![input]);
+        for _ in 0..depth {
+            let producers = frontier
+                .into_iter()
+                .filter_map(|tensor| graph.producer(tensor));
+            let new = Vec::from_iter(producers.filter(|at| suits(at) && places.insert(*at)));
+            frontier = new.into_iter().flat_map(|at| &nodes[at].inputs).collect();
+        }
+        loop {
+            let among =
+                |at| at == reader.root || reader.parts.contains(&at) || places.contains(&at);
+            let stays = |&at: &usize| {
+                graph.is_needed(&nodes[at].outputs[0], among)
+                    || !graph.can_wait(at, reader.root, among)
+            };
+            match places.iter().copied().find(stays) {
+                Some(place) => places.remove(&place),
+                None => return places,
+            };
+        }
+    }
+}
+
+impl Load {
+    /// A tensor as it lies in memory.
+    pub fn stored(tensor: &TensorIr) -> Self {
+        Self {
+            tensors: vec![tensor.clone()],
+            expression: Expression::identity(),
+            ..Self::default()
+        }
+    }
+
+    /// Adds a tensor that the expression names by its place, which this returns.
+    pub fn bind(&mut self, tensor: &TensorIr) -> usize {
+        self.tensors.push(tensor.clone());
+        self.tensors.len() - 1
+    }
+
+    fn absorbed(&self, graph: &Filled, tensor: &TensorIr) -> Option<usize> {
+        graph
+            .producer(tensor)
+            .filter(|at| self.operations.contains(at))
+    }
+
+    /// Whether it stands for every operation between `ends` and `tensor`.
+    fn spans(&self, graph: &Filled, tensor: &TensorIr, ends: [&TensorIr; 2]) -> bool {
+        let spanned = |input| self.spans(graph, input, ends);
+        ends.iter().any(|end| end.id == tensor.id)
+            || self
+                .absorbed(graph, tensor)
+                .is_some_and(|at| graph.nodes[at].inputs.iter().all(spanned))
+    }
+
+    fn visit(&mut self, graph: &Filled, tensor: &TensorIr) -> Value {
+        if let Some(value) = self.values.get(&tensor.id) {
+            return *value;
+        }
+        let value = match self.absorbed(graph, tensor) {
+            None => {
+                let place = self.bind(tensor);
+                self.expression.input(place)
+            }
+            Some(place) if tensor.dtype.is_float() => {
+                let value = self
+                    .loss(graph, tensor)
+                    .unwrap_or_else(|| self.link(graph, place));
+                self.expression.round(value, element(tensor.dtype))
+            }
+            Some(place) => self.link(graph, place),
+        };
+        self.values.insert(tensor.id, value);
+        value
+    }
+
+    fn loss(&mut self, graph: &Filled, tensor: &TensorIr) -> Option<Value> {
+        let chain = graph.bce(tensor);
+        let (formula, ends) = chain.filter(|(_, ends)| self.spans(graph, tensor, *ends))?;
+        self.loss = Some(if formula.logits {
+            "bce_with_logits"
+        } else {
+            "bce"
+        });
+        let [input, target] = ends.map(|end| self.visit(graph, end));
+        Some(formula.forward(&mut self.expression, input, target, None))
+    }
+
+    fn link(&mut self, graph: &Filled, place: usize) -> Value {
+        let node = &graph.nodes[place];
+        let Kind::Link(link) = node.kind else {
+            unreachable!("only links are absorbed")
+        };
+        let x = Vec::from_iter(node.inputs.iter().map(|input| self.visit(graph, input)));
+        let dtype = node.inputs.first().unwrap_or(&node.outputs[0]).dtype;
+        let e = &mut self.expression;
+        let scalars = Vec::from_iter(
+            link.scalars()
+                .map(|name| e.constant(graph.scalar(name, dtype))),
+        );
+        match link {
+            Link::Unary(op) => e.unary(op, x[0]),
+            Link::Binary(op) => e.binary(op, x[0], x[1]),
+            Link::Scalar(op, _) => e.binary(op, x[0], scalars[0]),
+            // By comparisons, so that NaN stays.
+            Link::Clamp(..) => {
+                let bounds = [(Binary::Greater, scalars[1]), (Binary::Lower, scalars[0])];
+                bounds.into_iter().fold(x[0], |x, (beyond, bound)| {
+                    let outside = e.binary(beyond, x, bound);
+                    e.select(outside, bound, x)
+                })
+            }
+            Link::MaskFill(_) => e.select(x[1], scalars[0], x[0]),
+            Link::MaskWhere => e.select(x[1], x[2], x[0]),
+            Link::Cast => x[0],
+            Link::Not => {
+                let zero = e.constant(0.0);
+                e.binary(Binary::Equal, x[0], zero)
+            }
+            Link::Constant(value) => e.constant(value),
+            Link::Full(_) => scalars[0],
+        }
+    }
+}

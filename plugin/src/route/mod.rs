@@ -1,0 +1,138 @@
+//! Divides a run between our kernels and burn's.
+
+mod call;
+mod conv2d;
+mod fallback;
+mod load;
+mod reduce;
+mod softmax;
+
+use std::collections::BTreeSet;
+
+use burn_ir::TensorIr;
+use burn_jet_kernels::Limits;
+
+use self::{call::Call, fallback::Fallback};
+use crate::{
+    Config, Family,
+    graph::{Filled, Kind},
+};
+
+/// Who does what, in order.
+pub(crate) struct Schedule {
+    pub steps: Vec<Step>,
+    fallbacks: Vec<(Name, Fallback)>,
+}
+
+pub(crate) enum Step {
+    Ours(Box<Call>),
+    Burns(Vec<Turn>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Turn {
+    /// The one at this place in the run.
+    Operation(usize),
+    /// Tells burn's fusers not to store a tensor whose last reader we have taken over.
+    Drop(TensorIr),
+}
+
+/// The report's name for a call.
+type Name = (Family, &'static str);
+
+/// What decides the route of a call.
+struct Router<'a> {
+    graph: &'a Filled<'a>,
+    limits: &'a Limits,
+    config: &'a Config,
+}
+
+/// A call that ends at some operation of the run.
+struct Claim {
+    name: Name,
+    /// The earlier operations that it stands for.
+    absorbed: BTreeSet<usize>,
+    /// Those of them that burn runs after it all the same, since the program needs their results.
+    repeated: Vec<Turn>,
+    call: Result<Call, Fallback>,
+}
+
+impl Claim {
+    /// A call that stands for one operation.
+    fn alone(name: Name, call: Result<Call, Fallback>) -> Self {
+        Self {
+            name,
+            absorbed: BTreeSet::new(),
+            repeated: Vec::new(),
+            call,
+        }
+    }
+}
+
+impl Schedule {
+    pub fn new(graph: &Filled, limits: &Limits, config: &Config) -> Self {
+        let router = Router {
+            graph,
+            limits,
+            config,
+        };
+        // From the end, so that a chain is seen before its parts.
+        let (mut claims, mut spoken_for) = (Vec::new(), BTreeSet::<usize>::new());
+        let (mut fallbacks, mut absorbed) = (Vec::new(), BTreeSet::new());
+        for place in (0..graph.nodes.len()).rev() {
+            let claim = (!spoken_for.contains(&place)).then(|| router.claim(place));
+            let Some(claim) = claim.flatten() else {
+                continue;
+            };
+            spoken_for.extend(&claim.absorbed);
+            match claim.call {
+                Ok(call) => {
+                    absorbed.extend(claim.absorbed);
+                    claims.push((place, call, claim.repeated));
+                }
+                Err(why) => fallbacks.push((claim.name, why)),
+            }
+        }
+
+        let (mut steps, mut turns) = (Vec::new(), Vec::new());
+        for place in (0..graph.nodes.len()).filter(|place| !absorbed.contains(place)) {
+            match claims.pop_if(|(end, ..)| *end == place) {
+                Some((_, call, repeated)) => {
+                    steps.extend([Step::Burns(turns), Step::Ours(Box::new(call))]);
+                    turns = repeated;
+                }
+                None => turns.push(Turn::Operation(place)),
+            }
+        }
+        steps.push(Step::Burns(turns));
+        steps.retain(|step| !matches!(step, Step::Burns(turns) if turns.is_empty()));
+        Self { steps, fallbacks }
+    }
+
+    pub fn record_fallbacks(&self, config: &Config) {
+        for (name, why) in &self.fallbacks {
+            why.record(*name, config);
+        }
+    }
+}
+
+impl Router<'_> {
+    fn claim(&self, place: usize) -> Option<Claim> {
+        let mut claim = match &self.graph.nodes[place].kind {
+            Kind::Reduce(operator, axes, wanted) => self.reduce(place, *operator, axes, *wanted),
+            Kind::BiasGradient => self.bias_gradient(place),
+            Kind::Conv2d(pass, options) => self.conv2d(place, *pass, options),
+            Kind::Gather(axis) => self.cross_entropy(place, *axis)?,
+            Kind::Link(_) => self.softmax(place)?,
+            _ => return None,
+        };
+        // The call still reads what these would free. burn frees it at the end of the run.
+        let nodes = &self.graph.nodes;
+        let inputs = claim.absorbed.iter().flat_map(|&at| &nodes[at].inputs);
+        let ends = inputs.filter_map(|input| self.graph.end_of(input));
+        let drops =
+            Vec::from_iter(ends.filter(|&end| end < place && nodes[end].kind == Kind::Drop));
+        claim.absorbed.extend(drops);
+        Some(claim)
+    }
+}

@@ -1,0 +1,153 @@
+//! Reductions, with binary cross-entropy among what they compute on load.
+
+use std::collections::BTreeSet;
+
+use burn_backend::DType;
+use burn_jet_kernels::transform::Unary;
+
+use super::{
+    Claim, Router,
+    call::{Call, Job, element},
+    load::{Load, Reader},
+};
+use crate::{
+    Family,
+    graph::{Node, Wanted},
+    operator::Operator,
+};
+
+impl Router<'_> {
+    pub(super) fn reduce(
+        &self,
+        place: usize,
+        operator: Operator,
+        axes: &Option<Vec<usize>>,
+        wanted: Wanted,
+    ) -> Claim {
+        let node = &self.graph.nodes[place];
+        let input = &node.inputs[0];
+        let reader = Reader {
+            root: place,
+            parts: &BTreeSet::new(),
+            exact: operator.compares(),
+        };
+        let mut load = self.load(input, &reader);
+        let (plain_name, reduction, of_nothing) = operator.facts();
+        let (shape, rank) = (self.graph.shape(input), input.shape.len());
+        let reduced = axes.clone().unwrap_or_else(|| (0..rank).collect());
+        if let (Some(axis), None) = (reduced.iter().find(|&&axis| shape[axis] == 0), of_nothing) {
+            panic!(
+                "burn-jet: {plain_name} is undefined for shape {shape:?}, whose axis {axis} is empty"
+            );
+        }
+        let name = match (wanted, load.loss) {
+            (Wanted::Values, Some(loss)) => (Family::Loss, loss),
+            (Wanted::Values, None) => (Family::Reduce, plain_name),
+            _ => (Family::Reduce, operator.index_name()),
+        };
+        if operator == Operator::MaxAbs && !input.dtype.is_uint() {
+            let size = load.expression.unary(Unary::Abs, load.expression.result());
+            // The lowest value of a narrow integer wraps, as in burn's `abs`.
+            if input.dtype.is_int() {
+                load.expression.round(size, element(input.dtype));
+            }
+        }
+
+        let along_last = reduced == [rank - 1];
+        let burn_fuses =
+            wanted != Wanted::Both && axes.as_ref().is_some_and(|axes| axes.len() == 1);
+        let admitted = self.admit(name, &[input]).and_then(|()| {
+            let stored = burn_fuses && self.is_stored_for(place, &load);
+            self.defer_if(stored, "an input that burn computes on load")?;
+            let spread = burn_fuses && along_last && self.is_broadcast_back(place);
+            self.defer_if(spread, "a result that burn broadcasts in the same kernel")
+        });
+        let (first, last) = (&node.outputs[0], &node.outputs[node.outputs.len() - 1]);
+        let job = Job::Reduce {
+            reduction,
+            axes: reduced,
+            result: element(last.dtype),
+            indexed: wanted != Wanted::Values,
+        };
+        let outputs = match wanted {
+            Wanted::Values => vec![Some(first)],
+            Wanted::Indices => vec![None, Some(first)],
+            Wanted::Both => vec![Some(first), Some(last)],
+        };
+        // A truth value that is computed on load comes from floats.
+        let dtype = match input.dtype.is_bool() && !load.operations.is_empty() {
+            true => DType::F32,
+            false => input.dtype,
+        };
+        Claim {
+            name,
+            absorbed: load.operations.clone(),
+            repeated: Vec::new(),
+            call: admitted
+                .map(|()| Call::new(self.graph, name, (input, dtype), load, job, outputs)),
+        }
+    }
+
+    /// The sum of a convolution's output gradient over all but its channels.
+    pub(super) fn bias_gradient(&self, place: usize) -> Claim {
+        let node = &self.graph.nodes[place];
+        let (gradient, name) = (&node.inputs[2], (Family::Reduce, "sum"));
+        let job = Job::Reduce {
+            reduction: Operator::Sum.facts().1,
+            axes: vec![0, 2, 3],
+            result: element(gradient.dtype),
+            indexed: false,
+        };
+        let (load, outputs) = (Load::stored(gradient), vec![node.outputs.first()]);
+        let call = |()| {
+            Call::new(
+                self.graph,
+                name,
+                (gradient, gradient.dtype),
+                load,
+                job,
+                outputs,
+            )
+        };
+        Claim::alone(name, self.admit(name, &[gradient]).map(call))
+    }
+
+    /// Whether the input of the reduction at `place` would be written for our kernel alone.
+    fn is_stored_for(&self, place: usize, load: &Load) -> bool {
+        let graph = self.graph;
+        let input = &graph.nodes[place].inputs[0];
+        let among = |at| at == place || load.operations.contains(&at);
+        load.tensors.iter().any(|tensor| {
+            let producer = graph.producer(tensor).map(|at| &graph.nodes[at]);
+            let computed =
+                producer.is_some_and(Node::computes_elementwise) && graph.softmax(tensor).is_none();
+            computed && tensor.shape == input.shape && !graph.is_needed(tensor, among)
+        })
+    }
+
+    /// Whether the result at `place` goes on to meet each element of its input, as in a norm. burn
+    /// makes one kernel of that where the axis is the last, and arithmetic comes first.
+    fn is_broadcast_back(&self, place: usize) -> bool {
+        let (graph, node) = (self.graph, &self.graph.nodes[place]);
+        if !place
+            .checked_sub(1)
+            .is_some_and(|at| graph.nodes[at].computes_elementwise())
+        {
+            return false;
+        }
+        let mut results = vec![node.outputs[0].id];
+        for later in graph.nodes[place + 1..]
+            .iter()
+            .filter(|later| later.computes_elementwise())
+        {
+            if later.inputs.iter().any(|input| results.contains(&input.id)) {
+                match &later.outputs[0] {
+                    next if next.shape == node.outputs[0].shape => results.push(next.id),
+                    next if next.shape == node.inputs[0].shape => return true,
+                    _ => {}
+                }
+            }
+        }
+        false
+    }
+}

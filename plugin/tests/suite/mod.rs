@@ -1,0 +1,52 @@
+//! The tests, one module to a subject. A test that the device cannot run is reported as ignored.
+
+#[macro_use]
+#[path = "../../../tests/suite/trials.rs"]
+mod trials;
+#[path = "../../../tests/suite/compare.rs"]
+#[allow(dead_code, reason = "the backend's suite uses the rest")]
+mod compare;
+#[path = "../../../tests/suite/plans/mod.rs"]
+#[allow(
+    dead_code,
+    reason = "the plugin launches no batch norm, and no tensor cores"
+)]
+mod plans;
+
+mod conv2d;
+mod harness;
+mod losses;
+mod model;
+mod programs;
+mod reduce;
+mod settings;
+mod softmax;
+mod tensors;
+
+use std::process::ExitCode;
+
+use libtest_mimic::Arguments;
+
+pub fn run() -> ExitCode {
+    if settings::serve() {
+        return ExitCode::SUCCESS;
+    }
+    burn_jet_plugin::install().expect("no tensor exists yet");
+    let mut arguments = Arguments::from_args();
+    // The settings and the report belong to the whole process.
+    arguments.test_threads = Some(1);
+    let subjects = [
+        plans::reduce::trials(),
+        plans::rows::trials(),
+        plans::map::trials(),
+        plans::conv2d::trials(),
+        settings::trials(),
+        reduce::trials(),
+        softmax::trials(),
+        losses::trials(),
+        conv2d::trials(),
+        model::trials(),
+        programs::trials(),
+    ];
+    libtest_mimic::run(&arguments, subjects.into_iter().flatten().collect()).exit_code()
+}

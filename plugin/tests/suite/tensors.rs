@@ -1,0 +1,37 @@
+//! Moves arrays to and from burn.
+
+use burn::tensor::{DType, Int, Tensor, TensorData, kind::Basic};
+
+use super::{compare::stored, harness::device};
+use crate::reference::Array;
+
+/// Uniform values that `dtype` holds exactly.
+pub fn random(shape: &[usize], low: f64, high: f64, dtype: DType, seed: u64) -> Array {
+    Array::random(shape, low, high, seed).map(|value| stored(value, dtype))
+}
+
+fn data(array: &Array, dtype: DType) -> TensorData {
+    TensorData::new(array.values.clone(), array.shape.clone()).convert_dtype(dtype)
+}
+
+pub fn floats<const D: usize>(array: &Array, dtype: DType) -> Tensor<D> {
+    Tensor::from_data(data(array, dtype), (&device(), dtype))
+}
+
+/// Floats whose gradient is wanted.
+pub fn leaf<const D: usize>(array: &Array, dtype: DType) -> Tensor<D> {
+    Tensor::from_data(data(array, dtype), (&device().autodiff(), dtype)).require_grad()
+}
+
+pub fn ints<const D: usize>(array: &Array) -> Tensor<D, Int> {
+    Tensor::from_data(data(array, DType::I32), (&device(), DType::I32))
+}
+
+pub fn list(values: &[f64]) -> Array {
+    Array::new(&[values.len()], values.iter().copied())
+}
+
+pub fn read<const D: usize, K: Basic>(tensor: Tensor<D, K>) -> Array {
+    let data = tensor.into_data();
+    Array::new(data.shape(), data.iter::<f64>())
+}
