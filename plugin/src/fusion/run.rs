@@ -68,7 +68,12 @@ impl FusedOperation for Run {
         schedule.record_fallbacks(&self.config);
         for step in &schedule.steps {
             match step {
-                Step::Ours(call) => call.launch(context, &self.limits),
+                Step::Ours(call, spent) => {
+                    call.launch(context, &self.limits);
+                    for id in spent {
+                        context.handles.remove_handle(context.tensors[id].id);
+                    }
+                }
                 Step::Burns(turns) => {
                     let operation = |turn: &Turn| match turn {
                         Turn::Operation(place) => (Some(*place), self.operations[*place].clone()),

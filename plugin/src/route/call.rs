@@ -182,7 +182,7 @@ impl Call {
     }
 }
 
-/// A tensor of the run, and its shape. burn frees it when the run ends, if that is its last use.
+/// A tensor of the run, and its shape.
 fn read(context: &mut Context<CubeFusionHandle>, id: &TensorId) -> (CubeFusionHandle, Shape) {
     let tensor = &context.tensors[id];
     let mut handle = context

@@ -9,7 +9,7 @@ mod softmax;
 
 use std::collections::BTreeSet;
 
-use burn_ir::TensorIr;
+use burn_ir::{TensorId, TensorIr, TensorStatus};
 use burn_jet_kernels::Limits;
 
 use self::{call::Call, fallback::Fallback};
@@ -25,7 +25,8 @@ pub(crate) struct Schedule {
 }
 
 pub(crate) enum Step {
-    Ours(Box<Call>),
+    /// With the tensors that nothing needs after it.
+    Ours(Box<Call>, Vec<TensorId>),
     Burns(Vec<Turn>),
 }
 
@@ -87,8 +88,9 @@ impl Schedule {
             spoken_for.extend(&claim.absorbed);
             match claim.call {
                 Ok(call) => {
+                    let spent = router.spent(place, &claim.absorbed, &claim.repeated);
                     absorbed.extend(claim.absorbed);
-                    claims.push((place, call, claim.repeated));
+                    claims.push((place, Step::Ours(Box::new(call), spent), claim.repeated));
                 }
                 Err(why) => fallbacks.push((claim.name, why)),
             }
@@ -98,7 +100,7 @@ impl Schedule {
         for place in (0..graph.nodes.len()).filter(|place| !absorbed.contains(place)) {
             match claims.pop_if(|(end, ..)| *end == place) {
                 Some((_, call, repeated)) => {
-                    steps.extend([Step::Burns(turns), Step::Ours(Box::new(call))]);
+                    steps.extend([Step::Burns(turns), call]);
                     turns = repeated;
                 }
                 None => turns.push(Turn::Operation(place)),
@@ -134,5 +136,23 @@ impl Router<'_> {
             Vec::from_iter(ends.filter(|&end| end < place && nodes[end].kind == Kind::Drop));
         claim.absorbed.extend(drops);
         Some(claim)
+    }
+
+    /// The tensors whose last use is in the call at `root`, which a long run must not hold on to.
+    fn spent(&self, root: usize, absorbed: &BTreeSet<usize>, repeated: &[Turn]) -> Vec<TensorId> {
+        let nodes = absorbed
+            .iter()
+            .chain([&root])
+            .map(|&at| &self.graph.nodes[at]);
+        // A later call may have absorbed the same drop.
+        let inputs = nodes
+            .filter(|node| node.kind != Kind::Drop)
+            .flat_map(|node| &node.inputs);
+        let is_spent = |input: &&TensorIr| {
+            let mut readers = self.graph.readers(input);
+            input.status == TensorStatus::ReadWrite
+                && !readers.any(|at| repeated.contains(&Turn::Operation(at)))
+        };
+        inputs.filter(is_spent).map(|input| input.id).collect()
     }
 }

@@ -129,17 +129,12 @@ impl Router<'_> {
     /// makes one kernel of that where the axis is the last, and arithmetic comes first.
     fn is_broadcast_back(&self, place: usize) -> bool {
         let (graph, node) = (self.graph, &self.graph.nodes[place]);
-        if !place
-            .checked_sub(1)
-            .is_some_and(|at| graph.nodes[at].computes_elementwise())
-        {
+        let (earlier, later) = (&graph.nodes[..place], &graph.nodes[place + 1..]);
+        if !earlier.last().is_some_and(Node::computes_elementwise) {
             return false;
         }
         let mut results = vec![node.outputs[0].id];
-        for later in graph.nodes[place + 1..]
-            .iter()
-            .filter(|later| later.computes_elementwise())
-        {
+        for later in later.iter().filter(|later| later.computes_elementwise()) {
             if later.inputs.iter().any(|input| results.contains(&input.id)) {
                 match &later.outputs[0] {
                     next if next.shape == node.outputs[0].shape => results.push(next.id),
