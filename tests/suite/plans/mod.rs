@@ -75,7 +75,8 @@ pub fn read(view: View, dtype: DType) -> Array {
     client().create_from_slice(&vec![0xff; bytes_len]);
     // Under `tests/sanitize` it takes new memory instead, which initcheck knows to be unwritten.
     if let PersistentMemory::Enforced = CubeClRuntimeConfig::get().memory.persistent_memory {
-        _ = client().memory_cleanup();
+        #[allow(clippy::let_unit_value, reason = "a `Result` on cubecl 0.11")]
+        let _ = client().memory_cleanup();
     }
     let data = TensorData::from_bytes(bytes, [bytes_len / dtype.size()], dtype);
     let memory: Vec<f64> = data.iter().collect();
