@@ -87,8 +87,8 @@ impl Limits {
                 false => 1,
             },
             units: 1 << hardware.max_units_per_cube.min(1024).ilog2(),
-            // wgpu does not tell; this stands for a mid-range GPU.
-            multiprocessors: hardware.num_streaming_multiprocessors.unwrap_or(32) as usize,
+            // wgpu does not tell. Too many cost a few partial results; too few leave a GPU idle.
+            multiprocessors: hardware.num_streaming_multiprocessors.unwrap_or(128) as usize,
             vector: hardware.max_vector_size.min(16),
             shared_bytes: hardware.max_shared_memory_size - IDLE_SHARED_BYTES,
             // cubecl binds one buffer of its own, for the scalars.

@@ -69,6 +69,8 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
             .next_power_of_two()
             .min(units),
         Direction::Rows => useful,
+        // With columns to spare, lanes would only add loads past the end and a barrier.
+        Direction::Columns if vector == 1 && teams >= 4096 * limits.multiprocessors => 1,
         Direction::Columns => {
             let lanes = |bytes: usize| {
                 let side_by_side = (bytes / load_bytes).next_power_of_two();
@@ -225,6 +227,12 @@ mod tests {
     #[test]
     fn short_rows_share_a_plane() {
         assert!(planned(&[1 << 21, 32], &[1]).lanes < Limits::H100.plane);
+    }
+
+    #[test]
+    fn each_of_very_many_odd_columns_has_one_unit() {
+        assert_eq!(planned(&[2048, 33, 1001], &[1]).lanes, 1);
+        assert!(planned(&[16, 33, 1001], &[1]).lanes > 1);
     }
 
     #[test]
