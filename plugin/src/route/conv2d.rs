@@ -11,6 +11,10 @@ use super::{
 };
 use crate::{Family, graph::Node};
 
+/// With so few channels, burn gains nothing from tensor cores: on an H100 through Vulkan, ResNet's
+/// first layer takes it three times as long in f16.
+const STEM: usize = 4;
+
 impl Router<'_> {
     pub(super) fn conv2d(&self, place: usize, pass: Pass, options: &Conv2dOptionsIr) -> Claim {
         let operator = match pass {
@@ -58,7 +62,7 @@ impl Router<'_> {
 
         let theirs = match dtype {
             DType::F32 => self.limits.any_tf32_cores && self.config.tf32,
-            _ => self.limits.any_tensor_cores,
+            _ => self.limits.any_tensor_cores && !(pass == Pass::Output && input[1] <= STEM),
         };
         let dense = matches!(plan, Plan::Gemm { .. });
         self.defer_if(theirs && dense, "tensor cores that only burn can use")?;

@@ -5,13 +5,15 @@ use burn_jet_plugin::Config;
 
 use super::{
     compare::Tolerance,
-    harness::{FLOATS, assert_panics, routed},
+    harness::{FLOATS, assert_panics, device_limits, routed},
     tensors::{floats, leaf, random, read},
 };
 use crate::reference::{Array, Convolution, fold};
 
 trials! {
     every_pass_is_right_on_either_layout for FLOATS,
+    a_long_weight_gradient_is_summed_in_f32 for [F16],
+    tensor_cores_are_left_to_burn_but_for_a_stem for [F16],
     layers_follow_each_other,
     unequal_padding_goes_to_burn,
     doubles_go_to_burn for [F64],
@@ -111,6 +113,38 @@ fn every_pass_is_right_on_either_layout(dtype: DType) {
                 (sizes, channels_last, pass),
             );
         }
+    }
+}
+
+fn a_long_weight_gradient_is_summed_in_f32(dtype: DType) {
+    let sizes = Convolution {
+        groups: 8,
+        padding: [1, 1],
+        ..Convolution::plain([64, 8, 56, 56], 8, 3)
+    };
+    let shapes = [sizes.input, sizes.weight(), sizes.output()];
+    let [x, w, g] = [0, 1, 2].map(|at| random(&shapes[at], -1.0, 1.0, dtype, at as u64));
+    let fixed = |values| leaf::<4>(values, dtype).set_require_grad(false);
+    let weight = leaf::<4>(&w, dtype);
+    let output = conv2d(fixed(&x), weight.clone(), None, options(&sizes));
+    let gradients = (output * fixed(&g)).sum().backward();
+    let found = read(weight.grad(&gradients).expect("a gradient"));
+    Tolerance::of_sum(dtype, 100, 1.0).check(&found, &sizes.weight_gradient(&x, &g));
+}
+
+fn tensor_cores_are_left_to_burn_but_for_a_stem(dtype: DType) {
+    let dense = match device_limits().any_tensor_cores {
+        true => "conv2d: burn: ours is not known to be faster",
+        false => "conv2d: jet: implicit GEMM",
+    };
+    for (channels, kernel, route) in [(3, 7, "conv2d: jet: implicit GEMM"), (32, 3, dense)] {
+        let sizes = Convolution::plain([2, channels, 16, 16], 16, kernel);
+        let [x, w] = [sizes.input, sizes.weight()].map(|shape| random(&shape, 0.0, 0.2, dtype, 8));
+        let (input, weight) = (floats(&x, dtype), floats(&w, dtype));
+        let found = routed(&[route], || {
+            read(conv2d(input, weight, None, options(&sizes)))
+        });
+        Tolerance::of_sum(dtype, 300, 1.0).check(&found, &sizes.apply(&x, &w, None));
     }
 }
 
