@@ -1,7 +1,7 @@
 """Results as Markdown: a table for each set, with the peers side by side."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from table import Case, Row, case_of
 
@@ -13,7 +13,7 @@ TITLES = {
 }
 
 
-def render(rows: Sequence[Row], routes: bool) -> str:
+def render(rows: Sequence[Row], routes: bool, mean: bool) -> str:
     """Keeps the order of `rows`. With `routes`, adds the kernels that burn-jet took."""
     by_case: dict[Case, dict[str, Row]] = {}
     for row in rows:
@@ -22,7 +22,7 @@ def render(rows: Sequence[Row], routes: bool) -> str:
     sections = []
     for set_ in dict.fromkeys(case.set for case in by_case):
         results = {case: peers for case, peers in by_case.items() if case.set == set_}
-        sections.append(f"### {set_}\n\n{table(results, routes)}")
+        sections.append(f"### {set_}\n\n{table(results, routes, mean)}")
     machines = dict.fromkeys(
         f"- {TITLES[row['peer']]}: {row['gpu']}; {row['versions']}" for row in rows if row["gpu"]
     )
@@ -59,7 +59,7 @@ def summarise(rows: Sequence[Row]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def table(results: dict[Case, dict[str, Row]], routes: bool) -> str:
+def table(results: dict[Case, dict[str, Row]], routes: bool, mean: bool) -> str:
     peers = [peer for peer in TITLES if any(peer in found for found in results.values())]
     rivals = peers[1:] if "jet" in peers else []
     figures = [TITLES[peer] for peer in peers] + [f"{TITLES[peer]} / burn-jet" for peer in rivals]
@@ -72,7 +72,16 @@ def table(results: dict[Case, dict[str, Row]], routes: bool) -> str:
         if routes:
             line.append(jet["routes"].replace("|", r"\|") if jet else "")
         lines.append(line)
+    if mean:
+        means = [mean_ratio(results.values(), peer) for peer in rivals]
+        lines.append(["geometric mean", *[""] * len(peers), *means, *[""] * len(extra)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def mean_ratio(results: Iterable[dict[str, Row]], rival: str) -> str:
+    ratios = [ratio(found.get(rival), found.get("jet")) for found in results]
+    known = [float(found) for found in ratios if found]
+    return f"{statistics.geometric_mean(known):.2f}" if known else ""
 
 
 def cell(row: Row | None) -> str:

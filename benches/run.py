@@ -48,7 +48,10 @@ def parse_options() -> argparse.Namespace:
     add("--show", action="store_true", help="run nothing, and print what the CSV holds")
     add("--routes", action="store_true", help="also print the kernels that burn-jet took")
     add("--summary", action="store_true", help="print means for kinds of convolution, not cases")
-    add("--device", choices=["cuda", "wgpu"], help="of the burn peers; cuda is built by default")
+    add("--mean", action="store_true", help="end each table with the ratios' geometric mean")
+    burn = parser.add_mutually_exclusive_group().add_argument
+    burn("--device", choices=["cuda", "wgpu"], help="of the burn peers; cuda is built by default")
+    burn("--plugin", action="store_true", help="the burn peers are 0.22 through Vulkan")
     add("--binary", type=Path, help="a built `operators` benchmark, in place of building one")
     add("--cases", type=Path, default=CASES, metavar="FILE", help="the table of cases")
     add("--filter", action="append", default=[], metavar="TERMS", help=FILTER_HELP)
@@ -59,9 +62,13 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def build(device: str) -> Path:
+def build(options: argparse.Namespace) -> Path:
     command = ["cargo", "bench", "--bench=operators", "--no-run", "--no-default-features"]
-    command.append(f"--features=autodiff,autotune,wgpu,{device}")
+    if options.plugin:
+        command.append("--manifest-path=plugin/Cargo.toml")
+        command.append("--features=burn/autotune,burn/persistence,burn/vulkan")
+    else:
+        command.append(f"--features=autodiff,autotune,wgpu,{options.device or 'cuda'}")
     command.append("--message-format=json-render-diagnostics")
     try:
         built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
@@ -161,8 +168,11 @@ def main() -> int:
     rows = read_rows(options.csv) if options.csv.exists() else []
 
     peers = [] if options.show else options.peers
+    if options.plugin:
+        # The plugin's results are checked against those of stock burn.
+        peers.sort(key=lambda peer: peer == "jet")
     if any(peer in BURN_PEERS for peer in peers):
-        options.binary = options.binary or build(options.device or "cuda")
+        options.binary = options.binary or build(options)
         if not os.access(options.binary, os.X_OK):
             raise SystemExit(f"{options.binary} is not an executable")
 
@@ -181,7 +191,7 @@ def main() -> int:
             problems.append(f"burn-jet was wrong or failed in {bad} of {len(fresh)} cases")
 
     shown = [row for row in rows if case_of(row) in cases]
-    print(summarise(shown) if options.summary else render(shown, options.routes))
+    print(summarise(shown) if options.summary else render(shown, options.routes, options.mean))
     for problem in problems:
         print(problem, file=sys.stderr)
     return 1 if problems else 0

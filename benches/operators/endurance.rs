@@ -19,7 +19,7 @@ const LINES: usize = 10;
 /// Where cubecl notes each kernel that it compiles.
 pub fn compilation_log(options: &Options) -> PathBuf {
     let name = format!("compiled-{}.log", std::process::id());
-    options.cache_dir.join(name)
+    options.flags.cache_dir.join(name)
 }
 
 pub fn run<B: AutodiffBackend, R: CubeRuntime>(

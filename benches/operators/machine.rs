@@ -7,7 +7,7 @@ use burn::tensor::DType;
 use burn_cubecl::{CubeRuntime, kernel::prng::random_uniform};
 use cubecl::wgpu::{AutoGraphicsApi, init_setup};
 
-use crate::{Device, Options, Peer, timing};
+use crate::{Device, Options, timing};
 
 pub struct Machine {
     pub gpu: String,
@@ -18,11 +18,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn measure<R: CubeRuntime>(options: &Options) -> Result<Self> {
-        let mut versions = Vec::new();
-        if options.backend == Peer::Jet {
-            versions.push(format!("burn-jet {}", env!("CARGO_PKG_VERSION")));
-        }
-        versions.extend(["burn", "cubecl"].into_iter().filter_map(locked_version));
+        let mut versions = options.flags.versions();
         let autotune = cfg!(feature = "autotune");
         versions.push(format!("autotune {}", if autotune { "on" } else { "off" }));
 
@@ -45,7 +41,7 @@ impl Machine {
         Ok(Self {
             gpu,
             versions: versions.join("; "),
-            copy_bandwidth: copy_bandwidth::<R>(copy_bytes, options.memory << 20)?,
+            copy_bandwidth: copy_bandwidth::<R>(copy_bytes, options.flags.memory << 20)?,
         })
     }
 }
@@ -57,16 +53,6 @@ fn copy_bandwidth<R: CubeRuntime>(bytes: usize, memory: usize) -> Result<f64> {
     let sync = || cubecl::future::block_on(source.client.sync()).map_err(|e| anyhow!("{e}"));
     let seconds = timing::median_seconds(|| source.copy(), sync, memory / bytes)?;
     Ok(2.0 * bytes as f64 / seconds)
-}
-
-/// The newest version of `package`. burn's backend suite brings in older ones too.
-fn locked_version(package: &str) -> Option<String> {
-    let entry = format!("name = \"{package}\"\nversion = \"");
-    let versions = include_str!("../../Cargo.lock").split(&entry).skip(1);
-    let numbers =
-        |version: &&str| Vec::from_iter(version.split('.').map(|part| part.parse::<u32>().ok()));
-    let versions = versions.filter_map(|rest| rest.split('"').next());
-    Some(format!("{package} {}", versions.max_by_key(numbers)?))
 }
 
 /// A property of the first GPU that CUDA may use.

@@ -15,7 +15,7 @@ pub enum Status {
     Failed,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Row<'a> {
     pub set: &'a str,
     pub op: &'a str,
@@ -29,7 +29,7 @@ pub struct Row<'a> {
     pub copy_share: Option<f64>,
     pub tflops: Option<f64>,
     pub allocated_mib: Option<f64>,
-    pub copy_gb_s: f64,
+    pub copy_gb_s: Option<f64>,
     pub cache: &'a str,
     pub gpu: &'a str,
     pub versions: &'a str,

@@ -1,168 +1,96 @@
-//! Times the backend's benchmark cases on burn 0.22, with the plugin and without, and prints a table.
+//! Times the backend's benchmark cases on burn 0.22, with the plugin or without.
 //!
-//! The plugin cannot be taken out of a process again, so each side runs in one of its own.
+//! The plugin cannot be taken out of a process again. `benches/run.py --plugin` runs both sides.
 
 #[path = "../../../benches/operators/cases.rs"]
 mod cases;
+#[path = "../../../benches/operators/driver.rs"]
+mod driver;
+#[path = "../../../benches/operators/row.rs"]
+mod row;
+mod samples;
 #[path = "../../../benches/operators/timing.rs"]
 mod timing;
 mod workloads;
 
-use std::{
-    env, io,
-    path::PathBuf,
-    process::{Command, Stdio},
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use burn::tensor::{Device, Tensor};
+use burn_jet_plugin as jet;
+use clap::Parser;
+use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig};
+
+use crate::{
+    cases::Case,
+    driver::{Bench, Flags, Peer},
+    row::{Row, Status, rounded},
+    samples::Samples,
 };
 
-use anyhow::{Result, ensure};
-use burn::tensor::Device;
-use clap::Parser;
-use serde::{Deserialize, Serialize};
-
-use crate::cases::Case;
-
-/// How many elements of each output the two sides compare.
-const SAMPLES: usize = 64;
-/// How far those may differ, as a share of the largest. burn's halves err by about this much.
-const AGREEMENT: f64 = 0.02;
-
+/// Times burn 0.22's operators through its public API, with the plugin or without.
 #[derive(Parser)]
+#[command(mut_arg("cases", |cases| cases.default_value("../benches/cases.tsv")))]
 struct Options {
-    /// The table of cases.
-    #[arg(long, value_name = "FILE", default_value = "../benches/cases.tsv")]
-    cases: PathBuf,
-    /// Runs the cases that match any filter: sets, ops, dtypes or shapes, joined by `:`.
-    #[arg(
-        long,
-        value_name = "TERMS",
-        allow_hyphen_values = true,
-        default_value = "core"
-    )]
-    filter: Vec<String>,
-    /// The most device memory that the outputs of one batch of calls may hold.
-    #[arg(long, value_name = "MIB", default_value_t = 16384)]
-    memory: usize,
-    /// Times one side alone, and prints a CSV.
-    #[arg(long, value_parser = ["jet", "stock"])]
-    side: Option<String>,
-    /// Passed by `cargo bench`.
-    #[arg(long = "bench", hide = true)]
-    _bench: bool,
+    #[command(flatten)]
+    flags: Flags,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Row {
-    time_us: Option<f64>,
-    /// The routes of one call, or why it failed.
-    note: String,
-    samples: String,
-}
+fn main() -> Result<ExitCode> {
+    let flags = Options::parse().flags;
+    let cases = flags.selected_cases()?;
+    let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
+    config.environment.path = CacheConfig::Directory(flags.cache()?.join("autotune"));
+    CubeClRuntimeConfig::set(config);
+    if flags.backend == Peer::Jet {
+        jet::install()?;
+    }
+    flags.start_clock();
 
-fn main() -> Result<()> {
-    let options = Options::parse();
-    let cases = cases::select(cases::load(&options.cases)?, &options.filter)?;
-    let Some(side) = &options.side else {
-        return compare(&cases, run_side("jet")?, run_side("stock")?);
+    let device = Device::default();
+    let identity = device.identity().context("the device has no name")?;
+    let mut versions = flags.versions();
+    versions.push(identity.fingerprint);
+    let machine = Row {
+        gpu: &identity.name,
+        versions: &versions.join("; "),
+        ..Row::default()
     };
-    if side == "jet" {
-        burn_jet_plugin::install()?;
-    }
-    let (device, mut csv) = (Device::default(), csv::Writer::from_writer(io::stdout()));
-    for case in &cases {
-        eprintln!("{side}: {case}");
-        csv.serialize(
-            measure(case, &device, options.memory << 20).unwrap_or_else(|error| Row {
-                note: error.to_string().lines().take(1).collect(),
-                ..Row::default()
-            }),
-        )?;
-        csv.flush()?;
-        device.memory_cleanup();
-    }
-    Ok(())
+    flags.run(&Runner(device, &flags), &cases, &machine)
 }
 
-fn run_side(side: &str) -> Result<Vec<Row>> {
-    let mut command = Command::new(env::current_exe()?);
-    command.args(env::args_os().skip(1)).args(["--side", side]);
-    let output = command.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "the side `{side}` failed");
-    let rows = csv::Reader::from_reader(&output.stdout[..]).into_deserialize();
-    Ok(rows.collect::<Result<_, _>>()?)
-}
+struct Runner<'a>(Device, &'a Flags);
 
-fn measure(case: &Case, device: &Device, memory: usize) -> Result<Row> {
-    device.seed(0);
-    let call = workloads::build(case, device)?;
-    let sync = || Ok(device.sync()?);
-    sync()?;
-    let before = burn_jet_plugin::report();
-    let outputs = call();
-    let report = burn_jet_plugin::report().since(&before);
-    let routes = report
-        .rows()
-        .iter()
-        .map(|row| format!("{}: {}", row.operator, row.route));
+impl Bench for Runner<'_> {
+    fn measure(&self, case: &Case, row: &mut Row) -> Result<()> {
+        let Self(device, flags) = self;
+        let sync = || Ok(device.sync()?);
+        device.seed(0);
+        let mut call = workloads::build(case, device)?;
+        let outputs = flags.first_call(&mut call, sync, row)?;
 
-    let (mut samples, mut bytes) = (Vec::new(), 0);
-    for output in outputs {
-        let data = output()?;
-        let step = data.num_elements().div_ceil(SAMPLES) | 1;
-        samples.extend(
-            data.iter::<f64>()
-                .step_by(step)
-                .map(|value| value.to_string()),
-        );
-        bytes += data.as_bytes().len();
-    }
-    Ok(Row {
-        time_us: Some(1e6 * timing::median_seconds(call, sync, memory / bytes)?),
-        note: Vec::from_iter(routes).join("; "),
-        samples: samples.join(" "),
-    })
-}
-
-fn agree(ours: &Row, theirs: &Row) -> Result<bool> {
-    let values = |row: &Row| {
-        row.samples
-            .split(' ')
-            .map(str::parse)
-            .collect::<Result<Vec<f64>, _>>()
-    };
-    let (ours, theirs) = (values(ours)?, values(theirs)?);
-    let largest = theirs
-        .iter()
-        .fold(0.0, |largest, value| value.abs().max(largest));
-    let near = |(a, b): (&f64, &f64)| (a - b).abs() <= AGREEMENT * largest;
-    Ok(ours.len() == theirs.len() && ours.iter().zip(&theirs).all(near))
-}
-
-fn compare(cases: &[Case], ours: Vec<Row>, theirs: Vec<Row>) -> Result<()> {
-    println!(
-        "| Case | Plugin, µs | Stock, µs | Stock / plugin | Routes |\n|---|---:|---:|---:|---|"
-    );
-    let mut logs = Vec::new();
-    for ((case, ours), theirs) in cases.iter().zip(ours).zip(theirs) {
-        let (Some(our_time), Some(their_time)) = (ours.time_us, theirs.time_us) else {
-            let failed = if ours.time_us.is_none() { ours } else { theirs };
-            println!("| {case} | | | | not run: {} |", failed.note);
-            continue;
+        let outputs = outputs.into_iter().map(|output| output());
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        let samples = Samples::of(case, &outputs);
+        let bytes = outputs.into_iter().map(|data| data.as_bytes().len());
+        let outputs_that_fit = (flags.memory << 20) / bytes.sum::<usize>();
+        let seconds = timing::median_seconds(call, sync, outputs_that_fit)?;
+        row.time_us = Some(rounded(seconds * 1e6, 2));
+        (row.status, row.note) = match samples.judge(case, flags)? {
+            None => (Status::Ok, String::new()),
+            Some(fault) => (Status::Wrong, fault),
         };
-        let (ratio, note) = (their_time / our_time, &ours.note);
-        let warning = if agree(&ours, &theirs)? {
-            ""
-        } else {
-            "RESULTS DIFFER; "
-        };
-        println!("| {case} | {our_time:.1} | {their_time:.1} | {ratio:.2} | {warning}{note} |");
-        logs.push(ratio.ln());
+        Ok(())
     }
-    ensure!(!logs.is_empty(), "no case ran");
-    let mean = (logs.iter().sum::<f64>() / logs.len() as f64).exp();
-    println!(
-        "\nThe geometric mean of {} cases of {} is {mean:.2}.",
-        logs.len(),
-        cases.len()
-    );
-    Ok(())
+
+    fn clean_up(&self) {
+        self.0.memory_cleanup();
+    }
+
+    fn probe(&self) -> Result<()> {
+        let two = Tensor::<1>::ones([1], &self.0) + 1;
+        let data = two.try_into_data()?;
+        ensure!(data.iter::<f64>().eq([2.0]), "1 + 1 is not 2");
+        Ok(())
+    }
 }
