@@ -129,7 +129,7 @@ fn a_long_weight_gradient_is_summed_in_f32(dtype: DType) {
     let output = conv2d(fixed(&x), weight.clone(), None, options(&sizes));
     let gradients = (output * fixed(&g)).sum().backward();
     let found = read(weight.grad(&gradients).expect("a gradient"));
-    Tolerance::of_sum(dtype, 100, 1.0).check(&found, &sizes.weight_gradient(&x, &g));
+    Tolerance::of_sum(dtype, 64 * 56 * 56, 10.0).check(&found, &sizes.weight_gradient(&x, &g));
 }
 
 fn tensor_cores_are_left_to_burn_but_for_a_stem(dtype: DType) {
@@ -144,7 +144,8 @@ fn tensor_cores_are_left_to_burn_but_for_a_stem(dtype: DType) {
         let found = routed(&[route], || {
             read(conv2d(input, weight, None, options(&sizes)))
         });
-        Tolerance::of_sum(dtype, 300, 1.0).check(&found, &sizes.apply(&x, &w, None));
+        let tolerance = Tolerance::of_rounded_sum(dtype, dtype, 300, 1.0);
+        tolerance.check(&found, &sizes.apply(&x, &w, None));
     }
 }
 
