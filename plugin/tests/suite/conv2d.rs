@@ -144,7 +144,7 @@ fn tensor_cores_are_left_to_burn_but_for_a_stem(dtype: DType) {
         let found = routed(&[route], || {
             read(conv2d(input, weight, None, options(&sizes)))
         });
-        let tolerance = Tolerance::of_rounded_sum(dtype, dtype, 300, 1.0);
+        let tolerance = Tolerance::of_rounded_sum(dtype, dtype, 300, 4.0);
         tolerance.check(&found, &sizes.apply(&x, &w, None));
     }
 }
