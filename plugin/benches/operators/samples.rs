@@ -18,12 +18,14 @@ pub struct Samples(Vec<(Vec<f64>, f64)>);
 
 impl Samples {
     pub fn of(case: &Case, outputs: &[TensorData]) -> Self {
-        let is_grouped_training = case.op == "conv_train" && !case.params.ends_with(",1");
+        // In halves, burn sums the weight gradient of a grouped convolution, and squares the sum of
+        // a softmax. The suite compares ours with f64 loops.
+        let is_grouped = case.op == "conv_train" && !case.params.ends_with(",1");
+        let is_coarse = is_grouped || case.op == "softmax_train";
         let sample = |data: &TensorData| {
             let step = data.num_elements().div_ceil(COUNT) | 1;
             let tolerance = match data.dtype() {
-                // burn sums the weight gradient of a grouped convolution in halves.
-                DType::F16 | DType::BF16 if is_grouped_training => 0.15,
+                DType::F16 | DType::BF16 if is_coarse => 0.15,
                 DType::F16 | DType::BF16 => 0.03,
                 DType::F32 => 0.002,
                 _ => 0.0,

@@ -13,7 +13,7 @@ use crate::graph::{Kind, Progress};
 
 /// Above any that burn's fusers give, which is about 300 for each operation.
 const SCORE: u64 = 1 << 32;
-/// A run ends here, so that the device does not wait for a long one.
+/// A run ends here, so that the device does not wait for a long one. A chain may take it to twice that.
 const MOST_OPERATIONS: usize = 128;
 
 #[derive(Clone)]
@@ -23,9 +23,10 @@ pub(super) struct Fuser {
     /// How many of them we claim, if one of those is ours.
     claimed: usize,
     ready: bool,
-    /// As they would stand now without us.
-    burns: Fusers,
-    softmax: Progress,
+    /// As they would stand now without us. They take microseconds to make, and burn resets a fuser
+    /// after each fusion that it runs, so they are made for the first operation.
+    burns: Option<Fusers>,
+    chain: Progress,
     status: FuserStatus,
 }
 
@@ -36,22 +37,28 @@ impl Fuser {
             operations: Vec::new(),
             claimed: 0,
             ready: false,
-            burns: Fusers::new(device),
-            softmax: Progress::default(),
+            burns: None,
+            chain: Progress::default(),
             status: FuserStatus::Open,
         }
     }
 
     /// Tells whether `operation` belongs with those before it, and closes unless the next may.
     fn follow(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
-        let (by_burn, in_softmax) = (self.burns.fuse(operation), self.softmax.advance(kind));
-        if kind.is_ours() && !by_burn {
-            self.burns = Fusers::new(&self.device);
-            self.burns.fuse(operation);
+        let burns = self.burns.get_or_insert_with(|| Fusers::new(&self.device));
+        let (by_burn, in_chain) = (burns.fuse(operation), self.chain.advance(operation, kind));
+        if (kind.is_ours() || in_chain) && !by_burn {
+            *burns = Fusers::new(&self.device);
+            burns.fuse(operation);
         }
-        let belongs = kind.is_ours() || by_burn || in_softmax;
-        let long = self.ready && self.claimed >= MOST_OPERATIONS;
-        if !(belongs && (self.softmax.is_under_way() || self.burns.are_open() && !long)) {
+        let most = if in_chain {
+            2 * MOST_OPERATIONS
+        } else {
+            MOST_OPERATIONS
+        };
+        let is_full = self.ready && self.claimed > most;
+        let belongs = (kind.is_ours() || by_burn || in_chain) && !is_full;
+        if !(belongs && (self.chain.is_under_way() || burns.are_open())) {
             self.status = FuserStatus::Closed;
         }
         belongs
@@ -64,13 +71,13 @@ impl OperationFuser<CubeOptimization> for Fuser {
     // others that come before ours, find no order for that, and fuse nothing.
     fn fuse(&mut self, operation: &OperationIr) {
         let kind = Kind::of(operation);
-        self.ready |= kind.is_ours();
         self.operations.push(operation.clone());
         self.claimed = self.operations.len();
         if self.status == FuserStatus::Open && !self.follow(operation, &kind) {
             // It may begin a fusion of its own.
             self.claimed -= 1;
         }
+        self.ready |= kind.is_ours();
     }
 
     fn finish(&mut self) -> CubeOptimization {

@@ -9,48 +9,8 @@ use burn_jet_kernels::{
     transform::{Binary, Unary},
 };
 
-use super::{Filled, Kind, Link, Wanted};
+use super::{Filled, Kind, Link};
 use crate::operator::Operator;
-
-/// How far the latest operations have come in a softmax, by their kinds alone.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Progress {
-    #[default]
-    None,
-    Max,
-    Shifted,
-    Exponential,
-    Sum,
-    Log,
-    /// A cross-entropy would gather from it next.
-    LogSoftmax,
-}
-
-impl Progress {
-    /// Takes in an operation, and tells whether it belongs with the chain.
-    pub fn advance(&mut self, kind: &Kind) -> bool {
-        use {Binary::*, Kind::*};
-        let (next, belongs) = match (*self, kind) {
-            (_, Reduce(Operator::Max, Some(_), Wanted::Values | Wanted::Both)) => (Self::Max, true),
-            (so_far, Drop | View) => (so_far, so_far.is_under_way()),
-            (Self::Max, Link(self::Link::Binary(Sub))) => (Self::Shifted, true),
-            (Self::Shifted, Link(self::Link::Unary(Unary::Exp))) => (Self::Exponential, true),
-            (Self::Exponential, Reduce(Operator::Sum, Some(_), _)) => (Self::Sum, true),
-            (Self::Sum, Link(self::Link::Unary(Unary::Log))) => (Self::Log, true),
-            (Self::Log, Link(self::Link::Binary(Sub))) => (Self::LogSoftmax, true),
-            (Self::Sum, Link(self::Link::Binary(Div))) | (Self::LogSoftmax, Gather(_)) => {
-                (Self::None, true)
-            }
-            _ => (Self::None, false),
-        };
-        *self = next;
-        belongs
-    }
-
-    pub fn is_under_way(self) -> bool {
-        self != Self::None
-    }
-}
 
 /// `exp(s) / sum(exp(s))` or `s - ln(sum(exp(s)))`, where `s = x - max(x)`.
 pub(crate) struct Softmax<'a> {

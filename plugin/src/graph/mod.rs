@@ -5,6 +5,7 @@
 
 mod chains;
 mod kind;
+mod progress;
 
 use std::{collections::HashMap, ops::Deref};
 
@@ -13,8 +14,9 @@ use burn_cubecl::fusion::CubeFusionHandle;
 use burn_fusion::stream::{Context, ScalarId};
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
 
-pub(crate) use chains::{Progress, Softmax};
+pub(crate) use chains::Softmax;
 pub(crate) use kind::{Kind, Link, Wanted, is_kernel_float};
+pub(crate) use progress::Progress;
 
 pub(crate) struct Node {
     pub kind: Kind,
@@ -27,6 +29,12 @@ impl Node {
     /// Whether it is arithmetic that burn can apply inside one of its own kernels.
     pub fn computes_elementwise(&self) -> bool {
         self.fusable && !matches!(self.kind, Kind::View | Kind::Gather(_))
+    }
+
+    /// Its axis, if it is a mean that a kernel over rows can take.
+    pub fn mean_axis(&self) -> Option<usize> {
+        let axis = self.kind.mean_axis();
+        axis.filter(|_| is_kernel_float(self.inputs[0].dtype))
     }
 }
 

@@ -1,6 +1,9 @@
 //! Turns the elementwise operations behind a kernel's input into a transform on load.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    slice,
+};
 
 use burn_backend::DType;
 use burn_ir::{TensorId, TensorIr};
@@ -39,33 +42,68 @@ pub(super) struct Reader<'a> {
 impl Router<'_> {
     /// The load of `input`, with the operations behind it whose results nothing else needs.
     pub(super) fn load(&self, input: &TensorIr, reader: &Reader) -> Load {
-        // The kernel may bind each tensor twice, beside four buffers of its own.
-        let room = (self.limits.buffers.saturating_sub(4) / 2).min(MOST_TENSORS);
-        let fitting = [MOST_OPERATIONS, 8, 4, 2, 1].into_iter().find_map(|depth| {
-            let mut load = Load {
-                operations: self.absorbable(input, reader, depth),
-                ..Load::default()
-            };
-            load.visit(self.graph, input);
-            let fits = load.operations.len() <= MOST_OPERATIONS;
-            (fits && (1..=room).contains(&load.tensors.len())).then_some(load)
-        });
-        fitting.unwrap_or_else(|| Load::stored(input))
+        let operations = |depth| self.absorbable(slice::from_ref(input), reader, depth, |_| false);
+        self.deepest(input, operations)
+            .unwrap_or_else(|| Load::stored(input))
     }
 
-    fn absorbable(&self, input: &TensorIr, reader: &Reader, depth: usize) -> BTreeSet<usize> {
+    /// The result of the link at `root` in the same way, with any of the `means` as a row's total.
+    pub(super) fn load_with_means(
+        &self,
+        root: usize,
+        means: impl Fn(usize) -> bool,
+    ) -> Option<Load> {
+        let node = &self.graph.nodes[root];
+        let reader = Reader {
+            root,
+            parts: &BTreeSet::new(),
+            exact: false,
+        };
+        self.deepest(&node.outputs[0], |depth| {
+            let mut operations = self.absorbable(&node.inputs, &reader, depth, &means);
+            operations.insert(root);
+            operations
+        })
+    }
+
+    /// The load of `value` with the deepest `operations` that a kernel has room for.
+    fn deepest(
+        &self,
+        value: &TensorIr,
+        operations: impl Fn(usize) -> BTreeSet<usize>,
+    ) -> Option<Load> {
+        // The kernel may bind each tensor twice, beside four buffers of its own.
+        let room = (self.limits.buffers.saturating_sub(4) / 2).min(MOST_TENSORS);
+        [MOST_OPERATIONS, 8, 4, 2, 1].into_iter().find_map(|depth| {
+            let mut load = Load {
+                operations: operations(depth),
+                ..Load::default()
+            };
+            load.visit(self.graph, value);
+            let fits = load.operations.len() <= MOST_OPERATIONS;
+            (fits && (1..=room).contains(&load.tensors.len())).then_some(load)
+        })
+    }
+
+    fn absorbable(
+        &self,
+        inputs: &[TensorIr],
+        reader: &Reader,
+        depth: usize,
+        means: impl Fn(usize) -> bool,
+    ) -> BTreeSet<usize> {
         let (graph, nodes) = (self.graph, &self.graph.nodes);
         let suits = |&place: &usize| {
             let (node, output) = (&nodes[place], &nodes[place].outputs[0]);
             let Kind::Link(link) = node.kind else {
-                return false;
+                return means(place);
             };
             // Our `log1p` is the more accurate, and burn computes functions of halves in halves.
             let differs = link == Link::Unary(Unary::Log1p)
                 || matches!(link, Link::Unary(op) if op != Unary::Abs && output.dtype != DType::F32);
             !(reader.exact && differs) && graph.softmax(output).is_none()
         };
-        let (mut places, mut frontier) = (BTreeSet::new(), vec![input]);
+        let (mut places, mut frontier) = (BTreeSet::new(), Vec::from_iter(inputs));
         for _ in 0..depth {
             let producers = frontier
                 .into_iter()
@@ -154,12 +192,15 @@ impl Load {
 
     fn link(&mut self, graph: &Filled, place: usize) -> Value {
         let node = &graph.nodes[place];
-        let Kind::Link(link) = node.kind else {
-            unreachable!("only links are absorbed")
-        };
         let x = Vec::from_iter(node.inputs.iter().map(|input| self.visit(graph, input)));
         let dtype = node.inputs.first().unwrap_or(&node.outputs[0]).dtype;
         let e = &mut self.expression;
+        let Kind::Link(link) = node.kind else {
+            let axis = node.mean_axis().expect("a link or a mean");
+            let len = e.constant(graph.shape(&node.inputs[0])[axis] as f32);
+            let sum = e.row_sum(x[0]);
+            return e.binary(Binary::Div, sum, len);
+        };
         let scalars = Vec::from_iter(
             link.scalars()
                 .map(|name| e.constant(graph.scalar(name, dtype))),

@@ -4,6 +4,7 @@ mod call;
 mod conv2d;
 mod fallback;
 mod load;
+mod norm;
 mod reduce;
 mod softmax;
 
@@ -125,7 +126,7 @@ impl Router<'_> {
             Kind::BiasGradient => self.bias_gradient(place),
             Kind::Conv2d(pass, options) => self.conv2d(place, *pass, options),
             Kind::Gather(axis) => self.cross_entropy(place, *axis)?,
-            Kind::Link(_) => self.softmax(place)?,
+            Kind::Link(_) => self.softmax(place).or_else(|| self.norm(place))?,
             _ => return None,
         };
         // The call still reads what these would free. burn frees it at the end of the run.

@@ -53,14 +53,11 @@ impl Router<'_> {
             }
         }
 
-        let along_last = reduced == [rank - 1];
         let burn_fuses =
             wanted != Wanted::Both && axes.as_ref().is_some_and(|axes| axes.len() == 1);
         let admitted = self.admit(name, &[input]).and_then(|()| {
             let stored = burn_fuses && self.is_stored_for(place, &load);
-            self.defer_if(stored, "an input that burn computes on load")?;
-            let spread = burn_fuses && along_last && self.is_broadcast_back(place);
-            self.defer_if(spread, "a result that burn broadcasts in the same kernel")
+            self.defer_if(stored, "an input that burn computes on load")
         });
         let (first, last) = (&node.outputs[0], &node.outputs[node.outputs.len() - 1]);
         let job = Job::Reduce {
@@ -123,26 +120,5 @@ impl Router<'_> {
                 producer.is_some_and(Node::computes_elementwise) && graph.softmax(tensor).is_none();
             computed && tensor.shape == input.shape && !graph.is_needed(tensor, among)
         })
-    }
-
-    /// Whether the result at `place` goes on to meet each element of its input, as in a norm. burn
-    /// makes one kernel of that where the axis is the last, and arithmetic comes first.
-    fn is_broadcast_back(&self, place: usize) -> bool {
-        let (graph, node) = (self.graph, &self.graph.nodes[place]);
-        let (earlier, later) = (&graph.nodes[..place], &graph.nodes[place + 1..]);
-        if !earlier.last().is_some_and(Node::computes_elementwise) {
-            return false;
-        }
-        let mut results = vec![node.outputs[0].id];
-        for later in later.iter().filter(|later| later.computes_elementwise()) {
-            if later.inputs.iter().any(|input| results.contains(&input.id)) {
-                match &later.outputs[0] {
-                    next if next.shape == node.outputs[0].shape => results.push(next.id),
-                    next if next.shape == node.inputs[0].shape => return true,
-                    _ => {}
-                }
-            }
-        }
-        false
     }
 }

@@ -17,6 +17,7 @@ mod conv2d;
 mod harness;
 mod losses;
 mod model;
+mod norms;
 mod programs;
 mod reduce;
 mod settings;
@@ -42,6 +43,7 @@ pub fn run() -> ExitCode {
         plans::conv2d::trials(),
         settings::trials(),
         reduce::trials(),
+        norms::trials(),
         softmax::trials(),
         losses::trials(),
         conv2d::trials(),

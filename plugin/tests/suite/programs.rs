@@ -73,9 +73,21 @@ impl Program {
                 x.abs().min().reshape([1, 1]),
                 a.map(f64::abs).reduce(&[0, 1], fold::min),
             ),
-            _ => self.softmax((x, a), axis, choice == 10),
+            10 | 11 => self.softmax((x, a), axis, choice == 10),
+            _ => self.norm((x, a), axis),
         };
         self.held.push(result);
+    }
+
+    fn norm(&mut self, (x, a): Pair, axis: usize) -> Pair {
+        let (mean, m) = self.pass((x.clone().mean_dim(axis), a.reduce(&[axis], fold::mean)));
+        let (centred, c) = self.pass((x - mean, a.zip(&m, |a, m| a - m)));
+        let (square, s) = self.pass((centred.clone().square(), c.map(|c| c * c)));
+        let (variance, v) = self.pass((square.mean_dim(axis), s.reduce(&[axis], fold::mean)));
+        (
+            centred / (variance + 1.0).sqrt(),
+            c.zip(&v, |c, v| c / (v + 1.0).sqrt()),
+        )
     }
 
     fn softmax(&mut self, (x, a): Pair, axis: usize, log: bool) -> Pair {
@@ -113,7 +125,7 @@ fn random_programs_match_f64_loops() {
             held: (0..3).map(input).collect(),
             listing: Vec::new(),
         };
-        (0..8).for_each(|_| program.step(0..12));
+        (0..8).for_each(|_| program.step(0..14));
         for (tensor, expected) in program.held {
             let case = (seed, &program.listing);
             Tolerance::of(F32)

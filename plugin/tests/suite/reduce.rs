@@ -301,24 +301,11 @@ fn a_known_run_takes_new_sizes_and_scalars() {
 fn what_burn_fuses_and_we_cannot_is_left_to_it() {
     let a = random(&[6, 40], -2.0, 2.0, F32, 8);
     let summed = || read(unchanged(floats::<2>(&a, F32)).sum_dim(1));
-    let centred = || {
-        let x = floats::<2>(&a, F32) * 1.0;
-        read(x.clone() - x.mean_dim(1))
-    };
-    let why = "burn: ours is not known to be faster for";
-    let by_burn = [
-        format!("sum: {why} an input"),
-        format!("mean: {why} a result"),
-    ];
-    for (strict, routes) in [
-        (false, by_burn),
-        (true, ["sum: jet".into(), "mean: jet".into()]),
-    ] {
+    let by_burn = "sum: burn: ours is not known to be faster for an input";
+    for (strict, route) in [(false, by_burn), (true, "sum: jet")] {
         Config::default().strict(strict).install();
-        let sums = routed(&[&routes[0]], summed);
+        let sums = routed(&[route], summed);
         Tolerance::of_sum(F32, 40, 2.0).check(&sums, &a.reduce(&[1], fold::sum));
-        let expected = a.zip(&a.reduce(&[1], fold::mean), |a, mean| a - mean);
-        Tolerance::of_sum(F32, 40, 1.0).check(&routed(&[&routes[1]], centred), &expected);
     }
 }
 

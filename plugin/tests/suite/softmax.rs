@@ -6,6 +6,7 @@ use burn::tensor::{
     Tensor,
     activation::{log_softmax, softmax, softmin},
 };
+use burn_jet_plugin::{Config, Family};
 
 use super::{
     compare::Tolerance,
@@ -24,6 +25,7 @@ trials! {
     the_middle_values_can_be_kept,
     a_chain_that_only_resembles_it_is_computed_as_written,
     training_takes_the_kernel_and_gets_the_gradient,
+    a_gradient_in_halves_is_as_near_as_burns for [F16],
 }
 
 fn each_axis_and_width_takes_one_kernel(dtype: DType) {
@@ -195,4 +197,28 @@ fn training_takes_the_kernel_and_gets_the_gradient() {
             Tolerance::of_sum(F32, 12, 2.0).check_case(&gradient, &expected, (name, on_leaf));
         }
     }
+}
+
+/// burn's backward pass squares the row's sum, which in a long row is too large for f16.
+fn a_gradient_in_halves_is_as_near_as_burns(dtype: DType) {
+    let [x, w] = [11, 12].map(|seed| random(&[16, 4096], -1.0, 1.0, dtype, seed));
+    let y = x.softmax(1);
+    let mean = y.zip(&w, |y, w| y * w).reduce(&[1], fold::sum);
+    let expected = y.zip(&w.zip(&mean, |w, mean| w - mean), |y, w| y * w);
+    let error = |config: Config| {
+        config.install();
+        let input = leaf::<2>(&x, dtype);
+        let gradients = (softmax(input.clone(), 1) * leaf::<2>(&w, dtype))
+            .sum()
+            .backward();
+        let found = read(input.grad(&gradients).expect("a gradient"));
+        fold::mean(&found.zip(&expected, |a, b| (a - b).abs()).values)
+    };
+    let ours = error(Config::default());
+    let burns = error(
+        Config::default()
+            .disable(Family::Softmax)
+            .disable(Family::Reduce),
+    );
+    assert!(ours <= 1.1 * burns, "we err by {ours}, and burn by {burns}");
 }

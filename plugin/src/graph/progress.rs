@@ -1,0 +1,77 @@
+//! Follows a stream of operations, so that a run does not end in the middle of a chain.
+
+use burn_ir::{OperationIr, TensorId};
+use burn_jet_kernels::transform::{Binary, Unary};
+
+use super::{Kind, Link, Wanted};
+use crate::operator::Operator;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Progress {
+    softmax: Stage,
+    /// The latest mean, and what the operations since have made of it, as long as all have.
+    of_mean: Vec<TensorId>,
+}
+
+/// How far the latest operations have come in a softmax, by their kinds alone.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    None,
+    Max,
+    Shifted,
+    Exponential,
+    Sum,
+    Log,
+    /// A cross-entropy would gather from it next.
+    LogSoftmax,
+}
+
+impl Progress {
+    /// Takes in an operation, and tells whether it continues a chain.
+    pub fn advance(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
+        match kind {
+            Kind::Drop | Kind::View => self.is_under_way(),
+            _ => self.advance_softmax(kind) | self.advance_norm(operation, kind),
+        }
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.softmax != Stage::None || !self.of_mean.is_empty()
+    }
+
+    fn advance_softmax(&mut self, kind: &Kind) -> bool {
+        use {Binary::*, Kind::*};
+        let (next, continues) = match (self.softmax, kind) {
+            (_, Reduce(Operator::Max, Some(_), Wanted::Values | Wanted::Both)) => {
+                (Stage::Max, false)
+            }
+            (Stage::Max, Link(self::Link::Binary(Sub))) => (Stage::Shifted, true),
+            (Stage::Shifted, Link(self::Link::Unary(Unary::Exp))) => (Stage::Exponential, true),
+            (Stage::Exponential, Reduce(Operator::Sum, Some(_), _)) => (Stage::Sum, true),
+            (Stage::Sum, Link(self::Link::Unary(Unary::Log))) => (Stage::Log, true),
+            (Stage::Log, Link(self::Link::Binary(Sub))) => (Stage::LogSoftmax, true),
+            (Stage::Sum, Link(self::Link::Binary(Div))) | (Stage::LogSoftmax, Gather(_)) => {
+                (Stage::None, true)
+            }
+            _ => (Stage::None, false),
+        };
+        self.softmax = next;
+        continues
+    }
+
+    fn advance_norm(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
+        let is_mean = kind.mean_axis().is_some();
+        let mut inputs = operation.inputs();
+        let continues = (is_mean || matches!(kind, Kind::Link(_)))
+            && inputs.any(|input| self.of_mean.contains(&input.id));
+        if !continues {
+            self.of_mean.clear();
+        }
+        if continues || is_mean {
+            self.of_mean
+                .extend(operation.outputs().map(|output| output.id));
+        }
+        continues
+    }
+}

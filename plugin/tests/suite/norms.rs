@@ -1,0 +1,144 @@
+//! Layer, RMS and group norms, and other arithmetic around a mean.
+
+use burn::{
+    nn::{GroupNormConfig, RmsNormConfig},
+    tensor::{DType, DType::*, Tensor, module::layer_norm},
+};
+use burn_jet_plugin::{Config, Family};
+
+use super::{
+    compare::Tolerance,
+    harness::{FLOATS, device, routed},
+    tensors::{floats, leaf, random, read},
+};
+use crate::reference::{Array, fold};
+
+trials! {
+    a_layer_norm_is_one_kernel for FLOATS,
+    rms_and_group_norms_are_one_kernel,
+    any_axis_of_a_view_is_centred,
+    a_large_mean_does_not_swallow_the_variance,
+    nan_stays_in_its_row,
+    a_mean_that_the_program_keeps_is_stored,
+    no_run_ends_within_a_norm,
+    a_disabled_norm_goes_to_burn,
+    training_gets_the_gradient,
+}
+
+const EPSILON: f64 = 1e-5;
+const NORM: &str = "norm: jet";
+
+fn centred(x: &Array, axis: usize) -> Array {
+    x.zip(&x.reduce(&[axis], fold::mean), |x, mean| x - mean)
+}
+
+fn scaled(x: &Array, axis: usize) -> Array {
+    let squares = x.map(|x| x * x).reduce(&[axis], fold::mean);
+    x.zip(&squares, |x, mean| x / (mean + EPSILON).sqrt())
+}
+
+fn normalised(x: &Array) -> Array {
+    scaled(&centred(x, 1), 1)
+}
+
+fn normalise(x: Tensor<2>) -> Tensor<2> {
+    let ones = Tensor::ones([x.dims()[1]], &x.device());
+    layer_norm(x, ones, None, EPSILON)
+}
+
+fn near() -> Tolerance {
+    Tolerance::of(F32).or_within(1e-5)
+}
+
+fn a_layer_norm_is_one_kernel(dtype: DType) {
+    for shape @ [_, width] in [[5, 64], [3, 1001], [2, 40_000]] {
+        let x = random(&shape, -2.0, 2.0, dtype, 1);
+        let [scale, shift] = [2, 3].map(|seed| random(&[1, width], -1.0, 1.0, dtype, seed));
+        let flat = |row: &Array| floats::<1>(&Array::new(&[width], row.values.clone()), dtype);
+        let (input, gamma, beta) = (floats::<2>(&x, dtype), flat(&scale), flat(&shift));
+        let found = routed(&[NORM], || {
+            read(layer_norm(input, gamma, Some(beta), EPSILON))
+        });
+        let expected = normalised(&x)
+            .zip(&scale, |x, a| x * a)
+            .zip(&shift, |x, b| x + b);
+        Tolerance::of_rounded_sum(dtype, dtype, 9, 2.0).check_case(&found, &expected, shape);
+    }
+}
+
+fn rms_and_group_norms_are_one_kernel() {
+    let x = random(&[2, 6, 20], -2.0, 2.0, F32, 4);
+    let rms = RmsNormConfig::new(20).with_epsilon(EPSILON).init(&device());
+    let found = routed(&[NORM], || read(rms.forward(floats::<3>(&x, F32))));
+    near().check(&found, &scaled(&x, 2));
+
+    let group = GroupNormConfig::new(3, 6)
+        .with_epsilon(EPSILON)
+        .init(&device());
+    let found = routed(&[NORM], || read(group.forward(floats::<3>(&x, F32))));
+    let expected = normalised(&Array::new(&[6, 40], x.values.clone()));
+    near().check(&found, &Array::new(&x.shape, expected.values));
+}
+
+fn any_axis_of_a_view_is_centred() {
+    let stored = random(&[7, 4, 12], -2.0, 2.0, F32, 5);
+    for axis in 0..3 {
+        let x = floats::<3>(&stored, F32).permute([2, 0, 1]);
+        let found = routed(&[NORM], || read(x.clone() - x.mean_dim(axis)));
+        near().check_case(&found, &centred(&stored.permute(&[2, 0, 1]), axis), axis);
+    }
+}
+
+fn a_large_mean_does_not_swallow_the_variance() {
+    let x = random(&[3, 256], 1000.0, 1002.0, F32, 6);
+    let found = routed(&[NORM], || read(normalise(floats(&x, F32))));
+    near().or_within(1e-3).check(&found, &normalised(&x));
+}
+
+fn nan_stays_in_its_row() {
+    let mut x = random(&[3, 8], -2.0, 2.0, F32, 7);
+    x.values[10] = f64::NAN;
+    let found = routed(&[NORM], || read(normalise(floats(&x, F32))));
+    near().check(&found, &normalised(&x));
+}
+
+fn a_mean_that_the_program_keeps_is_stored() {
+    let a = random(&[4, 24], -2.0, 2.0, F32, 8);
+    let x = floats::<2>(&a, F32);
+    let (found, mean) = routed(&["mean: jet"], || {
+        let mean = x.clone().mean_dim(1);
+        (read(x - mean.clone()), read(mean))
+    });
+    near().check(&found, &centred(&a, 1));
+    near().check(&mean, &a.reduce(&[1], fold::mean));
+}
+
+fn no_run_ends_within_a_norm() {
+    let a = random(&[4, 24], -2.0, 2.0, F32, 9);
+    let (x, scale) = (floats::<2>(&a, F32), Tensor::ones([24], &device()));
+    let norm = |_| layer_norm(x.clone(), scale.clone(), None, EPSILON);
+    for found in routed(&[NORM; 40], || Vec::from_iter((0..40).map(norm))) {
+        near().check(&read(found), &normalised(&a));
+    }
+}
+
+fn a_disabled_norm_goes_to_burn() {
+    Config::default().disable(Family::Reduce).install();
+    let x = random(&[4, 24], -2.0, 2.0, F32, 10);
+    let calls = ["mean: burn: the family is disabled"; 2];
+    let found = routed(&calls, || read(normalise(floats(&x, F32))));
+    near().check(&found, &normalised(&x));
+}
+
+fn training_gets_the_gradient() {
+    let [x, w] = [11, 12].map(|seed| random(&[3, 12], -2.0, 2.0, F32, seed));
+    let input = leaf::<2>(&x, F32);
+    let output = normalise(input.clone());
+    let gradients = (output.clone() * leaf::<2>(&w, F32)).sum().backward();
+    near().check(&read(output), &normalised(&x));
+    let expected = x.slopes(|x| fold::sum(&normalised(x).zip(&w, |y, w| y * w).values));
+    near().check(
+        &read(input.grad(&gradients).expect("a gradient")),
+        &expected,
+    );
+}
