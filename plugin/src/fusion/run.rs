@@ -66,11 +66,11 @@ impl FusedOperation for Run {
             Schedule::new(&self.graph.with(numbers), &self.limits, &self.config)
         });
         schedule.record_fallbacks(&self.config);
-        for step in &schedule.steps {
+        for step in &mut schedule.steps {
             match step {
                 Step::Ours(call, spent) => {
                     call.launch(context, &self.limits);
-                    for id in spent {
+                    for id in &*spent {
                         context.handles.remove_handle(context.tensors[id].id);
                     }
                 }

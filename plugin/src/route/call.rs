@@ -5,31 +5,17 @@ use burn_cubecl::{CubeBackend, fusion::CubeFusionHandle, kernel::untile};
 use burn_fusion::stream::Context;
 use burn_ir::{BackendIr, TensorHandle, TensorId, TensorIr, TensorStatus};
 use burn_jet_kernels::{
-    Error, Layout, Limits, View, conv2d,
-    reduce::{self, Reduction},
-    rows,
+    Error, Layout, Limits, View,
     transform::{Expression, Source},
 };
-use cubecl::{client::Client, ir::ElemType, server::Handle};
+use cubecl::{client::Client, ir::ElemType};
 
-use super::{Name, load::Load};
+use super::{
+    Name,
+    job::{Job, Kernel},
+    load::Load,
+};
 use crate::{Route, graph::Filled, report::Counter};
-
-pub(super) enum Job {
-    Reduce {
-        reduction: Reduction,
-        axes: Vec<usize>,
-        /// The type of the values, or of the indices if it is `indexed`.
-        result: ElemType,
-        indexed: bool,
-    },
-    Rows {
-        axis: usize,
-        picked: bool,
-        with_totals: bool,
-    },
-    Conv2d(Box<conv2d::Problem>, conv2d::Plan),
-}
 
 pub(crate) struct Call {
     name: Name,
@@ -42,6 +28,15 @@ pub(crate) struct Call {
     inputs: Vec<TensorId>,
     /// The tensor, if any, that each of the kernel's results is.
     outputs: Vec<Option<TensorId>>,
+    /// For the latest launch.
+    planned: Option<Planned>,
+}
+
+struct Planned {
+    /// The layout of each input, and the bytes of its buffer.
+    inputs: Vec<(Layout, u64)>,
+    kernel: Kernel,
+    counter: Counter,
 }
 
 /// A dtype as the kernels name it.
@@ -73,12 +68,13 @@ impl Call {
                 .iter()
                 .map(|tensor| tensor.map(|tensor| tensor.id))
                 .collect(),
+            planned: None,
         }
     }
 
     /// burn makes a panic here the error of every tensor that the run writes.
-    pub fn launch(&self, context: &mut Context<CubeFusionHandle>, limits: &Limits) {
-        let (family, operator) = self.name;
+    pub fn launch(&mut self, context: &mut Context<CubeFusionHandle>, limits: &Limits) {
+        let (_, operator) = self.name;
         let inputs = Vec::from_iter(self.inputs.iter().map(|id| read(context, id)));
         let (client, device) = (inputs[0].0.client.clone(), inputs[0].0.device.clone());
         let views = inputs.into_iter().map(|(tensor, shape)| View {
@@ -89,9 +85,8 @@ impl Call {
                 strides: tensor.strides.to_vec(),
             },
         });
-        let launched = self.run(&client, limits, views.collect());
-        let (results, plan) =
-            launched.unwrap_or_else(|error| panic!("burn-jet: {operator}: {error}"));
+        let launched = self.run(&client, limits, &Vec::from_iter(views));
+        let results = launched.unwrap_or_else(|error| panic!("burn-jet: {operator}: {error}"));
 
         for (view, id) in results.into_iter().zip(&self.outputs) {
             let Some(tensor) = id.map(|id| &context.tensors[&id]) else {
@@ -108,77 +103,52 @@ impl Call {
             };
             context.handles.register_handle(tensor.id, handle);
         }
-        let kernel = match self.operations {
-            0 => plan,
-            1 => format!("{plan}, 1 operation on load"),
-            count => format!("{plan}, {count} operations on load"),
-        };
-        Counter::of(family, operator, Route::Kernel(kernel)).count();
     }
 
-    /// Returns the results, and the plan's name.
-    fn run(
-        &self,
-        client: &Client,
-        limits: &Limits,
-        inputs: Vec<View>,
-    ) -> Result<(Vec<View>, String), Error> {
-        match self.job {
-            Job::Reduce {
-                reduction,
-                ref axes,
-                result,
-                indexed,
-            } => {
-                let (source, handles) = self.source(inputs);
-                let problem = match indexed {
-                    true => reduce::Problem::indexed(source, axes[0], reduction, result),
-                    false => reduce::Problem::new(source, axes, reduction, result),
-                };
-                let problem = problem?.over_pitch(&handles);
-                let plan = reduce::plan(&problem, limits);
-                let output = reduce::launch(&client, limits, &problem, &plan, &handles)?;
-                let views = [output.values].into_iter().chain(output.indices);
-                Ok((views.collect(), plan.to_string()))
-            }
-            Job::Rows {
-                axis,
-                picked,
-                with_totals,
-            } => {
-                let (source, handles) = self.source(inputs);
-                let mut problem = match picked {
-                    true => rows::Problem::picked(source, axis),
-                    false => rows::Problem::new(source, axis),
-                }?;
-                if with_totals {
-                    problem = problem.with_totals(self.dtype);
-                }
-                let plan = rows::plan(&problem, limits);
-                let output = rows::launch(&client, limits, &problem, &plan, &handles)?;
-                let views = [output.values].into_iter().chain(output.totals);
-                Ok((views.collect(), plan.to_string()))
-            }
-            Job::Conv2d(ref problem, ref plan) => {
-                let (operands, bias) = ([&inputs[0], &inputs[1]], inputs.get(2));
-                let output = conv2d::launch(&client, limits, problem, plan, operands, bias)?;
-                Ok((vec![output.values], plan.to_string()))
-            }
-        }
-    }
-
-    fn source(&self, inputs: Vec<View>) -> (Source, Vec<Handle>) {
-        let (tensors, handles) = inputs
-            .into_iter()
-            .map(|view| (view.layout, view.handle))
-            .unzip();
+    fn plan(&self, limits: &Limits, inputs: &[View]) -> Result<Planned, Error> {
         let source = Source {
             shape: self.shape.clone(),
             dtype: self.dtype,
-            tensors,
+            tensors: inputs.iter().map(|view| view.layout.clone()).collect(),
             expression: self.expression.clone(),
         };
-        (source, handles)
+        let kernel = self.job.kernel(source, inputs, limits)?;
+        let route = Route::Kernel(match self.operations {
+            0 => kernel.to_string(),
+            1 => format!("{kernel}, 1 operation on load"),
+            count => format!("{kernel}, {count} operations on load"),
+        });
+        let stored = |view: &View| (view.layout.clone(), view.handle.size_in_used());
+        Ok(Planned {
+            inputs: inputs.iter().map(stored).collect(),
+            kernel,
+            counter: Counter::of(self.name.0, self.name.1, route),
+        })
+    }
+
+    fn run(
+        &mut self,
+        client: &Client,
+        limits: &Limits,
+        inputs: &[View],
+    ) -> Result<Vec<View>, Error> {
+        let planned = match self.planned.take() {
+            Some(planned) if planned.suits(inputs) => planned,
+            _ => self.plan(limits, inputs)?,
+        };
+        let planned = self.planned.insert(planned);
+        let results = planned.kernel.launch(client, limits, inputs)?;
+        planned.counter.count();
+        Ok(results)
+    }
+}
+
+impl Planned {
+    fn suits(&self, inputs: &[View]) -> bool {
+        let mut pairs = self.inputs.iter().zip(inputs);
+        pairs.all(|((layout, bytes), view)| {
+            *layout == view.layout && *bytes == view.handle.size_in_used()
+        })
     }
 }
 

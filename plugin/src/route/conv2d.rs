@@ -6,7 +6,8 @@ use burn_jet_kernels::conv2d::{Options, Pass, Plan, Problem, plan};
 
 use super::{
     Claim, Fallback, Name, Router,
-    call::{Call, Job, element},
+    call::{Call, element},
+    job::Job,
     load::Load,
 };
 use crate::{Family, graph::Node};

@@ -3,6 +3,7 @@
 mod call;
 mod conv2d;
 mod fallback;
+mod job;
 mod load;
 mod norm;
 mod reduce;

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    Claim, Router,
-    call::{Call, Job},
-};
+use super::{Claim, Router, call::Call, job::Job};
 use crate::{Family, graph::is_kernel_float};
 
 /// A layer norm has two. Each is another reading of a row that registers cannot hold.

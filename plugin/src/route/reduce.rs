@@ -7,7 +7,8 @@ use burn_jet_kernels::transform::Unary;
 
 use super::{
     Claim, Router,
-    call::{Call, Job, element},
+    call::{Call, element},
+    job::Job,
     load::{Load, Reader},
 };
 use crate::{

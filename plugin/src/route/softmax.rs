@@ -10,7 +10,8 @@ use burn_jet_kernels::softmax::{self as formula, Form};
 
 use super::{
     Claim, Name, Router, Turn,
-    call::{Call, Job, element},
+    call::{Call, element},
+    job::Job,
     load::{Load, Reader},
 };
 use crate::{Family, graph::Softmax};

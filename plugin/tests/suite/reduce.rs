@@ -26,6 +26,7 @@ trials! {
     a_result_that_the_program_keeps_is_stored,
     an_operand_that_is_overwritten_meanwhile_is_read_first,
     a_known_run_takes_new_sizes_and_scalars,
+    a_known_run_takes_new_strides,
     what_burn_fuses_and_we_cannot_is_left_to_it,
     a_reduction_is_claimed_behind_any_operation,
     training_takes_the_kernels_in_both_passes,
@@ -295,6 +296,17 @@ fn a_known_run_takes_new_sizes_and_scalars() {
         });
         Tolerance::of_sum(F32, 16, 2.0)
             .check(&sums, &a.map(|a| a * factor).reduce(&[1], fold::sum));
+    }
+}
+
+fn a_known_run_takes_new_strides() {
+    let a = random(&[40, 40], -2.0, 2.0, F32, 7);
+    for order in [[0, 1], [1, 0], [0, 1]] {
+        let x = floats::<2>(&a, F32).permute(order);
+        x.device().sync().expect("the view is made");
+        let sums = routed(&["sum: jet"], || read(x.sum_dim(1)));
+        let expected = a.permute(&order).reduce(&[1], fold::sum);
+        Tolerance::of_sum(F32, 40, 2.0).check_case(&sums, &expected, order);
     }
 }
 
