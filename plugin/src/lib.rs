@@ -27,6 +27,7 @@ mod operator;
 mod pending;
 mod report;
 mod route;
+mod strides;
 
 pub use config::{Config, ConfigError, Family};
 pub use install::{InstallError, install};

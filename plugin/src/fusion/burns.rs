@@ -1,5 +1,7 @@
 //! burn's own fusers, for the operations of a run that no kernel of ours takes.
 
+use std::collections::BTreeSet;
+
 use burn_cubecl::{
     CubeDevice,
     fusion::{CubeFusionHandle, CubeOptimization},
@@ -12,9 +14,13 @@ use burn_cubecl_fusion::optim::{
     reduce_broadcasted::ReduceBroadcastedFuser,
 };
 use burn_fusion::{FuserStatus, OperationFuser, stream::Context};
-use burn_ir::{BaseOperationIr, OperationIr};
+use burn_ir::{BaseOperationIr, OperationIr, TensorId};
 
 use super::run::Unfused;
+use crate::strides;
+
+/// burn's name for the length 1, in any run.
+const ONE: usize = 0;
 
 type Fuser = Box<dyn OperationFuser<CubeOptimization>>;
 
@@ -76,7 +82,15 @@ fn is_swap(operation: &OperationIr) -> bool {
 }
 
 /// Operations of a run, as burn would fuse them.
-pub(super) struct Stretch(Vec<(Vec<Option<usize>>, Option<CubeOptimization>)>);
+pub(super) struct Stretch(Vec<Piece>);
+
+/// One fusion, or one operation.
+struct Piece {
+    places: Vec<Option<usize>>,
+    fused: Option<CubeOptimization>,
+    /// The tensors that it reads and that have an axis of length 1.
+    thin: BTreeSet<TensorId>,
+}
 
 impl Stretch {
     /// Each operation comes with its place in the run, unless it is a drop that we have added.
@@ -93,18 +107,32 @@ impl Stretch {
             let fused = fusers.best();
             let len = fused.as_ref().map_or(1, CubeOptimization::num_ops_fused);
             let (piece, later) = rest.split_at(len);
-            pieces.push((piece.iter().map(|(place, _)| *place).collect(), fused));
+            let inputs = piece.iter().flat_map(|(_, operation)| operation.inputs());
+            let thin = inputs.filter(|input| input.shape.contains(&ONE));
+            pieces.push(Piece {
+                places: piece.iter().map(|(place, _)| *place).collect(),
+                fused,
+                thin: thin.map(|input| input.id).collect(),
+            });
             rest = later;
         }
         Self(pieces)
     }
 
     pub fn run(&mut self, context: &mut Context<CubeFusionHandle>, unfused: Unfused) {
-        for (places, fused) in &mut self.0 {
+        for Piece {
+            places,
+            fused,
+            thin,
+        } in &mut self.0
+        {
             match (fused, places[0]) {
-                (Some(fused), _) => fused.run(context, &|at| {
-                    unfused(places[at].expect("no fuser runs a drop on its own"))
-                }),
+                (Some(fused), _) => {
+                    thin.iter().for_each(|id| strides::make_usual(context, id));
+                    fused.run(context, &|at| {
+                        unfused(places[at].expect("no fuser runs a drop on its own"))
+                    })
+                }
                 (None, Some(place)) => unfused(place).run(context),
                 (None, None) => {}
             }

@@ -15,7 +15,7 @@ use super::{
     job::{Job, Kernel},
     load::Load,
 };
-use crate::{Route, graph::Filled, report::Counter};
+use crate::{Route, graph::Filled, report::Counter, strides};
 
 pub(crate) struct Call {
     name: Name,
@@ -95,7 +95,8 @@ impl Call {
             let handle = CubeFusionHandle {
                 client: client.clone(),
                 device: device.clone(),
-                strides: strides_for(&view.layout, &tensor.shape).into(),
+                strides: strides::usual(&view.layout.shape, &view.layout.strides, &tensor.shape)
+                    .into(),
                 handle: view.handle,
                 dtype: tensor.dtype,
                 tiles: None,
@@ -163,19 +164,4 @@ fn read(context: &mut Context<CubeFusionHandle>, id: &TensorId) -> (CubeFusionHa
         handle = untile(CubeBackend::float_tensor(TensorHandle { handle, shape })).into();
     }
     (handle, tensor.shape.clone())
-}
-
-/// The strides of a result under burn's `shape` for it, which may lack axes of length 1.
-///
-/// Such an axis gets the stride that it has in a compact tensor. With a smaller one, burn's fused
-/// kernels load no vectors, and then go wrong where they overwrite the tensor.
-fn strides_for(layout: &Layout, shape: &[usize]) -> Vec<usize> {
-    let axes = layout.shape.iter().zip(&layout.strides);
-    let mut long = axes.filter(|(len, _)| **len > 1).map(|(_, stride)| *stride);
-    let compact = Layout::row_major(layout.dtype, shape).strides;
-    let stride = |(&len, compact)| match len {
-        1 => compact,
-        _ => long.next().expect("the same long axes"),
-    };
-    shape.iter().zip(compact).map(stride).collect()
 }

@@ -16,6 +16,9 @@ trials! {
     random_programs_match_f64_loops,
 }
 
+/// The seeds of programs in which burn fuses a view whose axis of length 1 has a small stride.
+const THIN_VIEWS: [u64; 3] = [1396, 1557, 2287];
+
 /// A tensor, and what it should hold.
 type Pair = (Tensor<2>, Array);
 
@@ -114,7 +117,7 @@ fn seeds() -> Range<u64> {
 
 fn random_programs_match_f64_loops() {
     let before = report();
-    for seed in seeds() {
+    for seed in seeds().chain(THIN_VIEWS) {
         Config::default().strict(seed % 2 == 0).install();
         let input = |at| {
             let array = random(&[8, 8], -2.0, 2.0, F32, 3 * seed + at);
