@@ -85,14 +85,6 @@ impl Kind {
         }
     }
 
-    /// Its axis, if it is a mean along one.
-    pub fn mean_axis(&self) -> Option<usize> {
-        match self {
-            Self::Reduce(Operator::Mean, Some(axes), _) if axes.len() == 1 => Some(axes[0]),
-            _ => None,
-        }
-    }
-
     /// Whether we have a kernel for it alone.
     pub fn is_ours(&self) -> bool {
         matches!(

@@ -14,6 +14,8 @@ use burn_cubecl::fusion::CubeFusionHandle;
 use burn_fusion::stream::{Context, ScalarId};
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
 
+use crate::operator::Operator;
+
 pub(crate) use chains::Softmax;
 pub(crate) use kind::{Kind, Link, Wanted, is_kernel_float};
 pub(crate) use progress::Progress;
@@ -33,8 +35,12 @@ impl Node {
 
     /// Its axis, if it is a mean that a kernel over rows can take.
     pub fn mean_axis(&self) -> Option<usize> {
-        let axis = self.kind.mean_axis();
-        axis.filter(|_| is_kernel_float(self.inputs[0].dtype))
+        match &self.kind {
+            Kind::Reduce(Operator::Mean, Some(axes), _) if axes.len() == 1 => {
+                is_kernel_float(self.inputs[0].dtype).then_some(axes[0])
+            }
+            _ => None,
+        }
     }
 }
 

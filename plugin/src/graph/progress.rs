@@ -9,8 +9,8 @@ use crate::operator::Operator;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Progress {
     softmax: Stage,
-    /// The latest mean, and what the operations since have made of it, as long as all have.
-    of_mean: Vec<TensorId>,
+    /// The latest reduction's result, and what the operations since have made of it, as long as all have.
+    reduced: Vec<TensorId>,
 }
 
 /// How far the latest operations have come in a softmax, by their kinds alone.
@@ -32,12 +32,12 @@ impl Progress {
     pub fn advance(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
         match kind {
             Kind::Drop | Kind::View => self.is_under_way(),
-            _ => self.advance_softmax(kind) | self.advance_norm(operation, kind),
+            _ => self.advance_softmax(kind) | self.advance_reduction(operation, kind),
         }
     }
 
     pub fn is_under_way(&self) -> bool {
-        self.softmax != Stage::None || !self.of_mean.is_empty()
+        self.softmax != Stage::None || !self.reduced.is_empty()
     }
 
     fn advance_softmax(&mut self, kind: &Kind) -> bool {
@@ -60,16 +60,16 @@ impl Progress {
         continues
     }
 
-    fn advance_norm(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
-        let is_mean = kind.mean_axis().is_some();
+    fn advance_reduction(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
+        let reduces = matches!(kind, Kind::Reduce(..));
         let mut inputs = operation.inputs();
-        let continues = (is_mean || matches!(kind, Kind::Link(_)))
-            && inputs.any(|input| self.of_mean.contains(&input.id));
+        let continues = (reduces || matches!(kind, Kind::Link(_)))
+            && inputs.any(|input| self.reduced.contains(&input.id));
         if !continues {
-            self.of_mean.clear();
+            self.reduced.clear();
         }
-        if continues || is_mean {
-            self.of_mean
+        if continues || reduces {
+            self.reduced
                 .extend(operation.outputs().map(|output| output.id));
         }
         continues

@@ -114,16 +114,22 @@ impl Call {
             expression: self.expression.clone(),
         };
         let kernel = self.job.kernel(source, inputs, limits)?;
-        let route = Route::Kernel(match self.operations {
+        let mut route = match self.operations {
             0 => kernel.to_string(),
             1 => format!("{kernel}, 1 operation on load"),
             count => format!("{kernel}, {count} operations on load"),
-        });
+        };
+        if let Job::Reduce {
+            on_store: Some(_), ..
+        } = self.job
+        {
+            route += ", arithmetic on store";
+        }
         let stored = |view: &View| (view.layout.clone(), view.handle.size_in_used());
         Ok(Planned {
             inputs: inputs.iter().map(stored).collect(),
             kernel,
-            counter: Counter::of(self.name.0, self.name.1, route),
+            counter: Counter::of(self.name.0, self.name.1, Route::Kernel(route)),
         })
     }
 

@@ -6,7 +6,7 @@ use burn_jet_kernels::{
     Error, Limits, View, conv2d,
     reduce::{self, Reduction},
     rows,
-    transform::Source,
+    transform::{Expression, Source},
 };
 use cubecl::{client::Client, ir::ElemType, server::Handle};
 
@@ -17,6 +17,7 @@ pub(super) enum Job {
         /// The type of the values, or of the indices if it is `indexed`.
         result: ElemType,
         indexed: bool,
+        on_store: Option<Expression>,
     },
     Rows {
         axis: usize,
@@ -49,12 +50,17 @@ impl Job {
                 ref axes,
                 result,
                 indexed,
+                ref on_store,
             } => {
                 let problem = match indexed {
                     true => reduce::Problem::indexed(source, axes[0], reduction, result),
                     false => reduce::Problem::new(source, axes, reduction, result),
                 };
-                let problem = problem?.over_pitch(&handles(inputs));
+                let problem = match on_store {
+                    Some(expression) => problem?.then(expression.clone())?,
+                    None => problem?,
+                };
+                let problem = problem.over_pitch(&handles(inputs));
                 let plan = reduce::plan(&problem, limits);
                 Kernel::Reduce(problem, plan)
             }

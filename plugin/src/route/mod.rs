@@ -50,10 +50,10 @@ struct Router<'a> {
     config: &'a Config,
 }
 
-/// A call that ends at some operation of the run.
+/// A call that runs in the place of some operation of the run.
 struct Claim {
     name: Name,
-    /// The earlier operations that it stands for.
+    /// The other operations that it stands for.
     absorbed: BTreeSet<usize>,
     /// Those of them that burn runs after it all the same, since the program needs their results.
     repeated: Vec<Turn>,
@@ -83,11 +83,11 @@ impl Schedule {
         let (mut claims, mut spoken_for) = (Vec::new(), BTreeSet::<usize>::new());
         let (mut fallbacks, mut absorbed) = (Vec::new(), BTreeSet::new());
         for place in (0..graph.nodes.len()).rev() {
-            let claim = (!spoken_for.contains(&place)).then(|| router.claim(place));
+            let claim = (!spoken_for.contains(&place)).then(|| router.claim(place, &spoken_for));
             let Some(claim) = claim.flatten() else {
                 continue;
             };
-            spoken_for.extend(&claim.absorbed);
+            spoken_for.extend(claim.absorbed.iter().chain([&place]));
             match claim.call {
                 Ok(call) => {
                     let spent = router.spent(place, &claim.absorbed, &claim.repeated);
@@ -121,9 +121,12 @@ impl Schedule {
 }
 
 impl Router<'_> {
-    fn claim(&self, place: usize) -> Option<Claim> {
+    /// The call at `place`, which leaves alone the later operations that are `taken`.
+    fn claim(&self, place: usize, taken: &BTreeSet<usize>) -> Option<Claim> {
         let mut claim = match &self.graph.nodes[place].kind {
-            Kind::Reduce(operator, axes, wanted) => self.reduce(place, *operator, axes, *wanted),
+            Kind::Reduce(operator, axes, wanted) => {
+                self.reduce(place, *operator, axes, *wanted, taken)
+            }
             Kind::BiasGradient => self.bias_gradient(place),
             Kind::Conv2d(pass, options) => self.conv2d(place, *pass, options),
             Kind::Gather(axis) => self.cross_entropy(place, *axis)?,

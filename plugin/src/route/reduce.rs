@@ -1,6 +1,6 @@
 //! Reductions, with binary cross-entropy among what they compute on load.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, iter::successors};
 
 use burn_backend::DType;
 use burn_jet_kernels::transform::Unary;
@@ -13,9 +13,12 @@ use super::{
 };
 use crate::{
     Family,
-    graph::{Node, Wanted},
+    graph::{Kind, Node, Wanted, is_kernel_float},
     operator::Operator,
 };
+
+/// The most operations that a kernel applies to each result.
+const MOST_ON_STORE: usize = 8;
 
 impl Router<'_> {
     pub(super) fn reduce(
@@ -24,6 +27,7 @@ impl Router<'_> {
         operator: Operator,
         axes: &Option<Vec<usize>>,
         wanted: Wanted,
+        taken: &BTreeSet<usize>,
     ) -> Claim {
         let node = &self.graph.nodes[place];
         let input = &node.inputs[0];
@@ -60,12 +64,18 @@ impl Router<'_> {
             let stored = burn_fuses && self.is_stored_for(place, &load);
             self.defer_if(stored, "an input that burn computes on load")
         });
-        let (first, last) = (&node.outputs[0], &node.outputs[node.outputs.len() - 1]);
+        let after = match wanted {
+            Wanted::Values => self.links_after(place, taken),
+            _ => BTreeSet::new(),
+        };
+        let outputs = &self.graph.nodes[*after.last().unwrap_or(&place)].outputs;
+        let (first, last) = (&outputs[0], &outputs[outputs.len() - 1]);
         let job = Job::Reduce {
             reduction,
             axes: reduced,
             result: element(last.dtype),
             indexed: wanted != Wanted::Values,
+            on_store: (!after.is_empty()).then(|| Load::on_store(self.graph, place, &after)),
         };
         let outputs = match wanted {
             Wanted::Values => vec![Some(first)],
@@ -79,7 +89,7 @@ impl Router<'_> {
         };
         Claim {
             name,
-            absorbed: load.operations.clone(),
+            absorbed: &load.operations | &after,
             repeated: Vec::new(),
             call: admitted
                 .map(|()| Call::new(self.graph, name, (input, dtype), load, job, outputs)),
@@ -95,6 +105,7 @@ impl Router<'_> {
             axes: vec![0, 2, 3],
             result: element(gradient.dtype),
             indexed: false,
+            on_store: None,
         };
         let (load, outputs) = (Load::stored(gradient), vec![node.outputs.first()]);
         let call = |()| {
@@ -108,6 +119,23 @@ impl Router<'_> {
             )
         };
         Claim::alone(name, self.admit(name, &[gradient]).map(call))
+    }
+
+    /// The places of the links that turn the result at `place`, and nothing else, into another.
+    fn links_after(&self, place: usize, taken: &BTreeSet<usize>) -> BTreeSet<usize> {
+        let graph = self.graph;
+        let next = |&at: &usize| {
+            let result = &graph.nodes[at].outputs[0];
+            let reader = graph.readers(result).next()?;
+            let node = &graph.nodes[reader];
+            let suits = matches!(node.kind, Kind::Link(_))
+                && is_kernel_float(result.dtype)
+                && node.outputs[0].dtype == result.dtype
+                && node.inputs.iter().all(|input| input.id == result.id);
+            let is_free = !taken.contains(&reader) && !graph.is_needed(result, |at| at == reader);
+            (suits && is_free).then_some(reader)
+        };
+        successors(next(&place), next).take(MOST_ON_STORE).collect()
     }
 
     /// Whether the input of the reduction at `place` would be written for our kernel alone.

@@ -23,6 +23,7 @@ trials! {
     an_empty_axis_gives_the_identity,
     a_sum_has_the_same_bits_each_time,
     arithmetic_is_applied_on_load for FLOATS,
+    arithmetic_is_applied_on_store for FLOATS,
     a_result_that_the_program_keeps_is_stored,
     an_operand_that_is_overwritten_meanwhile_is_read_first,
     a_known_run_takes_new_sizes_and_scalars,
@@ -296,6 +297,25 @@ fn a_known_run_takes_new_sizes_and_scalars() {
         });
         Tolerance::of_sum(F32, 16, 2.0)
             .check(&sums, &a.map(|a| a * factor).reduce(&[1], fold::sum));
+    }
+}
+
+fn arithmetic_is_applied_on_store(dtype: DType) {
+    for (shape, plan) in [([6, 40], "rows"), ([1, 100_000], "split rows")] {
+        let a = random(&shape, 0.0, 0.5, dtype, 9);
+        let (x, sums) = (floats::<2>(&a, dtype), a.reduce(&[1], fold::sum));
+        let finish = |sums: Tensor<2>| read((sums / 4).sqrt());
+        let expected = sums.map(|sum| (sum / 4.0).sqrt());
+        let near = Tolerance::of_rounded_sum(dtype, dtype, 4, expected.values[0]);
+
+        let call = format!("sum: jet: {plan}, arithmetic on store");
+        near.check(
+            &routed(&[&call], || finish(x.clone().sum_dim(1))),
+            &expected,
+        );
+        let kept = x.sum_dim(1);
+        near.check(&finish(kept.clone()), &expected);
+        Tolerance::of_sum(dtype, shape[1], 1.0).check(&read(kept), &sums);
     }
 }
 
