@@ -9,12 +9,17 @@
 FEATURES := autodiff cuda wgpu vulkan autotune distributed
 PYTHON_TOOLS := target/python-tools/bin
 
-.PHONY: demo test test-backend test-plugin test-install
+.PHONY: demo build-tests test test-backend test-plugin test-install
 .PHONY: lint lint-format lint-python lint-clippy lint-features
 
 demo:
 	@bash .ci/setup linker vulkan $(if $(findstring --data,$(ARGS)),,dataset)
 	cargo run --release --example fashion_mnist -- $(ARGS)
+
+build-tests:
+	@bash .ci/setup linker
+	cargo test --workspace --no-run
+	cargo test --workspace --no-run --test burn_suite
 
 # Side by side, since each suite runs on one thread.
 test:
@@ -49,8 +54,8 @@ lint-python:
 
 lint-clippy:
 	@bash .ci/setup linker clippy
-	cargo clippy --workspace --all-targets --test '*' -- -D warnings
 	cd plugin && cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy --workspace --all-targets --test '*' -- -D warnings
 
 # Only the library: tests and examples bring in burn with its features, which would hide a gap.
 lint-features:

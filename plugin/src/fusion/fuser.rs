@@ -13,7 +13,7 @@ use crate::graph::{Kind, Progress};
 
 /// Above any that burn's fusers give, which is about 300 for each operation.
 const SCORE: u64 = 1 << 32;
-/// A run ends here, so that the device does not wait for a long one. A chain may take it to twice that.
+/// A run ends here, so that the device does not wait for a long one. A chain may double it.
 const MOST_OPERATIONS: usize = 128;
 
 #[derive(Clone)]

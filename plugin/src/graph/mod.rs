@@ -14,11 +14,11 @@ use burn_cubecl::fusion::CubeFusionHandle;
 use burn_fusion::stream::{Context, ScalarId};
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
 
-use crate::operator::Operator;
-
 pub(crate) use chains::Softmax;
 pub(crate) use kind::{Kind, Link, Wanted, is_kernel_float};
 pub(crate) use progress::Progress;
+
+use crate::operator::Operator;
 
 pub(crate) struct Node {
     pub kind: Kind,

@@ -9,7 +9,7 @@ use crate::operator::Operator;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Progress {
     softmax: Stage,
-    /// The latest reduction's result, and what the operations since have made of it, as long as all have.
+    /// A reduction's result and what was made of it, while each operation since has read one of them.
     reduced: Vec<TensorId>,
 }
 
