@@ -137,15 +137,16 @@ impl Load {
     }
 
     /// What the links at `places` make of the result at `place`, which is their only tensor.
-    pub fn on_store(graph: &Filled, place: usize, places: &BTreeSet<usize>) -> Expression {
+    pub fn on_store(graph: &Filled, place: usize, places: &BTreeSet<usize>) -> Option<Expression> {
+        let last = *places.last()?;
         let result = |place: usize| &graph.nodes[place].outputs[0];
         let mut load = Self::stored(result(place));
         let (value, dtype) = (load.expression.result(), element(result(place).dtype));
         load.values
             .insert(result(place).id, load.expression.round(value, dtype));
         load.operations = places.clone();
-        load.visit(graph, result(*places.last().unwrap_or(&place)));
-        load.expression
+        load.visit(graph, result(last));
+        Some(load.expression)
     }
 
     /// Adds a tensor that the expression names by its place, which this returns.

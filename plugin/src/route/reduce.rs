@@ -75,7 +75,7 @@ impl Router<'_> {
             axes: reduced,
             result: element(last.dtype),
             indexed: wanted != Wanted::Values,
-            on_store: (!after.is_empty()).then(|| Load::on_store(self.graph, place, &after)),
+            on_store: Load::on_store(self.graph, place, &after),
         };
         let outputs = match wanted {
             Wanted::Values => vec![Some(first)],

@@ -38,7 +38,7 @@ fn scaled(x: &Array, axis: usize) -> Array {
 }
 
 fn normalised(x: &Array) -> Array {
-    scaled(&centred(x, 1), 1)
+    x.normalised(1, EPSILON)
 }
 
 fn normalise(x: Tensor<2>) -> Tensor<2> {
