@@ -46,7 +46,7 @@ pub(super) enum Task {
     Part,
     /// The result at every position.
     All,
-    /// The result at each row's picked position.
+    /// The result at each row's picked position, or at its first where nothing picks.
     Picked,
 }
 
@@ -154,7 +154,7 @@ pub(super) fn rows_kernel<I: Float, N: Size>(
         }
     } else if comptime!(variant.task == Task::Picked) {
         if leads {
-            let picked = pick::<N>(reader, &row, number, work, variant.result);
+            let picked = pick::<N>(reader, &row, number, work, variant);
             write_per_row::<N>(&mut results.vectors, number, picked, variant.direction);
         }
     }
@@ -345,9 +345,10 @@ fn pick<N: Size>(
     rows: &Row<N>,
     number: usize,
     work: &Work,
-    #[comptime] result: Value,
+    #[comptime] variant: Variant,
 ) -> Vector<f32, N> {
     let size = N::value();
+    let result = comptime!(variant.result);
     let mut picked = Vector::<f32, N>::empty();
     #[unroll]
     for k in 0..comptime!(size / rows.spacing) {
@@ -358,7 +359,11 @@ fn pick<N: Size>(
             totals: rows.totals.clone(),
             spacing: rows.spacing,
         };
-        let position = rows.picks.extract(k);
+        let position = if comptime!(variant.picks.is_some()) {
+            rows.picks.extract(k)
+        } else {
+            usize::cast_from(0u32)
+        };
         let mut batch = Batch::<N>::new(&row, position, position, work.len, 0usize);
         batch.push(min(position, work.len - 1), position < work.len);
         batch.advance(reader, &row, result);

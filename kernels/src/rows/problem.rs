@@ -13,7 +13,7 @@ pub struct Problem {
     /// The source's tensors, and then the output unless it is picked.
     pub(super) geometry: Geometry,
     pub(super) output: Layout,
-    /// Whether the output has only the element of each row that the expression's picks name.
+    /// Whether the output has one element of each row: the expression's pick, or else the first.
     pub(super) picked: bool,
     /// A compact tensor with an element for each row.
     per_row: Layout,
@@ -34,6 +34,13 @@ impl Problem {
     pub fn picked(source: Source, axis: usize) -> Result<Self, Error> {
         let picks = source.expression.picks().is_some();
         ensure!(picks, Problem, "the expression picks no element");
+        Self::along(source, &[axis], true)
+    }
+
+    /// The first element of each row of `source`, for an expression that ends in its row's totals.
+    pub fn first(source: Source, axis: usize) -> Result<Self, Error> {
+        let picks = source.expression.picks().is_some();
+        ensure!(!picks, Problem, "the expression picks an element");
         Self::along(source, &[axis], true)
     }
 

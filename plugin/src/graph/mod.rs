@@ -33,10 +33,14 @@ impl Node {
         self.fusable && !matches!(self.kind, Kind::View | Kind::Gather(_))
     }
 
-    /// Its axis, if it is a mean that a kernel over rows can take.
-    pub fn mean_axis(&self) -> Option<usize> {
+    pub fn is_mean(&self) -> bool {
+        matches!(self.kind, Kind::Reduce(Operator::Mean, ..))
+    }
+
+    /// Its axis, if it is a sum or a mean that a kernel over rows can take.
+    pub fn total_axis(&self) -> Option<usize> {
         match &self.kind {
-            Kind::Reduce(Operator::Mean, Some(axes), _) if axes.len() == 1 => {
+            Kind::Reduce(Operator::Sum | Operator::Mean, Some(axes), _) if axes.len() == 1 => {
                 is_kernel_float(self.inputs[0].dtype).then_some(axes[0])
             }
             _ => None,

@@ -21,10 +21,18 @@ pub(super) enum Job {
     },
     Rows {
         axis: usize,
-        picked: bool,
+        stored: Stored,
         with_totals: bool,
     },
     Conv2d(Box<conv2d::Problem>, conv2d::Plan),
+}
+
+/// The elements of each row that are the result.
+#[derive(Clone, Copy)]
+pub(super) enum Stored {
+    All,
+    Picked,
+    First,
 }
 
 pub(super) enum Kernel {
@@ -66,13 +74,14 @@ impl Job {
             }
             Self::Rows {
                 axis,
-                picked,
+                stored,
                 with_totals,
             } => {
                 let dtype = source.dtype;
-                let mut problem = match picked {
-                    true => rows::Problem::picked(source, axis),
-                    false => rows::Problem::new(source, axis),
+                let mut problem = match stored {
+                    Stored::All => rows::Problem::new(source, axis),
+                    Stored::Picked => rows::Problem::picked(source, axis),
+                    Stored::First => rows::Problem::first(source, axis),
                 }?;
                 if with_totals {
                     problem = problem.with_totals(dtype);

@@ -47,7 +47,7 @@ impl Router<'_> {
             .unwrap_or_else(|| Load::stored(input))
     }
 
-    /// The result of the link at `root` in the same way, with any of the `means` as a row's total.
+    /// The result at `root` in the same way, with any of the `means` as a row's total.
     pub(super) fn load_with_means(
         &self,
         root: usize,
@@ -138,15 +138,23 @@ impl Load {
 
     /// What the links at `places` make of the result at `place`, which is their only tensor.
     pub fn on_store(graph: &Filled, place: usize, places: &BTreeSet<usize>) -> Option<Expression> {
-        let last = *places.last()?;
-        let result = |place: usize| &graph.nodes[place].outputs[0];
-        let mut load = Self::stored(result(place));
-        let (value, dtype) = (load.expression.result(), element(result(place).dtype));
-        load.values
-            .insert(result(place).id, load.expression.round(value, dtype));
-        load.operations = places.clone();
-        load.visit(graph, result(last));
-        Some(load.expression)
+        let result = &graph.nodes[place].outputs[0];
+        (!places.is_empty()).then(|| {
+            let mut load = Self::stored(result);
+            let (value, dtype) = (load.expression.result(), element(result.dtype));
+            let rounded = load.expression.round(value, dtype);
+            load.values.insert(result.id, rounded);
+            load.extend(graph, places);
+            load.expression
+        })
+    }
+
+    /// Goes on through the links at `places`, each of which reads the result before it alone.
+    pub fn extend(&mut self, graph: &Filled, places: &BTreeSet<usize>) {
+        self.operations.extend(places);
+        if let Some(&last) = places.last() {
+            self.visit(graph, &graph.nodes[last].outputs[0]);
+        }
     }
 
     /// Adds a tensor that the expression names by its place, which this returns.
@@ -209,9 +217,12 @@ impl Load {
         let dtype = node.inputs.first().unwrap_or(&node.outputs[0]).dtype;
         let e = &mut self.expression;
         let Kind::Link(link) = node.kind else {
-            let axis = node.mean_axis().expect("a link or a mean");
-            let len = e.constant(graph.shape(&node.inputs[0])[axis] as f32);
+            let axis = node.total_axis().expect("a link or a total");
             let sum = e.row_sum(x[0]);
+            if !node.is_mean() {
+                return sum;
+            }
+            let len = e.constant(graph.shape(&node.inputs[0])[axis] as f32);
             return e.binary(Binary::Div, sum, len);
         };
         let scalars = Vec::from_iter(

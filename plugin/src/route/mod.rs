@@ -124,9 +124,9 @@ impl Router<'_> {
     /// The call at `place`, which leaves alone the later operations that are `taken`.
     fn claim(&self, place: usize, taken: &BTreeSet<usize>) -> Option<Claim> {
         let mut claim = match &self.graph.nodes[place].kind {
-            Kind::Reduce(operator, axes, wanted) => {
-                self.reduce(place, *operator, axes, *wanted, taken)
-            }
+            Kind::Reduce(operator, axes, wanted) => self
+                .variance(place, taken)
+                .unwrap_or_else(|| self.reduce(place, *operator, axes, *wanted, taken)),
             Kind::BiasGradient => self.bias_gradient(place),
             Kind::Conv2d(pass, options) => self.conv2d(place, *pass, options),
             Kind::Gather(axis) => self.cross_entropy(place, *axis)?,

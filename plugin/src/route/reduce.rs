@@ -122,7 +122,7 @@ impl Router<'_> {
     }
 
     /// The places of the links that turn the result at `place`, and nothing else, into another.
-    fn links_after(&self, place: usize, taken: &BTreeSet<usize>) -> BTreeSet<usize> {
+    pub(super) fn links_after(&self, place: usize, taken: &BTreeSet<usize>) -> BTreeSet<usize> {
         let graph = self.graph;
         let next = |&at: &usize| {
             let result = &graph.nodes[at].outputs[0];

@@ -11,7 +11,7 @@ use burn_jet_kernels::softmax::{self as formula, Form};
 use super::{
     Claim, Name, Router, Turn,
     call::{Call, element},
-    job::Job,
+    job::{Job, Stored},
     load::{Load, Reader},
 };
 use crate::{Family, graph::Softmax};
@@ -89,7 +89,7 @@ impl Router<'_> {
         }
         let job = Job::Rows {
             axis: chain.axis,
-            picked: picks.is_some(),
+            stored: picks.map_or(Stored::All, |_| Stored::Picked),
             with_totals,
         };
         let outputs = [Some(root)]

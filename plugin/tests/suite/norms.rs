@@ -1,4 +1,4 @@
-//! Layer, RMS and group norms, and other arithmetic around a mean.
+//! Layer, RMS and group norms, variances, and other arithmetic around a mean.
 
 use burn::{
     nn::{GroupNormConfig, RmsNormConfig},
@@ -23,10 +23,15 @@ trials! {
     no_run_ends_within_a_norm,
     a_disabled_norm_goes_to_burn,
     training_gets_the_gradient,
+    a_variance_is_one_kernel for FLOATS,
+    a_deviation_is_taken_along_any_axis_of_a_view,
+    a_variance_has_pytorchs_edges,
+    a_variance_stores_what_the_program_keeps,
 }
 
 const EPSILON: f64 = 1e-5;
 const NORM: &str = "norm: jet";
+const VARIANCE: &str = "variance: jet";
 
 fn centred(x: &Array, axis: usize) -> Array {
     x.zip(&x.reduce(&[axis], fold::mean), |x, mean| x - mean)
@@ -35,6 +40,11 @@ fn centred(x: &Array, axis: usize) -> Array {
 fn scaled(x: &Array, axis: usize) -> Array {
     let squares = x.map(|x| x * x).reduce(&[axis], fold::mean);
     x.zip(&squares, |x, mean| x / (mean + EPSILON).sqrt())
+}
+
+fn variance(x: &Array, axis: usize) -> Array {
+    let squares = centred(x, axis).map(|x| x * x).reduce(&[axis], fold::sum);
+    squares.map(|sum| sum / (x.shape[axis] - 1) as f64)
 }
 
 fn normalised(x: &Array) -> Array {
@@ -141,4 +151,42 @@ fn training_gets_the_gradient() {
         &read(input.grad(&gradients).expect("a gradient")),
         &expected,
     );
+}
+
+fn a_variance_is_one_kernel(dtype: DType) {
+    for shape in [[5, 64], [3, 1001], [2, 40_000]] {
+        let a = random(&shape, -1.0, 2.0, dtype, 13);
+        let found = routed(&[VARIANCE], || read(floats::<2>(&a, dtype).var(1)));
+        Tolerance::of_rounded_sum(dtype, dtype, 4, 1.0).check_case(&found, &variance(&a, 1), shape);
+    }
+}
+
+fn a_deviation_is_taken_along_any_axis_of_a_view() {
+    let stored = random(&[7, 4, 12], -2.0, 2.0, F32, 14);
+    for axis in 0..3 {
+        let x = floats::<3>(&stored, F32).permute([2, 0, 1]);
+        let found = routed(&[VARIANCE], || read(x.var(axis).sqrt()));
+        let expected = variance(&stored.permute(&[2, 0, 1]), axis).map(f64::sqrt);
+        near().check_case(&found, &expected, axis);
+    }
+}
+
+fn a_variance_has_pytorchs_edges() {
+    let mut a = random(&[3, 256], 1000.0, 1002.0, F32, 15);
+    a.values[300] = f64::NAN;
+    let found = routed(&[VARIANCE], || read(floats::<2>(&a, F32).var(1)));
+    near().check(&found, &variance(&a, 1));
+
+    let alone = read(floats::<2>(&Array::new(&[2, 1], [1.0, 2.0]), F32).var(1));
+    Tolerance::EXACT.check(&alone, &Array::new(&[2, 1], [f64::NAN; 2]));
+}
+
+fn a_variance_stores_what_the_program_keeps() {
+    let a = random(&[4, 24], -2.0, 2.0, F32, 16);
+    let (found, mean) = routed(&["mean: jet", "sum: jet"], || {
+        let (found, mean) = floats::<2>(&a, F32).var_mean(1);
+        (read(found), read(mean))
+    });
+    near().check(&found, &variance(&a, 1));
+    near().check(&mean, &a.reduce(&[1], fold::mean));
 }

@@ -77,16 +77,26 @@ impl Program {
                 a.map(f64::abs).reduce(&[0, 1], fold::min),
             ),
             10 | 11 => self.softmax((x, a), axis, choice == 10),
-            _ => self.norm((x, a), axis),
+            12 | 13 => self.norm((x, a), axis),
+            _ => {
+                let (_, (variance, v)) = self.variance((x, a), axis);
+                (variance * 0.5, v.map(|v| v * 0.5))
+            }
         };
         self.held.push(result);
     }
 
-    fn norm(&mut self, (x, a): Pair, axis: usize) -> Pair {
+    /// The centred values, and their variance.
+    fn variance(&mut self, (x, a): Pair, axis: usize) -> (Pair, Pair) {
         let (mean, m) = self.pass((x.clone().mean_dim(axis), a.reduce(&[axis], fold::mean)));
         let (centred, c) = self.pass((x - mean, a.zip(&m, |a, m| a - m)));
         let (square, s) = self.pass((centred.clone().square(), c.map(|c| c * c)));
-        let (variance, v) = self.pass((square.mean_dim(axis), s.reduce(&[axis], fold::mean)));
+        let variance = self.pass((square.mean_dim(axis), s.reduce(&[axis], fold::mean)));
+        ((centred, c), variance)
+    }
+
+    fn norm(&mut self, pair: Pair, axis: usize) -> Pair {
+        let ((centred, c), (variance, v)) = self.variance(pair, axis);
         (
             centred / (variance + 1.0).sqrt(),
             c.zip(&v, |c, v| c / (v + 1.0).sqrt()),
@@ -128,7 +138,9 @@ fn random_programs_match_f64_loops() {
             held: (0..3).map(input).collect(),
             listing: Vec::new(),
         };
-        (0..8).for_each(|_| program.step(0..14));
+        // Those seeds are of programs without a variance of its own.
+        let kinds = if THIN_VIEWS.contains(&seed) { 14 } else { 16 };
+        (0..8).for_each(|_| program.step(0..kinds));
         for (tensor, expected) in program.held {
             let case = (seed, &program.listing);
             Tolerance::of(F32)

@@ -5,7 +5,7 @@ use burn_jet_kernels::{
     loss::{Bce, CrossEntropy},
     rows::{Output, Plan, Problem, launch, plan},
     softmax::{self, Form},
-    transform::{Expression, Source},
+    transform::{Binary, Expression, Source},
 };
 use proptest::{prelude::*, sample::select};
 
@@ -23,6 +23,7 @@ trials! {
     every_plan_gives_softmax_and_its_totals for FLOATS,
     every_plan_picks_a_smoothed_cross_entropy for [DType::F32, DType::BF16],
     every_plan_normalises_a_layer,
+    every_plan_gives_one_result_for_each_row,
     every_plan_gives_the_gradients,
     any_plan_takes_any_view for [DType::F32, DType::F16],
     chosen_plans_are_right_around_each_threshold,
@@ -207,6 +208,23 @@ fn every_plan_normalises_a_layer() {
             tolerance,
             &input.normalised(axis, 0.01),
         );
+    }
+}
+
+fn every_plan_gives_one_result_for_each_row() {
+    for (shape, gap, axis) in [MATRICES[1], MATRICES[3]] {
+        let input = random(&shape, 1.0, 2.0, DType::F32, 9);
+        let mut case = Case::new(&input, DType::F32, &[0, 1], gap);
+        let e = case.expression();
+        let (x, sum) = (e.result(), e.row_sum(e.result()));
+        let share = e.binary(Binary::Div, x, sum);
+        let square = e.binary(Binary::Mul, share, share);
+        e.row_sum(square);
+        let sums = input.reduce(&[axis], fold::sum);
+        let squares = input.zip(&sums, |x, sum| (x / sum).powi(2));
+        let problem = Problem::first(case.source.clone(), axis).unwrap();
+        let expected = squares.reduce(&[axis], fold::sum);
+        case.check(&problem, DType::F32, Tolerance::of(DType::F32), &expected);
     }
 }
 
