@@ -11,6 +11,8 @@ pub(crate) struct Progress {
     softmax: Stage,
     /// A reduction's result and what was made of it, while each operation since has read one of them.
     reduced: Vec<TensorId>,
+    /// Whether anything has come but reductions, views and drops.
+    is_mixed: bool,
 }
 
 /// How far the latest operations have come in a softmax, by their kinds alone.
@@ -60,15 +62,19 @@ impl Progress {
         continues
     }
 
+    /// A mean along an axis may begin a norm. Reductions in a row share a run, which saves the host
+    /// a few microseconds for each. No other keeps a run open: in a search that goes on past a loss,
+    /// burn cuts the backward pass into more kernels, or finds no order and fuses nothing.
     fn advance_reduction(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
-        let reduces = matches!(kind, Kind::Reduce(..));
+        self.is_mixed |= !matches!(kind, Kind::Reduce(..));
+        let begins = !self.is_mixed || matches!(kind, Kind::Reduce(Operator::Mean, Some(_), _));
         let mut inputs = operation.inputs();
-        let continues = (reduces || matches!(kind, Kind::Link(_)))
+        let continues = matches!(kind, Kind::Link(_) | Kind::Reduce(_, Some(_), _))
             && inputs.any(|input| self.reduced.contains(&input.id));
         if !continues {
             self.reduced.clear();
         }
-        if continues || reduces {
+        if continues || begins {
             self.reduced
                 .extend(operation.outputs().map(|output| output.id));
         }

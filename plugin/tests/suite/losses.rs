@@ -16,6 +16,7 @@ trials! {
     cross_entropy_reads_its_logits_once for FLOATS,
     a_class_out_of_range_gives_nan_for_its_row,
     cross_entropy_trains,
+    losses_in_a_row_all_take_our_kernels,
     binary_cross_entropy_is_one_kernel,
     each_log_is_clamped,
     binary_cross_entropy_trains,
@@ -88,6 +89,27 @@ fn forms() -> ([Form; 2], Array) {
         (true, random(&[61], -6.0, 6.0, F32, 4), bce_with_logits),
     ];
     (forms, random(&[61], 0.0, 2.0, I32, 5))
+}
+
+/// In a search that spanned several of them, burn found no order, and fused nothing.
+fn losses_in_a_row_all_take_our_kernels() {
+    const COUNT: usize = 12;
+    let logits = random(&[5, 37], -4.0, 4.0, F32, 9);
+    let config = CrossEntropyLossConfig::new().with_smoothing(Some(0.25));
+    let (module, x) = (config.init(&device()), floats::<2>(&logits, F32));
+    let targets: Tensor<1, Int> = ints(&classes());
+    let calls = ["mean: jet", "sum: jet", "log_softmax: jet"].map(|call| [call; COUNT]);
+    let losses = routed(calls.as_flattened(), || {
+        [(); COUNT].map(|()| module.forward(x.clone(), targets.clone()))
+    });
+    let (targets, weights) = (
+        Array::new(&[5, 1], classes().values),
+        Array::new(&[1, 37], [1.0; 37]),
+    );
+    let expected = cross_entropy(&logits, 1, &targets, &weights, 0.25).reduce_all(fold::mean);
+    for loss in losses {
+        Tolerance::of(F32).check(&read(loss), &expected);
+    }
 }
 
 fn binary_cross_entropy_is_one_kernel() {
