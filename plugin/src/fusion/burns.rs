@@ -76,7 +76,7 @@ pub(super) fn is_elementwise(device: &CubeDevice, operation: &OperationIr) -> bo
 }
 
 /// Fused with operations on other shapes, a swap gives wrong values. On its own it launches nothing.
-fn is_swap(operation: &OperationIr) -> bool {
+pub(super) fn is_swap(operation: &OperationIr) -> bool {
     use OperationIr::{BaseBool, BaseFloat, BaseInt};
     matches!(operation, BaseFloat(base) | BaseInt(base) | BaseBool(base) if matches!(base, BaseOperationIr::SwapDims(_)))
 }

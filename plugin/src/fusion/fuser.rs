@@ -8,7 +8,10 @@ use burn_cubecl::{CubeDevice, fusion::CubeOptimization};
 use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
 use burn_ir::OperationIr;
 
-use super::{burns::Fusers, run::Run};
+use super::{
+    burns::{Fusers, is_swap},
+    run::Run,
+};
 use crate::graph::{Kind, Progress};
 
 /// Above any that burn's fusers give, which is about 300 for each operation.
@@ -26,6 +29,8 @@ pub(super) struct Fuser {
     /// As they would stand now without us. They take microseconds to make, and burn resets a fuser
     /// after each fusion that it runs, so they are made for the first operation.
     burns: Option<Fusers>,
+    /// Whether they have taken a swap.
+    swaps: bool,
     chain: Progress,
     status: FuserStatus,
 }
@@ -38,6 +43,7 @@ impl Fuser {
             claimed: 0,
             ready: false,
             burns: None,
+            swaps: false,
             chain: Progress::default(),
             status: FuserStatus::Open,
         }
@@ -51,6 +57,7 @@ impl Fuser {
             *burns = Fusers::new(&self.device);
             burns.fuse(operation);
         }
+        self.swaps |= by_burn && is_swap(operation);
         let most = if in_chain {
             2 * MOST_OPERATIONS
         } else {
@@ -62,6 +69,14 @@ impl Fuser {
             self.status = FuserStatus::Closed;
         }
         belongs
+    }
+
+    /// Whether burn would fuse a swap with another shape, and go wrong. We claim such a run too.
+    fn has_unsafe_swap(&self) -> bool {
+        let claimed = self.operations[..self.claimed].iter();
+        let mut shapes = claimed.flat_map(OperationIr::outputs).map(|out| &out.shape);
+        let first = shapes.next();
+        self.swaps && shapes.any(|shape| Some(shape) != first)
     }
 }
 
@@ -77,7 +92,7 @@ impl OperationFuser<CubeOptimization> for Fuser {
             // It may begin a fusion of its own.
             self.claimed -= 1;
         }
-        self.ready |= kind.is_ours();
+        self.ready = self.ready || kind.is_ours() || self.has_unsafe_swap();
     }
 
     fn finish(&mut self) -> CubeOptimization {

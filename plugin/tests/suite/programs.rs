@@ -16,7 +16,8 @@ trials! {
     random_programs_match_f64_loops,
 }
 
-/// The seeds of programs in which burn fuses a view whose axis of length 1 has a small stride.
+/// The seeds of programs in which burn fuses a swap with another shape, or a view whose axis of
+/// length 1 has a small stride.
 const THIN_VIEWS: [u64; 3] = [1396, 1557, 2287];
 
 /// A tensor, and what it should hold.
