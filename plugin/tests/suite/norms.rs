@@ -27,6 +27,7 @@ trials! {
     a_deviation_is_taken_along_any_axis_of_a_view,
     a_variance_has_pytorchs_edges,
     a_variance_stores_what_the_program_keeps,
+    a_variance_trains,
 }
 
 const EPSILON: f64 = 1e-5;
@@ -189,4 +190,16 @@ fn a_variance_stores_what_the_program_keeps() {
     });
     near().check(&found, &variance(&a, 1));
     near().check(&mean, &a.reduce(&[1], fold::mean));
+}
+
+fn a_variance_trains() {
+    let a = random(&[3, 12], -2.0, 2.0, F32, 17);
+    let input = leaf::<2>(&a, F32);
+    let output = routed(&[NORM, "sum: jet"], || input.clone().var(1));
+    let gradients = output.clone().sum().backward();
+    near().check(&read(output), &variance(&a, 1));
+    near().check(
+        &read(input.grad(&gradients).expect("a gradient")),
+        &a.slopes(|a| fold::sum(&variance(a, 1).values)),
+    );
 }
