@@ -68,9 +68,13 @@ impl Array {
 
     /// Each row along `axis`, brought to a mean of 0 and a variance of 1.
     pub fn normalised(&self, axis: usize, epsilon: f64) -> Self {
-        let centred = self.zip(&self.reduce(&[axis], fold::mean), |x, mean| x - mean);
+        let centred = self.centred(axis);
         let variance = centred.map(|x| x * x).reduce(&[axis], fold::mean);
         centred.zip(&variance, |x, variance| x / (variance + epsilon).sqrt())
+    }
+
+    pub fn centred(&self, axis: usize) -> Self {
+        self.zip(&self.reduce(&[axis], fold::mean), |x, mean| x - mean)
     }
 
     /// The gradient of `function` here, by central differences.

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use burn_ir::TensorIr;
+
 use super::{
-    Claim, Router,
+    Claim, Name, Router,
     call::Call,
     job::{Job, Stored},
+    load::Load,
 };
 use crate::{Family, graph::is_kernel_float};
 
@@ -30,18 +33,7 @@ impl Router<'_> {
         if !(1..=MOST_TOTALS).contains(&load.expression.totals()) {
             return None;
         }
-        let absorbed = &load.operations - &BTreeSet::from([root]);
-        let job = Job::Rows {
-            axis,
-            stored: Stored::All,
-            with_totals: false,
-        };
-        let outputs = vec![Some(result)];
-        let call = Call::new(graph, name, (result, result.dtype), load, job, outputs);
-        Some(Claim {
-            absorbed,
-            ..Claim::alone(name, Ok(call))
-        })
+        Some(self.with_means(name, root, (result, axis), load, Stored::All))
     }
 
     /// The sum or mean at `place`, if its input comes from a mean that nothing else needs.
@@ -56,20 +48,32 @@ impl Router<'_> {
             return None;
         }
 
-        let after = self.links_after(place, taken);
-        load.extend(graph, &after);
+        load.extend(graph, &self.links_after(place, taken));
+        Some(self.with_means(name, place, (input, axis), load, Stored::First))
+    }
+
+    /// The call at `place` over a tensor's `rows`, which gives the last result of `load`.
+    fn with_means(
+        &self,
+        name: Name,
+        place: usize,
+        (rows, axis): (&TensorIr, usize),
+        load: Load,
+        stored: Stored,
+    ) -> Claim {
         let absorbed = &load.operations - &BTreeSet::from([place]);
+        let last = *load.operations.last().expect("the one at `place`");
         let job = Job::Rows {
             axis,
-            stored: Stored::First,
+            stored,
             with_totals: false,
         };
-        let outputs = vec![graph.nodes[*after.last().unwrap_or(&place)].outputs.first()];
-        let call = Call::new(graph, name, (input, input.dtype), load, job, outputs);
-        Some(Claim {
+        let outputs = vec![self.graph.nodes[last].outputs.first()];
+        let call = Call::new(self.graph, name, (rows, rows.dtype), load, job, outputs);
+        Claim {
             absorbed,
             ..Claim::alone(name, Ok(call))
-        })
+        }
     }
 
     /// The axis of the operation at `place`, if that is the mean of a tensor of this `shape`.

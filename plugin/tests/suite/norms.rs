@@ -34,17 +34,13 @@ const EPSILON: f64 = 1e-5;
 const NORM: &str = "norm: jet";
 const VARIANCE: &str = "variance: jet";
 
-fn centred(x: &Array, axis: usize) -> Array {
-    x.zip(&x.reduce(&[axis], fold::mean), |x, mean| x - mean)
-}
-
 fn scaled(x: &Array, axis: usize) -> Array {
     let squares = x.map(|x| x * x).reduce(&[axis], fold::mean);
     x.zip(&squares, |x, mean| x / (mean + EPSILON).sqrt())
 }
 
 fn variance(x: &Array, axis: usize) -> Array {
-    let squares = centred(x, axis).map(|x| x * x).reduce(&[axis], fold::sum);
+    let squares = x.centred(axis).map(|x| x * x).reduce(&[axis], fold::sum);
     squares.map(|sum| sum / (x.shape[axis] - 1) as f64)
 }
 
@@ -96,7 +92,7 @@ fn any_axis_of_a_view_is_centred() {
     for axis in 0..3 {
         let x = floats::<3>(&stored, F32).permute([2, 0, 1]);
         let found = routed(&[NORM], || read(x.clone() - x.mean_dim(axis)));
-        near().check_case(&found, &centred(&stored.permute(&[2, 0, 1]), axis), axis);
+        near().check_case(&found, &stored.permute(&[2, 0, 1]).centred(axis), axis);
     }
 }
 
@@ -120,7 +116,7 @@ fn a_mean_that_the_program_keeps_is_stored() {
         let mean = x.clone().mean_dim(1);
         (read(x - mean.clone()), read(mean))
     });
-    near().check(&found, &centred(&a, 1));
+    near().check(&found, &a.centred(1));
     near().check(&mean, &a.reduce(&[1], fold::mean));
 }
 
