@@ -4,7 +4,8 @@
 //! padding, shuffles the chunks as [`place`](super::tile::place) does, and rounds f32 to TF32.
 //!
 //! Each stage has a barrier. It opens when the stage has landed and every unit has read the one
-//! before, which can then be filled again.
+//! before, which can then be filled again. The accelerator writes through PTX's async proxy, which
+//! a barrier does not order with those reads, so a proxy fence comes before each refill.
 
 mod maps;
 mod target;
@@ -98,6 +99,7 @@ fn product<E: Float, M: Float, N: Size, O: Order<E, N>>(
             plane,
             cursor,
             slab,
+            false,
             scheme,
         );
         cursor = O::cursor(order, slab + 1);
@@ -118,6 +120,7 @@ fn product<E: Float, M: Float, N: Size, O: Order<E, N>>(
                 plane,
                 cursor,
                 write,
+                true,
                 scheme,
             );
         }
@@ -143,6 +146,9 @@ fn product<E: Float, M: Float, N: Size, O: Order<E, N>>(
 }
 
 /// Asks for a slab. The planes take turns with its panels, so that none falls far behind.
+///
+/// To `refill` a stage, each plane that asks fences once. Here its last loads have had a step's
+/// multiplications in which to land. Before the barrier, every plane would have to wait for them.
 #[cube]
 fn fill<E: Float, N: Size, O: Order<E, N>>(
     order: &O,
@@ -151,6 +157,7 @@ fn fill<E: Float, N: Size, O: Order<E, N>>(
     plane: u32,
     cursor: Cursor,
     stage: usize,
+    #[comptime] refill: bool,
     #[comptime] scheme: Scheme,
 ) {
     #[unroll]
@@ -159,8 +166,10 @@ fn fill<E: Float, N: Size, O: Order<E, N>>(
         let panel = comptime!(at - operand * scheme.side(0).panels());
         let side = comptime!(scheme.side(operand));
         let len = comptime!(side.lines * side.panel);
-        #[allow(clippy::collapsible_if, reason = "CubeCL evaluates both sides of &&")]
         if plane == comptime!((at % scheme.tile.planes()) as u32) {
+            if comptime!(refill && at < scheme.tile.planes()) {
+                sync_async_proxy_shared();
+            }
             if plane_elect() {
                 let start = stage * comptime!(scheme.tile.stage_chunks())
                     + comptime!(side.start + panel * len);
