@@ -1,7 +1,7 @@
 //! What plans need to know about a device.
 
 use cubecl::ir::{
-    ElemType,
+    DeviceProperties, ElemType,
     features::{MmaConfig, Plane, Tma},
 };
 
@@ -36,7 +36,7 @@ pub struct Limits {
     pub any_tf32_cores: bool,
     /// Whether memory can be copied to shared memory while the units go on.
     pub asynchronous_copies: bool,
-    /// Whether it has a tensor memory accelerator, which copies whole tiles there.
+    /// Whether it has Hopper's tensor memory accelerator, which copies whole tiles there.
     pub bulk_copies: bool,
     /// Whether a vector can be taken as one with elements of another size.
     pub reinterprets: bool,
@@ -69,7 +69,10 @@ impl Limits {
 
     /// The limits of the client's device.
     pub fn of<R: Runtime>(client: &ComputeClient<R>) -> Self {
-        let properties = client.properties();
+        Self::from_properties(client.properties())
+    }
+
+    fn from_properties(properties: &DeviceProperties) -> Self {
         let (hardware, features) = (&properties.hardware, &properties.features);
         let multiplies = |operand: ElemType, k| {
             features.matmul.mma.contains(&MmaConfig {
@@ -106,7 +109,11 @@ impl Limits {
             any_tf32_cores: (features.matmul.cmma.iter())
                 .any(|mma| mma.a_type == dtype::TF32.into()),
             asynchronous_copies: CUDA_IS_TESTED && features.copy_async,
-            bulk_copies: CUDA_IS_TESTED && features.tma.contains(Tma::Base),
+            // cubecl reports the first from sm_90 on, and the second from sm_100. Our copies never
+            // ran there, and on sm_120 their `shared::cluster` makes the driver reserve gigabytes.
+            bulk_copies: CUDA_IS_TESTED
+                && features.tma.contains(Tma::Base)
+                && !features.tma.contains(Tma::Im2colWide),
             reinterprets: features.memory_reinterpret,
         }
     }
@@ -136,5 +143,53 @@ impl Limits {
     pub(crate) fn grid(&self, cubes: usize) -> CubeCount {
         let height = cubes.div_ceil(self.grid_width);
         CubeCount::Static(cubes.div_ceil(height) as u32, height as u32, 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cubecl::{
+        ir::{HardwareProperties, MemoryDeviceProperties},
+        profile::TimingMethod,
+    };
+
+    use super::*;
+
+    fn properties() -> DeviceProperties {
+        let memory = MemoryDeviceProperties {
+            max_page_size: 1 << 30,
+            alignment: 256,
+        };
+        let hardware = HardwareProperties {
+            load_width: 128,
+            plane_size_min: 32,
+            plane_size_max: 32,
+            max_bindings: 31,
+            max_shared_memory_size: 32 << 10,
+            max_cube_count: (65535, 65535, 65535),
+            max_units_per_cube: 1024,
+            max_cube_dim: (1024, 1024, 64),
+            num_streaming_multiprocessors: None,
+            num_cpu_cores: None,
+            num_tensor_cores: None,
+            min_tensor_cores_dim: None,
+            max_vector_size: 4,
+        };
+        let mut properties =
+            DeviceProperties::new(Default::default(), memory, hardware, TimingMethod::System);
+        properties.features.plane.insert(Plane::Ops);
+        properties
+    }
+
+    #[test]
+    fn only_hopper_copies_in_bulk() {
+        let copies = |tma: &[Tma]| {
+            let mut properties = properties();
+            properties.features.tma.extend(tma.iter().copied());
+            Limits::from_properties(&properties).bulk_copies
+        };
+        assert!(!copies(&[]));
+        assert!(copies(&[Tma::Base]));
+        assert!(!copies(&[Tma::Base, Tma::Im2colWide]));
     }
 }
