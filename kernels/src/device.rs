@@ -12,6 +12,8 @@ use crate::{Error, compat::*, dtype};
 pub struct Limits {
     /// How many neighbouring units can exchange values by a shuffle; 1 without plane operations.
     pub plane: usize,
+    /// Whether a shuffle takes values of 64 bits.
+    pub wide_shuffles: bool,
     /// The most units in a cube, as a power of two.
     pub units: usize,
     /// How many multiprocessors there are to fill.
@@ -47,10 +49,14 @@ impl Limits {
     /// division and for our loop counters.
     pub const NARROW_ELEMENTS: usize = 1 << 31;
 
+    /// The units that WebGPU promises for a cube, whatever its kernel.
+    pub(crate) const PORTABLE_UNITS: usize = 256;
+
     /// An H100's limits, with which plans can be examined where there is no GPU.
     #[cfg(test)]
     pub(crate) const H100: Self = Self {
         plane: 32,
+        wide_shuffles: true,
         units: 1024,
         multiprocessors: 132,
         vector: 16,
@@ -69,10 +75,11 @@ impl Limits {
 
     /// The limits of the client's device.
     pub fn of<R: Runtime>(client: &ComputeClient<R>) -> Self {
-        Self::from_properties(client.properties())
+        // cubecl does not tell which API lies under WGSL, but Apple's systems have only Metal.
+        Self::from_properties(client.properties(), cfg!(target_vendor = "apple"))
     }
 
-    fn from_properties(properties: &DeviceProperties) -> Self {
+    fn from_properties(properties: &DeviceProperties, metal: bool) -> Self {
         let (hardware, features) = (&properties.hardware, &properties.features);
         let multiplies = |operand: ElemType, k| {
             features.matmul.mma.contains(&MmaConfig {
@@ -84,12 +91,16 @@ impl Limits {
                 k,
             })
         };
+        // Metal has a lower limit for a kernel with many registers, and silently skips a launch
+        // that exceeds it.
+        let units = if metal { Self::PORTABLE_UNITS } else { 1024 };
         Self {
             plane: match features.plane.contains(Plane::Ops) {
                 true => hardware.plane_size_min.max(1) as usize,
                 false => 1,
             },
-            units: 1 << hardware.max_units_per_cube.min(1024).ilog2(),
+            wide_shuffles: !metal,
+            units: 1 << units.min(hardware.max_units_per_cube as usize).ilog2(),
             // wgpu does not tell. Too many cost a few partial results; too few leave a GPU idle.
             multiprocessors: hardware.num_streaming_multiprocessors.unwrap_or(128) as usize,
             vector: hardware.max_vector_size.min(16),
@@ -124,6 +135,15 @@ impl Limits {
             true => Ok(AddressType::U32),
             false if self.wide_addresses => Ok(AddressType::U64),
             false => Err(Error::Addressing { elements }),
+        }
+    }
+
+    /// The limits for a kernel whose units exchange values of up to `bytes` bytes. Those that no
+    /// shuffle takes pass through shared memory.
+    pub(crate) fn exchanging(&self, bytes: usize) -> Self {
+        match bytes <= 4 || self.wide_shuffles {
+            true => *self,
+            false => Self { plane: 1, ..*self },
         }
     }
 
@@ -186,10 +206,20 @@ mod tests {
         let copies = |tma: &[Tma]| {
             let mut properties = properties();
             properties.features.tma.extend(tma.iter().copied());
-            Limits::from_properties(&properties).bulk_copies
+            Limits::from_properties(&properties, false).bulk_copies
         };
         assert!(!copies(&[]));
         assert!(copies(&[Tma::Base]));
         assert!(!copies(&[Tma::Base, Tma::Im2colWide]));
+    }
+
+    #[test]
+    fn metal_has_small_cubes_and_shuffles_32_bits() {
+        let [other, metal] =
+            [false, true].map(|metal| Limits::from_properties(&properties(), metal));
+        assert_eq!([other.units, metal.units], [1024, 256]);
+        let planes = |limits: Limits| [4, 8].map(|bytes| limits.exchanging(bytes).plane);
+        assert_eq!(planes(other), [32, 32]);
+        assert_eq!(planes(metal), [32, 1]);
     }
 }

@@ -141,6 +141,11 @@ impl Pass<'_> {
             edges: !geometry.takes_vectors(plan.direction, plan.vector),
             indexed: problem.indices.is_some(),
         };
+        let exchanged = match (variant.indexed, self.address) {
+            (true, AddressType::U64) => dtype::U64,
+            _ => accumulate,
+        };
+        let limits = &limits.exchanging(exchanged.size());
         let largest_divisor = match accumulate {
             dtype::I32 => i32::MAX as usize,
             dtype::U32 => u32::MAX as usize,
