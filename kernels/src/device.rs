@@ -166,6 +166,14 @@ impl Limits {
     }
 }
 
+/// Whether the kernel's compiler may reorder floats and assume that none is NaN, as Metal's does
+/// under wgpu. CUDA's and HIP's do not, and only their devices count their multiprocessors.
+#[cube]
+pub(crate) fn may_use_fast_math() -> comptime_type!(bool) {
+    let hardware = comptime::hardware_properties().comptime();
+    comptime!(hardware.num_streaming_multiprocessors.is_none())
+}
+
 #[cfg(test)]
 mod tests {
     use cubecl::{

@@ -2,7 +2,7 @@
 
 use cubecl::ir::ElemType;
 
-use crate::transform::{Binary, Expression, Unary, Value};
+use crate::transform::{Binary, Expression, Step, Unary, Value};
 
 /// Which function of a row is computed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,7 +30,8 @@ pub fn forward(expression: &mut Expression, form: Form, dtype: ElemType) -> Valu
         }
         Form::LogSoftmax => {
             let log = e.unary(Unary::Log, row.sum);
-            e.binary(Binary::Sub, row.shifted, log)
+            let shifted = e.push(Step::NonPositive(row.shifted));
+            e.binary(Binary::Sub, shifted, log)
         }
     }
 }

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     compat::*,
+    device::may_use_fast_math,
     loss::{LOG_FLOOR, bce_of},
 };
 
@@ -110,6 +111,18 @@ fn step<A: Float, N: Size>(
                 *values.index(comptime!(x.0)),
             ))
         }
+        Step::NonPositive(x) => non_positive::<A, N>(*values.index(comptime!(x.0))),
+    }
+}
+
+/// `x`, through a selection that changes nothing, which the compiler cannot know.
+#[cube]
+fn non_positive<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
+    if may_use_fast_math().comptime() {
+        let zero = Vector::new(A::from_int(0));
+        select_many(greater_than::<A, N>(x, zero), zero, x)
+    } else {
+        x
     }
 }
 

@@ -24,6 +24,8 @@ pub(crate) enum Step {
     /// floor of the logarithms.
     Bce(Value, Value, Option<Value>, Option<Value>),
     Round(ElemType, Value),
+    /// A value that is never above zero, in a form that fast math cannot reorder with its uses.
+    NonPositive(Value),
 }
 
 /// The totals that one reading of a row gives.
@@ -38,7 +40,9 @@ impl Step {
     pub fn operands(self) -> impl Iterator<Item = usize> {
         let operands = match self {
             Self::Input(_) | Self::Constant(_) | Self::Total(_) | Self::Hit => [None; 4],
-            Self::Unary(_, a) | Self::Round(_, a) => [Some(a), None, None, None],
+            Self::Unary(_, a) | Self::Round(_, a) | Self::NonPositive(a) => {
+                [Some(a), None, None, None]
+            }
             Self::Binary(_, a, b) => [Some(a), Some(b), None, None],
             Self::Select(a, b, c) | Self::Clamp(a, b, c) => [Some(a), Some(b), Some(c), None],
             Self::Bce(a, b, c, d) => [Some(a), Some(b), c, d],
