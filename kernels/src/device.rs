@@ -5,7 +5,7 @@ use cubecl::ir::{
     features::{MmaConfig, Plane, Tma},
 };
 
-use crate::{Error, compat::*, dtype};
+use crate::{Error, compat::*, dtype, error::ensure};
 
 /// The limits and abilities of a device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,6 +73,18 @@ impl Limits {
         reinterprets: true,
     };
 
+    /// The limits of devices with every size of cube, down to a CPU with one core.
+    #[cfg(test)]
+    pub(crate) fn with_any_units() -> impl Iterator<Item = Self> {
+        (0..=10).flat_map(|power| {
+            [1, 32].map(|plane| Self {
+                plane,
+                units: 1 << power,
+                ..Self::H100
+            })
+        })
+    }
+
     /// The limits of the client's device.
     pub fn of<R: Runtime>(client: &ComputeClient<R>) -> Self {
         // cubecl does not tell which API lies under WGSL, but Apple's systems have only Metal.
@@ -136,6 +148,17 @@ impl Limits {
             false if self.wide_addresses => Ok(AddressType::U64),
             false => Err(Error::Addressing { elements }),
         }
+    }
+
+    /// Checks that a cube can have the `units` for which a kernel is written.
+    pub(crate) fn check_units(&self, units: usize) -> Result<(), Error> {
+        ensure!(
+            units <= self.units,
+            Plan,
+            "it needs {units} units in a cube, and the device has {}",
+            self.units
+        );
+        Ok(())
     }
 
     /// The limits for a kernel whose units exchange values of up to `bytes` bytes. Those that no

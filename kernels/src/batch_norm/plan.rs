@@ -77,7 +77,7 @@ impl fmt::Display for Plan {
     }
 }
 
-pub(super) const UNITS: usize = 256;
+pub(super) const UNITS: usize = Limits::PORTABLE_UNITS;
 /// As in the reductions along columns, whose loop this is.
 const BYTES_IN_FLIGHT: usize = 64;
 const CUBES_PER_MULTIPROCESSOR: usize = 4;
@@ -109,6 +109,7 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
 impl Plan {
     /// Checks that the plan can run `problem` within its buffers and the device's limits.
     pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
+        limits.check_units(UNITS)?;
         let Self { vector, width, .. } = *self;
         let mut vectors = problem.vectors(limits);
         ensure!(
@@ -128,5 +129,21 @@ impl Plan {
             limits.buffers
         );
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Layout;
+
+    #[test]
+    fn a_small_cube_is_refused() {
+        let source = Source::plain(Layout::with_innermost(dtype::F32, &[8, 24, 7, 7], 1));
+        let problem = Problem::new(source, Terms::Moments).unwrap();
+        for limits in Limits::with_any_units() {
+            let checked = plan(&problem, &limits).check(&problem, &limits);
+            assert_eq!(checked.is_ok(), limits.units >= 256, "{checked:?}");
+        }
     }
 }

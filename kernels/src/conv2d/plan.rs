@@ -78,6 +78,8 @@ impl Problem {
 impl Plan {
     /// Checks that the plan can run `problem` on a device with `limits`.
     pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
+        // Any plan may have to copy its operands first, in cubes of this size.
+        limits.check_units(Limits::PORTABLE_UNITS)?;
         let (Self::Direct { splits, .. } | Self::Gemm { splits, .. }) = *self;
         let is_split = problem.pass == Pass::WeightGradient || matches!(self, Self::Direct { .. });
         ensure!(
@@ -219,6 +221,18 @@ mod tests {
                     0
                 };
                 assert!(sums <= input + output + weights, "{plan:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_small_cube_is_refused() {
+        for weight in [[64, 64, 3, 3], [64, 1, 3, 3]] {
+            for problem in PASSES.map(|pass| problem([8, 64, 28, 28], weight, pass)) {
+                for limits in Limits::with_any_units() {
+                    let checked = plan(&problem, &limits, true).check(&problem, &limits);
+                    assert_eq!(checked.is_ok(), limits.units >= 256, "{checked:?}");
+                }
             }
         }
     }

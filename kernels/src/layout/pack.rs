@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use super::{Axis, Buffer, BufferArg, Indexer, Layout, View, indexer};
 use crate::{Error, Limits, compat::*};
 
-const UNITS: usize = 256;
+const UNITS: usize = Limits::PORTABLE_UNITS;
 const SOURCE: usize = 0;
 const TARGET: usize = 1;
 /// A tensor that exists only as strides: its offset is the coordinate along the last axis.

@@ -35,7 +35,7 @@ impl fmt::Display for Plan {
     }
 }
 
-pub(super) const UNITS: usize = 256;
+pub(super) const UNITS: usize = Limits::PORTABLE_UNITS;
 /// The bytes that a unit keeps in flight, over all its tensors, as in the reductions.
 const BYTES_IN_FLIGHT: usize = 64;
 /// The most rounds that share what a unit has computed for its columns.
@@ -104,6 +104,7 @@ impl Problem {
 impl Plan {
     /// Checks that the plan can run `problem` within its buffers and the device's limits.
     pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
+        limits.check_units(UNITS)?;
         let tensors = problem.source.tensors.len();
         ensure!(
             tensors < limits.buffers,
@@ -179,5 +180,17 @@ mod tests {
         let (vectors, sides) = ([8, 1], [1024, 4]);
         let plan = of_copy(&[2, 3, 224, 224], &[0, 2, 3, 1]);
         assert_eq!(plan, Plan::Tiled { vectors, sides });
+    }
+
+    #[test]
+    fn a_small_cube_is_refused() {
+        for order in [[0, 1], [1, 0]] {
+            let source = Source::plain(Layout::ordered(BF16, &[512, 256], &order));
+            let problem = Problem::new(source, Layout::row_major(BF16, &[512, 256])).unwrap();
+            for limits in Limits::with_any_units() {
+                let checked = plan(&problem, &limits).check(&problem, &limits);
+                assert_eq!(checked.is_ok(), limits.units >= 256, "{checked:?}");
+            }
+        }
     }
 }

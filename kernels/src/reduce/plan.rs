@@ -248,4 +248,22 @@ mod tests {
             assert!(splits * 100 < shape[0], "{splits} splits of {shape:?}");
         }
     }
+
+    #[test]
+    fn a_cube_of_any_size_has_a_plan_and_finishes_it() {
+        let shapes = [[1, 1], [64, 10], [4099, 197], [3, 50257], [2, 1 << 20]];
+        for (shape, axis) in shapes
+            .into_iter()
+            .flat_map(|shape| [(shape, 0), (shape, 1)])
+        {
+            let source = Source::plain(Layout::row_major(F32, &shape));
+            let problem = Problem::new(source, &[axis], Reduction::Sum, F32).unwrap();
+            for limits in Limits::with_any_units() {
+                for plan in [plan(&problem, &limits), finishing_plan(&problem, &limits)] {
+                    assert_eq!(plan.check(&problem, &limits), Ok(()), "{plan:?}");
+                    assert!(plan.splits == 1 || plan.splits < shape[axis], "{plan:?}");
+                }
+            }
+        }
+    }
 }

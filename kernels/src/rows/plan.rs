@@ -242,10 +242,10 @@ impl Problem {
             vector <= limits.widest_vector(self.output.dtype)
                 && (self.picked || geometry.is_in_step(output, direction, vector))
         };
-        // The lanes that a row's edges take should all have a vector too.
+        // The lanes that a row's edges take must fit in a cube, and should all have a vector too.
         let busy = move |vector: usize| {
             let lanes = self.fewest_lanes(direction, vector);
-            lanes <= geometry.teams_and_loads(direction, vector).1
+            lanes <= limits.units && lanes <= geometry.teams_and_loads(direction, vector).1
         };
         let vectors = self
             .source
@@ -330,7 +330,7 @@ mod tests {
     use super::*;
     use crate::{
         Layout,
-        dtype::F32,
+        dtype::{BF16, F32},
         softmax::{self, Form},
         transform::Source,
     };
@@ -379,5 +379,37 @@ mod tests {
     fn odd_rows_are_loaded_as_vectors() {
         assert_eq!(planned(&[2048, 50257], 1).vector, 4);
         assert_eq!(planned(&[2048, 197], 1).vector, 4);
+    }
+
+    #[test]
+    fn a_cube_of_any_size_has_a_plan() {
+        let shapes = [
+            [1, 1],
+            [64, 10],
+            [64, 197],
+            [64, 1024],
+            [3, 50257],
+            [2, 1 << 20],
+        ];
+        for (shape, dtype) in shapes
+            .into_iter()
+            .flat_map(|shape| [(shape, F32), (shape, BF16)])
+        {
+            let plain = Source::plain(Layout::row_major(dtype, &shape));
+            let mut source = plain.clone();
+            softmax::forward(&mut source.expression, Form::Softmax, dtype);
+            let problems = [
+                Problem::new(source.clone(), 0),
+                Problem::new(source.clone(), 1),
+                Problem::first(source, 1),
+                Problem::elementwise(plain),
+            ];
+            for problem in problems.map(Result::unwrap) {
+                for limits in Limits::with_any_units() {
+                    let plan = plan(&problem, &limits);
+                    assert_eq!(plan.check(&problem, &limits), Ok(()), "{plan:?}");
+                }
+            }
+        }
     }
 }
