@@ -60,6 +60,9 @@ impl Router<'_> {
         let problem = problem.unwrap_or_else(|error| panic!("burn-jet: {}: {error}", name.1));
         let problem = problem.with_pass(pass);
         let plan = plan(&problem, self.limits, self.config.tf32);
+        if plan.check(&problem, self.limits).is_err() {
+            return Err(Fallback::Missing("a device with such small cubes"));
+        }
 
         let theirs = match dtype {
             DType::F32 => self.limits.any_tf32_cores && self.config.tf32,
