@@ -31,7 +31,10 @@ impl Classify {
         checkpoint: &Checkpoint,
         device: &B::Device,
     ) -> Result<()> {
-        let paths = self.images.iter().map(|path| images::find(path));
+        let paths = self
+            .images
+            .iter()
+            .map(|path| images::find(path, &mut images::print_note));
         let paths = paths.collect::<Result<Vec<_>>>()?.concat();
         ensure!(!paths.is_empty(), "there is no image in those folders");
         let paths = Vec::from_iter(paths.iter().map(PathBuf::as_path));

@@ -16,7 +16,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 use crate::{
     checkpoint::{self, Checkpoint, Config},
-    images::Labelled,
+    images::{Labelled, print_note},
 };
 
 /// One image in so many is kept from training, to test the model on.
@@ -54,7 +54,7 @@ impl FineTune {
             rate > 0.0 && rate.is_finite(),
             "--learning-rate {rate} is not above 0"
         );
-        let Labelled { names, mut images } = Labelled::find(&self.folder)?;
+        let Labelled { names, mut images } = Labelled::find(&self.folder, &mut print_note)?;
         checkpoint::reserve(&self.out)?;
         B::seed(device, self.seed);
         let mut random = StdRng::seed_from_u64(self.seed);

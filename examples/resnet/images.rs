@@ -79,16 +79,25 @@ impl Preparation {
     }
 }
 
+/// Hears of each file or folder that a search leaves out, and why.
+type LeftOut<'a> = &'a mut dyn FnMut(&Path, &str);
+
+pub fn print_note(path: &Path, why: &str) {
+    eprintln!("note: {} is left out: {why}", path.display());
+}
+
 /// What `folder` holds, by name, less the hidden files that systems leave there.
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+fn entries(folder: &Path, left_out: LeftOut) -> Result<Vec<PathBuf>> {
     let list = || {
         fs::read_dir(folder)?
             .map(|entry| Ok(entry?.path()))
             .collect::<Result<Vec<_>>>()
     };
     let mut paths = list().with_context(|| format!("cannot list {}", folder.display()))?;
-    paths.retain(|path| !name(path).starts_with('.'));
     paths.sort();
+    for hidden in paths.extract_if(.., |path| name(path).starts_with('.')) {
+        left_out(&hidden, "it is hidden");
+    }
     Ok(paths)
 }
 
@@ -100,18 +109,15 @@ fn name(path: &Path) -> String {
 }
 
 /// `path` if it is a file, and else the images anywhere under it.
-pub fn find(path: &Path) -> Result<Vec<PathBuf>> {
+pub fn find(path: &Path, left_out: LeftOut) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
     let mut found = Vec::new();
-    for entry in entries(path)? {
+    for entry in entries(path, left_out)? {
         match entry.is_dir() || ImageFormat::from_path(&entry).is_ok() {
-            true => found.extend(find(&entry)?),
-            false => eprintln!(
-                "note: {} is left out: its name is no image's",
-                entry.display()
-            ),
+            true => found.extend(find(&entry, left_out)?),
+            false => left_out(&entry, "its extension is that of no known image format"),
         }
     }
     Ok(found)
@@ -125,10 +131,14 @@ pub struct Labelled {
 
 impl Labelled {
     /// `folder` has a folder of images for each class.
-    pub fn find(folder: &Path) -> Result<Self> {
+    pub fn find(folder: &Path, left_out: LeftOut) -> Result<Self> {
         let (mut names, mut images) = (Vec::new(), Vec::new());
-        for class in entries(folder)?.into_iter().filter(|path| path.is_dir()) {
-            let own = find(&class)?;
+        for class in entries(folder, left_out)? {
+            if !class.is_dir() {
+                left_out(&class, "it lies in no class's folder");
+                continue;
+            }
+            let own = find(&class, left_out)?;
             ensure!(!own.is_empty(), "{} holds no image", class.display());
             images.extend(own.into_iter().map(|path| (path, names.len())));
             names.push(name(&class));
@@ -145,7 +155,7 @@ impl Labelled {
 #[cfg(test)]
 mod tests {
     use burn::backend::NdArray;
-    use image::{GrayImage, Luma, Rgb, RgbImage};
+    use image::{GrayImage, Luma, Rgb, RgbImage, Rgba, RgbaImage};
 
     use super::*;
 
@@ -186,12 +196,20 @@ mod tests {
             "cat/Thumbs.db",
             "cat/._2.png",
             ".git/3.png",
+            "dog/4.heic",
+            "loose.png",
         ] {
             let path = folder.path().join(file);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, "no image").unwrap();
         }
-        let Labelled { names, images } = Labelled::find(folder.path()).unwrap();
+        let mut left_out = Vec::new();
+        let labelled = Labelled::find(folder.path(), &mut |path, _| left_out.push(name(path)));
+        let Labelled { names, images } = labelled.unwrap();
+        assert_eq!(
+            left_out,
+            [".git", "._2.png", "Thumbs.db", "4.heic", "loose.png"]
+        );
         assert_eq!(names, ["cat", "dog"]);
         let found = Vec::from_iter(images.iter().map(|(path, class)| (name(path), *class)));
         assert_eq!(found, [("2.png".into(), 0), ("1.JPG".into(), 1)]);
@@ -200,6 +218,26 @@ mod tests {
             .batch::<NdArray>(&[&images[1].0], &Default::default())
             .unwrap_err();
         assert!(error.to_string().contains("1.JPG"), "{error}");
-        assert!(Labelled::find(&folder.path().join("cat")).is_err());
+        assert!(Labelled::find(&folder.path().join("cat"), &mut print_note).is_err());
+    }
+
+    #[test]
+    fn each_format_is_decoded_or_named_with_its_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let white = RgbaImage::from_pixel(4, 4, Rgba([255; 4]));
+        for extension in ["bmp", "gif", "ico", "pam", "qoi", "tga", "tiff", "webp"] {
+            let path = folder.path().join("white").with_extension(extension);
+            white.save(&path).unwrap();
+            assert_eq!(PLAIN.pixels(&path).unwrap(), [1.0, 1.0, 2.0].repeat(4));
+        }
+
+        let path = folder.path().join("photo.avif");
+        fs::write(&path, b"\0\0\0\x1cftypavif\0\0\0\0avifmif1miaf").unwrap();
+        let error = PLAIN.batch::<NdArray>(&[&path], &Default::default());
+        let error = format!("{:#}", error.unwrap_err());
+        assert!(
+            error.contains("photo.avif") && error.contains("Avif is not supported"),
+            "{error}"
+        );
     }
 }
