@@ -18,8 +18,32 @@ pub struct Preparation {
     input_size: [u32; 3],
     /// The share of the shorter side that is kept.
     crop_pct: f64,
+    #[serde(default)]
+    interpolation: Interpolation,
     mean: [f32; 3],
     std: [f32; 3],
+}
+
+/// The filters for resizing, by timm's names.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Interpolation {
+    Nearest,
+    Bilinear,
+    #[default]
+    Bicubic,
+    Lanczos,
+}
+
+impl From<Interpolation> for FilterType {
+    fn from(interpolation: Interpolation) -> Self {
+        match interpolation {
+            Interpolation::Nearest => Self::Nearest,
+            Interpolation::Bilinear => Self::Triangle,
+            Interpolation::Bicubic => Self::CatmullRom,
+            Interpolation::Lanczos => Self::Lanczos3,
+        }
+    }
 }
 
 impl Preparation {
@@ -69,7 +93,7 @@ impl Preparation {
         let kept = (f64::from(width.min(height)) * self.crop_pct).ceil() as u32;
         let middle = image.crop_imm((width - kept) / 2, (height - kept) / 2, kept, kept);
         let bytes = middle
-            .resize_exact(side, side, FilterType::CatmullRom)
+            .resize_exact(side, side, self.interpolation.into())
             .into_rgb8()
             .into_raw();
         let normalised = |(at, byte): (usize, u8)| {
@@ -162,6 +186,7 @@ mod tests {
     const PLAIN: Preparation = Preparation {
         input_size: [3, 2, 2],
         crop_pct: 1.0,
+        interpolation: Interpolation::Bicubic,
         mean: [0.0, 0.0, 0.5],
         std: [1.0, 1.0, 0.25],
     };
@@ -239,5 +264,28 @@ mod tests {
             error.contains("photo.avif") && error.contains("Avif is not supported"),
             "{error}"
         );
+    }
+
+    #[test]
+    fn the_configuration_chooses_the_filter() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("edge.png");
+        let edge = GrayImage::from_fn(2, 2, |x, _| Luma([[64, 192][x as usize]]));
+        edge.save(&path).unwrap();
+        let first_row = |entry: &str| -> Result<Vec<u8>> {
+            let preparation: Preparation = serde_json::from_str(&format!(
+                r#"{{{entry} "input_size": [3, 4, 4], "crop_pct": 1, "mean": [0, 0, 0], "std": [1, 1, 1]}}"#
+            ))?;
+            let reds = preparation.pixels(&path)?.into_iter().step_by(3).take(4);
+            Ok(reds.map(|red| (red * 255.0).round() as u8).collect())
+        };
+        let by = |filter: &str| first_row(&format!(r#""interpolation": "{filter}","#));
+        assert_eq!(by("nearest").unwrap(), [64, 64, 192, 192]);
+        assert_eq!(by("bilinear").unwrap(), [64, 96, 160, 192]);
+        // These two overshoot at an edge.
+        assert!(by("bicubic").unwrap()[0] < 64);
+        assert!(by("lanczos").unwrap()[0] < by("bicubic").unwrap()[0]);
+        assert_eq!(first_row("").unwrap(), by("bicubic").unwrap());
+        assert!(by("hamming").unwrap_err().to_string().contains("hamming"));
     }
 }
