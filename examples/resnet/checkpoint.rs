@@ -2,16 +2,15 @@
 
 use std::{
     collections::BTreeMap,
-    fs, io,
+    env, fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use burn::prelude::Backend;
 use burn_store::{BurnToPyTorchAdapter, ModuleSnapshot, PyTorchToBurnAdapter, SafetensorsStore};
-use hf_hub::{Cache, api::sync::ApiBuilder};
+use hf_hub::api::sync::ApiBuilder;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tempfile::NamedTempFile;
 
 use crate::{
     images::Preparation,
@@ -93,33 +92,17 @@ pub fn save<B: Backend>(model: &ResNet<B>, config: &Config, folder: &Path) -> Re
     write().with_context(|| format!("cannot write to {}", folder.display()))
 }
 
-/// The file in the hub's cache, where Python's tools leave it too, or else in a folder beside that.
+/// The file in the hub's cache, which Python's tools share.
 fn download(model: &str, file: &str) -> Result<PathBuf> {
-    let cache = Cache::from_env();
-    let own = cache.path().with_file_name("burn-jet").join(model);
-    let path = cache
-        .model(model.into())
-        .get(file)
-        .unwrap_or(own.join(file));
-    // hf-hub's own download needs headers that mirrors of the hub may leave out.
-    let fetch = || -> Result<()> {
-        let url = ApiBuilder::from_env()
-            .build()?
-            .model(model.into())
-            .url(file);
-        let agent = ureq::builder().try_proxy_from_env(true).build();
-        let mut body = agent.get(&url).call()?.into_reader();
-        eprintln!("Downloading {url} to {}", own.display());
-        fs::create_dir_all(&own)?;
-        let mut partial = NamedTempFile::new_in(&own)?;
-        io::copy(&mut body, &mut partial)?;
-        partial.persist(&path)?;
-        Ok(())
-    };
-    if !path.exists() {
-        fetch().with_context(|| format!("the Hugging Face hub did not give {file} of {model}"))?;
+    let mut hub = ApiBuilder::from_env();
+    // hf-hub reads the token of a login, but not this variable.
+    if let Ok(token) = env::var("HF_TOKEN")
+        && !token.is_empty()
+    {
+        hub = hub.with_token(Some(token));
     }
-    Ok(path)
+    let path = hub.build()?.model(model.into()).get(file);
+    path.with_context(|| format!("the Hugging Face hub did not give {file} of {model}"))
 }
 
 fn parse<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -134,4 +117,73 @@ fn imagenet_names() -> Result<Vec<String>> {
     }
     let names: Names = parse(&download(IMAGENET_NAMES, CONFIG)?)?;
     Ok(names.id2label.into_values().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{BufRead, BufReader, Write},
+        net::TcpListener,
+        process::Command,
+        thread,
+    };
+
+    use super::*;
+
+    /// Starts a hub that gives a file of one byte to the bearer of `secret`, and returns its URL.
+    fn private_hub() -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            for mut stream in listener.incoming().map(Result::unwrap) {
+                let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+                let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+                let status = match head.contains(&"Authorization: Bearer secret".into()) {
+                    true => "206 Partial Content",
+                    false => "401 Unauthorized",
+                };
+                let reply = format!(
+                    "HTTP/1.1 {status}\r\nConnection: close\r\nETag: \"e\"\r\nX-Repo-Commit: c\r\n\
+                     Content-Range: bytes 0-0/1\r\nContent-Length: 1\r\n\r\n7"
+                );
+                stream.write_all(reply.as_bytes()).unwrap();
+            }
+        });
+        url
+    }
+
+    /// The test runs itself again for each download, which needs an environment of its own.
+    #[test]
+    fn a_private_model_takes_the_token() {
+        const IS_CHILD: &str = "RESNET_TEST_CHILD";
+        if env::var_os(IS_CHILD).is_some() {
+            let path = download("own/model", CONFIG).unwrap();
+            assert_eq!(fs::read(path).unwrap(), b"7");
+            return;
+        }
+        let hub = private_hub();
+        for (variable, login, is_given) in [
+            ("secret", "", true),
+            ("secret", "stale", true),
+            ("", "secret", true),
+            ("", "", false),
+        ] {
+            let home = tempfile::tempdir().unwrap();
+            fs::write(home.path().join("token"), login).unwrap();
+            let child = Command::new(env::current_exe().unwrap())
+                .arg("a_private_model_takes_the_token")
+                .env_clear()
+                .envs([
+                    (IS_CHILD, ""),
+                    ("HF_ENDPOINT", &hub),
+                    ("HF_TOKEN", variable),
+                ])
+                .env("HF_HOME", home.path())
+                .output()
+                .unwrap();
+            let printed = String::from_utf8_lossy(&child.stdout);
+            assert_eq!(child.status.success(), is_given, "{printed}");
+            assert!(is_given || printed.contains("status code 401"), "{printed}");
+        }
+    }
 }
