@@ -197,6 +197,22 @@ pub(crate) fn may_use_fast_math() -> comptime_type!(bool) {
     comptime!(hardware.num_streaming_multiprocessors.is_none())
 }
 
+/// Which elements are NaN; none of integers. WGSL's own test is right for f32 alone.
+#[cube]
+pub(crate) fn is_nan<A: Numeric, N: Size>(x: Vector<A, N>) -> Vector<bool, N> {
+    let dtype = elem_type_of::<A>();
+    if comptime!(!dtype.is_float()) {
+        Vector::new(false)
+    } else if may_use_fast_math().comptime() {
+        // Fast math cannot answer a comparison of integers in advance.
+        let bits = Vector::<u32, N>::reinterpret(Vector::<f32, N>::cast_from(x));
+        let magnitude = bits & Vector::new(comptime!(u32::MAX >> 1));
+        greater_than::<u32, N>(magnitude, Vector::new(comptime!(f32::INFINITY.to_bits())))
+    } else {
+        Vector::<f32, N>::cast_from(x).is_nan()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use cubecl::{

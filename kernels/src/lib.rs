@@ -16,15 +16,18 @@ mod compat;
 pub mod conv2d;
 mod device;
 mod error;
+pub mod index;
 pub mod layer_norm;
 mod layout;
 pub mod loss;
 pub mod map;
+pub mod pool;
 pub mod reduce;
 #[cfg(not(cubecl_0_11))]
 pub mod replay;
 pub mod rows;
 pub mod softmax;
+pub mod sort;
 pub mod transform;
 
 pub use collective::Direction;

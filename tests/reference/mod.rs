@@ -2,8 +2,11 @@
 
 mod array;
 mod convolution;
+mod indexing;
 mod operators;
+mod pooling;
 
 pub use array::Array;
 pub use convolution::Convolution;
 pub use operators::{bce, bce_with_logits, cross_entropy, fold};
+pub use pooling::Taps;

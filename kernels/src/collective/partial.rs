@@ -1,6 +1,6 @@
 use cubecl::ir::ElemType;
 
-use crate::{compat::*, device::may_use_fast_math};
+use crate::{compat::*, device::is_nan};
 
 /// How two values combine. A new operator is a variant, an identity and an arm of `combine`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -164,20 +164,8 @@ fn or_nan<A: Float, N: Size>(holds: Vector<bool, N>, x: Vector<A, N>) -> Vector<
     let accumulate = elem_type_of::<A>();
     if comptime!(accumulate.is_float()) {
         // A select, since WGSL's `||` takes no vectors.
-        let nan = is_nan::<N>(Vector::<f32, N>::cast_from(x));
-        select_many(nan, Vector::new(true), holds)
+        select_many(is_nan::<A, N>(x), Vector::new(true), holds)
     } else {
         holds
-    }
-}
-
-/// A test that fast math cannot answer in advance, since it compares integers.
-#[cube]
-fn is_nan<N: Size>(x: Vector<f32, N>) -> Vector<bool, N> {
-    if may_use_fast_math().comptime() {
-        let magnitude = Vector::<u32, N>::reinterpret(x) & Vector::new(comptime!(u32::MAX >> 1));
-        greater_than::<u32, N>(magnitude, Vector::new(comptime!(f32::INFINITY.to_bits())))
-    } else {
-        x.is_nan()
     }
 }

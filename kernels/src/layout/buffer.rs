@@ -38,6 +38,11 @@ impl Buffer {
         vector
     }
 
+    /// The element at `offset` of a buffer of scalars, as an index.
+    pub fn index_at(&self, offset: usize) -> usize {
+        self.read::<usize, Const<1>>(offset).extract(0usize)
+    }
+
     /// Stores a vector of the buffer's size at `offset`, which that size must divide.
     pub fn write<T: Scalar, N: Size>(&mut self, offset: usize, value: Vector<T, N>) {
         set_polyfill::<Stored, StoredSize>(comptime!(self.stored));

@@ -261,7 +261,7 @@ fn stride(tensor: &Layout, axis: usize) -> usize {
 }
 
 /// Joins each axis to the one inside it where every tensor steps from one to the other evenly.
-fn merge(axes: impl Iterator<Item = Axis>, tensors: usize) -> Vec<Axis> {
+pub(crate) fn merge(axes: impl Iterator<Item = Axis>, tensors: usize) -> Vec<Axis> {
     let mut merged: Vec<Axis> = Vec::new();
     for outer in axes {
         let continues = |inner: &Axis| {

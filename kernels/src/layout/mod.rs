@@ -2,6 +2,7 @@
 
 mod buffer;
 mod divisor;
+mod flat;
 mod geometry;
 mod index;
 mod pack;
@@ -9,7 +10,8 @@ mod view;
 
 pub(crate) use buffer::{Buffer, BufferArg};
 pub(crate) use divisor::Divisor;
-pub(crate) use geometry::{Axis, Geometry, dense_strides};
+pub(crate) use flat::{flat_grid, flat_position};
+pub(crate) use geometry::{Axis, Geometry, dense_strides, merge};
 pub(crate) use index::{Indexer, indexer};
 pub(crate) use pack::pack;
 pub use view::{Layout, View};

@@ -65,6 +65,19 @@ impl Layout {
         axes.all(|axis| self.shape[axis] == 1 || self.strides[axis] == compact.strides[axis])
     }
 
+    /// Whether two elements may lie at one place.
+    pub fn overlaps(&self) -> bool {
+        let axes = self.strides.iter().zip(&self.shape);
+        let mut axes = Vec::from_iter(axes.filter(|(_, len)| **len > 1));
+        axes.sort();
+        let mut last = 0;
+        axes.into_iter().any(|(stride, len)| {
+            let reached = *stride <= last;
+            last += (len - 1) * stride;
+            reached
+        })
+    }
+
     /// Whether the last axis lies in whole, aligned vectors.
     pub(crate) fn has_vectors(&self, vector: usize) -> bool {
         let last = self.shape.len() - 1;
@@ -120,6 +133,11 @@ impl View {
             .map(|(len, stride)| len * stride);
         let handle = client.empty(spans.fold(layout.extent(), usize::max) * layout.dtype.size());
         Self { handle, layout }
+    }
+
+    /// Checks that each buffer holds its tensor.
+    pub(crate) fn check_all(views: &[&Self]) -> Result<(), Error> {
+        (views.iter()).try_for_each(|view| view.layout.check(&view.handle))
     }
 
     /// The same memory with `axis` as two, of which the outer has `parts` elements.

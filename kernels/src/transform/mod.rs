@@ -1,11 +1,13 @@
 //! Transforms on load: elementwise arithmetic that a kernel applies as it reads its inputs, so that
 //! no intermediate tensor is written.
 
+mod exact;
 mod expression;
 mod math;
 mod ops;
 mod program;
 mod reader;
+mod shaders;
 mod source;
 mod step;
 

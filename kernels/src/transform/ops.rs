@@ -1,6 +1,10 @@
 //! The closed list of elementwise operations. A new one is a variant and an arm here.
 
-use super::math::{log_sigmoid, log1p, quick_exp, quick_log};
+use super::{
+    exact::{integer_power, remainder},
+    math::{log_sigmoid, log1p, quick_exp, quick_log},
+    shaders::{acos, acosh, asin, atan, atan2, power},
+};
 use crate::compat::*;
 
 /// A function of one value.
@@ -46,6 +50,11 @@ pub enum Binary {
     Mul,
     Div,
     Pow,
+    Atan2,
+    /// The wrapping power of integers.
+    IntegerPow,
+    /// With the sign of the divisor.
+    Remainder,
     Equal,
     Greater,
     GreaterEqual,
@@ -56,9 +65,9 @@ pub enum Binary {
 impl Binary {
     /// Whether the result is a truth value.
     pub fn is_comparison(self) -> bool {
-        !matches!(
+        matches!(
             self,
-            Self::Add | Self::Sub | Self::Mul | Self::Div | Self::Pow
+            Self::Equal | Self::Greater | Self::GreaterEqual | Self::Lower | Self::LowerEqual
         )
     }
 }
@@ -68,11 +77,11 @@ pub(super) fn unary<A: Float, N: Size>(#[comptime] op: Unary, x: Vector<A, N>) -
     let zero = Vector::new(A::from_int(0));
     match op {
         Unary::Abs => x.abs(),
-        Unary::Acos => x.acos(),
-        Unary::Acosh => x.acosh(),
-        Unary::Asin => x.asin(),
+        Unary::Acos => acos::<A, N>(x),
+        Unary::Acosh => acosh::<A, N>(x),
+        Unary::Asin => asin::<A, N>(x),
         Unary::Asinh => x.asinh(),
-        Unary::Atan => x.atan(),
+        Unary::Atan => atan::<A, N>(x),
         Unary::Atanh => x.atanh(),
         Unary::Ceil => x.ceil(),
         Unary::Cos => x.cos(),
@@ -108,13 +117,27 @@ pub(super) fn binary<A: Float, N: Size>(
         Binary::Sub => a - b,
         Binary::Mul => a * b,
         Binary::Div => a / b,
-        Binary::Pow => a.powf(b),
+        Binary::Pow => power::<A, N>(a, b),
+        Binary::Atan2 => atan2::<A, N>(a, b),
+        Binary::IntegerPow => integer_power::<A, N>(a, b),
+        Binary::Remainder => remainder::<A, N>(a, b),
         Binary::Equal => indicator::<A, N>(equal::<A, N>(a, b)),
         Binary::Greater => indicator::<A, N>(greater_than::<A, N>(a, b)),
         Binary::GreaterEqual => indicator::<A, N>(greater_equal::<A, N>(a, b)),
         Binary::Lower => indicator::<A, N>(less_than::<A, N>(a, b)),
         Binary::LowerEqual => indicator::<A, N>(less_equal::<A, N>(a, b)),
     }
+}
+
+/// A NaN stays, which a device's own `clamp` would drop.
+#[cube]
+pub(super) fn clamped<A: Float, N: Size>(
+    x: Vector<A, N>,
+    low: Vector<A, N>,
+    high: Vector<A, N>,
+) -> Vector<A, N> {
+    let capped = select_many(greater_than::<A, N>(x, high), high, x);
+    select_many(less_than::<A, N>(capped, low), low, capped)
 }
 
 #[cube]

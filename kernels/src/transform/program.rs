@@ -2,7 +2,7 @@
 
 use super::{
     Expression, Step, Value,
-    ops::{binary, indicator, unary},
+    ops::{binary, clamped, indicator, unary},
 };
 use crate::{
     compat::*,
@@ -93,7 +93,7 @@ fn step<A: Float, N: Size>(
             *values.index(comptime!(otherwise.0)),
             *values.index(comptime!(then.0)),
         ),
-        Step::Clamp(x, low, high) => clamp(
+        Step::Clamp(x, low, high) => clamped::<A, N>(
             *values.index(comptime!(x.0)),
             *values.index(comptime!(low.0)),
             *values.index(comptime!(high.0)),

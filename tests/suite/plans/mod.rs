@@ -3,7 +3,9 @@
 
 pub mod batch_norm;
 pub mod conv2d;
+pub mod index;
 pub mod map;
+pub mod pool;
 pub mod reduce;
 pub mod rows;
 
