@@ -25,15 +25,21 @@ pub enum Family {
     Conv2d,
     /// Keeping a memory layout between operators.
     Layout,
+    /// Lookups and scatters by index, sorts and `topk`.
+    Index,
+    /// Pooling and interpolation.
+    Pool,
 }
 
 impl Family {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 7] = [
         Self::Reduce,
         Self::Softmax,
         Self::Loss,
         Self::Conv2d,
         Self::Layout,
+        Self::Index,
+        Self::Pool,
     ];
 
     fn name(self) -> &'static str {
@@ -43,6 +49,8 @@ impl Family {
             Self::Loss => "loss",
             Self::Conv2d => "conv2d",
             Self::Layout => "layout",
+            Self::Index => "index",
+            Self::Pool => "pool",
         }
     }
 }
@@ -213,7 +221,7 @@ mod tests {
         assert_eq!(
             parse(&[(DISABLE, "loss,conv")]).unwrap_err().to_string(),
             "BURN_JET_DISABLE cannot be \"conv\": it takes any of reduce, softmax, loss, conv2d, \
-             layout, with commas between"
+             layout, index, pool, with commas between"
         );
         assert_eq!(
             parse(&[(TF32, "2")]).unwrap_err().to_string(),

@@ -58,6 +58,7 @@ pub mod ops;
 mod pending;
 mod report;
 mod route;
+mod workarounds;
 
 #[cfg(feature = "autodiff")]
 pub use autodiff::Autodiff;

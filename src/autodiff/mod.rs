@@ -10,7 +10,7 @@ mod op;
 mod ops;
 mod reduce;
 mod softmax;
-mod steps;
+pub(crate) mod steps;
 
 use std::marker::PhantomData;
 
@@ -43,9 +43,9 @@ use crate::{
 pub struct Autodiff<B, C = NoCheckpointing>(PhantomData<(B, C)>);
 
 /// The backend below ours.
-type Burn<B, C> = burn_autodiff::Autodiff<Jet<B>, C>;
+pub(crate) type Burn<B, C> = burn_autodiff::Autodiff<Jet<B>, C>;
 /// A float tensor of that backend: a value, and its node in the graph.
-type Node<B> = FloatTensor<Burn<B, NoCheckpointing>>;
+pub(crate) type Node<B> = FloatTensor<Burn<B, NoCheckpointing>>;
 /// Our float tensor.
 type Tensor<B, C> = Deferred<Autodiff<Jet<B>, C>>;
 
@@ -145,7 +145,13 @@ where
 
     fn backward(tensor: Tensor<B, C>) -> Gradients {
         Self::flush();
-        Burn::<B, C>::backward(tensor.into_ready())
+        let mut root = tensor.into_ready();
+        if !root.is_tracked() {
+            // burn starts from a step, and we record none for what needs no gradient.
+            let shape = root.shape();
+            root = Burn::<B, C>::float_reshape(root, shape);
+        }
+        Burn::<B, C>::backward(root)
     }
 
     fn grad(tensor: &Tensor<B, C>, grads: &Gradients) -> Option<JetTensor<B>> {

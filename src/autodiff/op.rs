@@ -17,6 +17,7 @@ use crate::{
         queue::Level,
     },
     route::check,
+    workarounds::gradients::repeats,
 };
 
 /// An operation that burn's `Autodiff` has not seen yet.
@@ -126,9 +127,11 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Autodiff<Jet<B>, C> {
             Op::Binary(op, a, b) => of_tensors::<Burn<B, C>>(op, a.into_ready(), b.into_ready()),
             Op::Scalar(op, x, scalar) => with_scalar::<Burn<B, C>>(op, x.into_ready(), scalar),
             Op::ClampMin(x, floor) => Burn::<B, C>::float_clamp_min(x.into_ready(), floor),
-            Op::MaskFill(x, mask, fill) => {
-                Burn::<B, C>::float_mask_fill(x.into_ready(), mask, fill)
-            }
+            Op::MaskFill(x, mask, fill) => Burn::<B, C>::float_mask_fill(
+                repeats::whole::<B, C>(x.into_ready(), shape),
+                mask,
+                fill,
+            ),
             Op::LogSoftmax(x, axis) => softmax::record(x, axis, Form::LogSoftmax),
             Op::Swap(x) => Burn::<B, C>::float_swap_dims(x.into_ready(), 0, 1),
             Op::Reshape(x) => Burn::<B, C>::float_reshape(x.into_ready(), shape.clone()),

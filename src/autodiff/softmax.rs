@@ -14,6 +14,7 @@ use crate::{
         gradient::{self, Slope},
         is_ours,
     },
+    workarounds::gradients::lookups,
 };
 
 /// The most tensors of a lead-in that the backward kernel reads: dropout's, and two masks.
@@ -71,11 +72,7 @@ pub(super) fn gather<B: Inner, C: CheckpointStrategy>(
     if tensor.is_recorded() {
         Autodiff::<Jet<B>, C>::flush();
     }
-    Tensor::ready(Burn::<B, C>::float_gather(
-        axis,
-        tensor.into_ready(),
-        indices,
-    ))
+    Tensor::ready(lookups::gather::<B, C>(tensor.into_ready(), axis, indices))
 }
 
 /// An operation of a lead-in, less the operand that its gradient flows to.

@@ -5,12 +5,12 @@ use std::fmt;
 use burn_autodiff::{
     checkpoint::{base::Checkpointer, strategy::CheckpointStrategy},
     grads::Gradients,
-    ops::{Backward, Ops, OpsKind, broadcast_shape},
+    ops::{Backward, Ops, OpsKind},
 };
 
 use super::Node;
 use crate::{
-    backend::{Inner, Jet, shared::*},
+    backend::{Inner, Jet},
     deferred::JetTensor,
 };
 
@@ -18,11 +18,7 @@ use crate::{
 type Gradient<B, const N: usize> =
     dyn FnOnce(JetTensor<B>, [bool; N], &mut Checkpointer) -> [Option<JetTensor<B>>; N] + Send;
 
-struct Step<B: Inner, const N: usize> {
-    /// The shape of the result.
-    shape: Shape,
-    gradient: Box<Gradient<B, N>>,
-}
+struct Step<B: Inner, const N: usize>(Box<Gradient<B, N>>);
 
 impl<B: Inner, const N: usize> fmt::Debug for Step<B, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,9 +31,8 @@ impl<B: Inner, const N: usize> Backward<Jet<B>, N> for Step<B, N> {
 
     fn backward(self, ops: Ops<(), N>, grads: &mut Gradients, checkpointer: &mut Checkpointer) {
         let wanted = ops.parents.each_ref().map(Option::is_some);
-        // burn's `mask_fill` and `cross` broadcast an operand, and leave the sum to the step before.
-        let incoming = broadcast_shape::<Jet<B>>(grads.consume::<Jet<B>>(&ops.node), &self.shape);
-        let gradients = (self.gradient)(incoming, wanted, checkpointer);
+        let incoming = grads.consume::<Jet<B>>(&ops.node);
+        let gradients = (self.0)(incoming, wanted, checkpointer);
         for (parent, gradient) in ops.parents.into_iter().zip(gradients) {
             if let (Some(parent), Some(gradient)) = (parent, gradient) {
                 grads.register::<Jet<B>>(parent.id, gradient);
@@ -54,9 +49,11 @@ pub(super) fn add<B: Inner, C: CheckpointStrategy, const N: usize>(
     gradient: Box<Gradient<B, N>>,
 ) -> Node<B> {
     let nodes = parents.map(|parent| parent.node.clone());
-    let shape = output.shape();
-    let step = Step { shape, gradient };
-    match step.prepare::<C>(nodes).compute_bound().stateful() {
+    match Step(gradient)
+        .prepare::<C>(nodes)
+        .compute_bound()
+        .stateful()
+    {
         OpsKind::Tracked(mut prepared) => {
             prepared.checkpoint(parents[0]);
             prepared.finish((), output)
@@ -65,31 +62,39 @@ pub(super) fn add<B: Inner, C: CheckpointStrategy, const N: usize>(
     }
 }
 
-/// Computes `forward` of `input`'s value. It also gives the function from the gradient in its
-/// result to that in `input`.
-pub(super) fn unary<B: Inner, C: CheckpointStrategy, F>(
+/// Computes `forward` of the values of `inputs`. It also gives the function from the gradient in its
+/// result, and which inputs want theirs, to those gradients.
+pub(crate) fn of<B: Inner, C: CheckpointStrategy, const N: usize, F>(
+    inputs: [Node<B>; N],
+    forward: impl FnOnce([JetTensor<B>; N]) -> (JetTensor<B>, F),
+) -> Node<B>
+where
+    F: FnOnce(JetTensor<B>, [bool; N]) -> [Option<JetTensor<B>>; N] + Send + 'static,
+{
+    let nodes = inputs.each_ref().map(|input| input.node.clone());
+    let _alive = inputs.each_ref().map(|input| input.rc.clone());
+    // The values move on alone, so that a kernel can see that nothing else holds them.
+    let (output, backward) = forward(inputs.map(|input| input.primitive));
+    let step = Step::<B, N>(Box::new(|gradient, wanted, _| backward(gradient, wanted)));
+    step.prepare::<C>(nodes).compute_bound().stateless(output)
+}
+
+/// The same for one input.
+pub(crate) fn unary<B: Inner, C: CheckpointStrategy, F>(
     input: Node<B>,
     forward: impl FnOnce(JetTensor<B>) -> (JetTensor<B>, F),
 ) -> Node<B>
 where
     F: FnOnce(JetTensor<B>) -> JetTensor<B> + Send + 'static,
 {
-    // The value moves on alone, so that a kernel can see that nothing else holds it.
-    let Node::<B> {
-        primitive,
-        node,
-        rc: _alive,
-    } = input;
-    let (output, backward) = forward(primitive);
-    let step = Step::<B, 1> {
-        shape: output.shape(),
-        gradient: Box::new(|gradient, _, _| [Some(backward(gradient))]),
-    };
-    step.prepare::<C>([node]).compute_bound().stateless(output)
+    of::<B, C, 1, _>([input], |[value]| {
+        let (output, backward) = forward(value);
+        (output, |gradient, _| [Some(backward(gradient))])
+    })
 }
 
 /// Adds `output`, whose `backward` takes the value of `input` and then the gradient.
-pub(super) fn saving_input<B: Inner, C: CheckpointStrategy>(
+pub(crate) fn saving_input<B: Inner, C: CheckpointStrategy>(
     input: Node<B>,
     output: JetTensor<B>,
     backward: impl FnOnce(JetTensor<B>, JetTensor<B>) -> JetTensor<B> + Send + 'static,

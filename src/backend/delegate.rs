@@ -27,7 +27,7 @@ macro_rules! pass_on_quietly {
     )*};
 }
 
-/// As `pass_on_quietly`, for calls that can be the first on their device, such as for a new tensor.
+/// As `pass_on_quietly`, for calls that can be the first on their device.
 macro_rules! pass_on_opening {
     (
         $device:ident, to $below:ty;
@@ -40,15 +40,70 @@ macro_rules! pass_on_opening {
     )*};
 }
 
-/// Passes an upload on, unless it has no elements: on CUDA that would fail the next read.
+/// Passes on calls that make a tensor from nothing. One without elements is only allocated.
+macro_rules! pass_on_creation {
+    (
+        $shape:ident, $device:ident, $dtype:ident, to $below:ty, or $empty:ident;
+        $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*
+    ) => {$(
+        fn $name($($argument: $type),*) -> $result {
+            <Self as $crate::deferred::Layer>::create($device, $dtype.into());
+            match $shape.contains(&0) {
+                true => call_below!($below, $empty($shape, $device, $dtype)),
+                false => call_below!($below, $name($($argument),*)),
+            }
+        }
+    )*};
+}
+
+/// The same for an upload.
 macro_rules! pass_on_upload {
     (to $below:ty; fn $name:ident -> $type:ty, or $empty:ident;) => {
         fn $name(data: TensorData, device: &Device<Self>) -> $type {
             if data.shape.contains(&0) {
                 return Self::$empty(data.shape, device, data.dtype.into());
             }
-            <Self as $crate::deferred::Layer>::open(device);
+            <Self as $crate::deferred::Layer>::create(device, data.dtype);
             call_below!($below, $name(data, device))
+        }
+    };
+}
+
+/// Passes calls on, `in_order` or `quietly`. For `jet`, a call has another result if its `unless`
+/// gives one; `autodiff` leaves that to the `Jet` below it.
+macro_rules! pass_on_unless {
+    (
+        $layer:ident, $how:ident, to $below:ty;
+        $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty, unless $other:expr;)*
+    ) => {$(
+        fn $name($($argument: $type),*) -> $result {
+            pass_on_unless!(@$layer $other);
+            pass_on_unless!(@$how);
+            call_below!($below, $name($($argument),*))
+        }
+    )*};
+    (@jet $other:expr) => {
+        if let Some(result) = $other {
+            return result;
+        }
+    };
+    (@autodiff $other:expr) => {};
+    (@in_order) => {
+        <Self as $crate::deferred::Layer>::flush()
+    };
+    (@quietly) => {};
+}
+
+/// Passes on calls whose result has the shape that their tensors broadcast to, unless that is empty.
+macro_rules! pass_on_broadcasting {
+    (
+        $layer:ident, to $below:ty;
+        $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*
+    ) => {
+        pass_on_unless! {
+            $layer, in_order, to $below;
+            $(fn $name($($argument: $type),*) -> $result,
+                unless empty::broadcast::<B>(&[$(&$argument),*]);)*
         }
     };
 }
@@ -87,12 +142,16 @@ macro_rules! pass_on_read {
         ) -> impl Future<Output = Result<TensorData, burn_backend::ExecutionError>> + Send {
             use $crate::backend::delegate::Wrapper;
             <Self as $crate::deferred::Layer>::flush();
+            let nothing = $crate::workarounds::empty::data(&$tensor);
             let held = Wrapper::<Self>::readable($tensor);
             let tensor = Wrapper::<Self>::into_inner(held.clone());
             $crate::deferred::sharing::unpin();
             async move {
                 // A read is queued only when it is polled, so a pin would not last.
-                let data = <$below>::$name(tensor).await;
+                let data = match nothing {
+                    Some(data) => Ok(data),
+                    None => <$below>::$name(tensor).await,
+                };
                 drop(held);
                 $crate::route::failure::checked(data)
             }

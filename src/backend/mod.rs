@@ -8,7 +8,7 @@ pub(crate) mod shared;
 mod distributed;
 mod ops;
 
-use std::marker::PhantomData;
+use std::{marker::PhantomData, mem};
 
 use burn_backend::{
     Backend, BackendTypes, DType, DTypeUsageSet, ExecutionError, TensorData,
@@ -25,6 +25,7 @@ use self::delegate::Wrapper;
 use crate::{
     deferred::{JetTensor, Layer, queue, sharing},
     route::{device, failure},
+    workarounds::{doubles, empty, quantized},
 };
 
 /// A tensor of the inner backend, of any kind.
@@ -135,9 +136,13 @@ impl<B: Inner> Backend for Jet<B> {
         fn device_count(type_id: u16) -> usize;
     }
 
+    fn supports_dtype(device: &Self::Device, dtype: DType) -> bool {
+        device::open::<B>(device);
+        B::supports_dtype(device, dtype) && doubles::has_functions::<B>(device, dtype)
+    }
+
     pass_on_opening! {
         device, to B;
-        fn supports_dtype(device: &Self::Device, dtype: DType) -> bool;
         fn dtype_usage(device: &Self::Device, dtype: DType) -> DTypeUsageSet;
     }
 }
@@ -152,17 +157,36 @@ impl<B: Inner> TransactionOps<Self> for Jet<B> {
             transaction.read_ints,
             transaction.read_bools,
         ];
-        let held = kinds.map(|tensors| Vec::from_iter(tensors.into_iter().map(Self::readable)));
+        let unread = (kinds.each_ref()).map(|kind| Vec::from_iter(kind.iter().map(empty::data)));
+        let held = kinds.map(|tensors| {
+            let filled = tensors.into_iter().filter(|x| !empty::is_empty(x));
+            Vec::from_iter(filled.map(Self::readable))
+        });
         let [floats, ints, bools] = held.clone().map(Wrapper::<Self>::into_inner);
         sharing::unpin();
-        let quantized = transaction.read_qfloats;
+        let quantized = transaction.read_qfloats.into_iter();
+        let quantized = Vec::from_iter(quantized.map(quantized::readable::<B>));
         let held = (held, quantized.clone());
         let read = B::tr_execute(TransactionPrimitive::new(floats, quantized, ints, bools));
         async move {
             // The tensors are held until they are read, for the reason in `pass_on_read`.
             let data = read.await;
             drop(held);
-            failure::checked(data)
+            let mut data = failure::checked(data)?;
+            let kinds = [
+                &mut data.read_floats,
+                &mut data.read_ints,
+                &mut data.read_bools,
+            ];
+            for (kind, unread) in kinds.into_iter().zip(unread) {
+                let mut read = mem::take(kind).into_iter();
+                kind.extend(
+                    unread
+                        .into_iter()
+                        .filter_map(|data| data.or_else(|| read.next())),
+                );
+            }
+            Ok(data)
         }
     }
 }

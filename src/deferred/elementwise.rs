@@ -7,6 +7,7 @@ use super::{JetTensor, Op, Order, queue};
 use crate::{
     backend::{Inner, Ready},
     route::{check, layout::arithmetic},
+    workarounds::{doubles, empty, masks, nan},
 };
 
 /// An elementwise operation that a kernel can apply as it loads.
@@ -37,8 +38,11 @@ impl<B: Inner> Elementwise<B> {
 
     /// `tensor` times `factor`, repeated to `shape`. It is written only if burn needs its values.
     pub fn spread(tensor: JetTensor<B>, factor: f64, shape: Shape) -> JetTensor<B> {
+        if let Some(nothing) = empty::result(&tensor, &shape) {
+            return nothing;
+        }
         let (dtype, spread) = (tensor.dtype(), Self::Spread(tensor, factor));
-        if !check::is_kernel_float(dtype) || shape.contains(&0) {
+        if !check::is_kernel_float(dtype) {
             queue::flush();
             return JetTensor::ready(spread.by_burn(&shape, dtype));
         }
@@ -53,6 +57,9 @@ impl<B: Inner> Elementwise<B> {
         // Transforms are computed in f32, which would change any other float.
         let suits = |dtype: DType| !dtype.is_float() || check::is_kernel_float(dtype);
         let operands = self.operands();
+        if shape.contains(&0) {
+            return empty::zeros(operands[0], shape, dtype);
+        }
         if suits(dtype) && suits(operands[0].dtype()) {
             let order = arithmetic::order_of(&operands, &shape);
             if order != Order::Plain {
@@ -64,6 +71,15 @@ impl<B: Inner> Elementwise<B> {
                 operand.mark_absorbed();
             }
             return JetTensor::defer(Op::Elementwise(self), shape, dtype);
+        }
+        match self {
+            Self::Unary(op, ..) if !doubles::is_algebraic(op) => {
+                doubles::check(format_args!("{op:?}"), operands[0])
+            }
+            Self::Binary(Binary::Pow, ..) | Self::Scalar(Binary::Pow, ..) => {
+                doubles::check("powf", operands[0])
+            }
+            _ => {}
         }
         queue::flush();
         JetTensor::ready(self.by_burn(&shape, dtype))
@@ -153,6 +169,9 @@ impl<B: Inner> Elementwise<B> {
                     Binary::Mul => B::float_mul(a, b),
                     Binary::Div => B::float_div(a, b),
                     Binary::Pow => B::float_powf(a, b),
+                    Binary::Atan2 | Binary::IntegerPow | Binary::Remainder => {
+                        unreachable!("it is not deferred")
+                    }
                     Binary::Equal => B::float_equal(a, b, dtype.into()),
                     Binary::Greater => B::float_greater(a, b, dtype.into()),
                     Binary::GreaterEqual => B::float_greater_equal(a, b, dtype.into()),
@@ -168,6 +187,9 @@ impl<B: Inner> Elementwise<B> {
                     Binary::Mul => B::float_mul_scalar(a, b),
                     Binary::Div => B::float_div_scalar(a, b),
                     Binary::Pow => B::float_powf_scalar_impl(a, b),
+                    Binary::Atan2 | Binary::IntegerPow | Binary::Remainder => {
+                        unreachable!("it is not deferred")
+                    }
                     Binary::Equal => B::float_equal_elem(a, b, dtype.into()),
                     Binary::Greater => B::float_greater_elem(a, b, dtype.into()),
                     Binary::GreaterEqual => B::float_greater_equal_elem(a, b, dtype.into()),
@@ -175,7 +197,7 @@ impl<B: Inner> Elementwise<B> {
                     Binary::LowerEqual => B::float_lower_equal_elem(a, b, dtype.into()),
                 }
             }
-            Self::Clamp(x, low, high) => B::float_clamp(x.into_ready(), low, high),
+            Self::Clamp(x, low, high) => nan::clamp::<B>(x.into_ready(), low, high),
             Self::Cast(x) => match x.dtype() {
                 from if from.is_float() => B::float_cast(x.into_ready(), dtype.into()),
                 from if from.is_bool() => B::bool_into_float(x.into_ready(), dtype.into()),
@@ -194,11 +216,11 @@ impl<B: Inner> Elementwise<B> {
             Self::MaskFill(x, mask, value) => {
                 // The mask is often a comparison of `x`, which must come before its last use.
                 let mask = mask.into_ready();
-                B::float_mask_fill(x.into_ready(), mask, value)
+                B::float_mask_fill(masks::whole::<B>(x.into_ready(), shape), mask, value)
             }
             Self::MaskWhere(x, mask, value) => {
                 let (mask, value) = (mask.into_ready(), value.into_ready());
-                B::float_mask_where(x.into_ready(), mask, value)
+                B::float_mask_where(masks::whole::<B>(x.into_ready(), shape), mask, value)
             }
         }
     }

@@ -15,6 +15,7 @@ use crate::{
         reduce::Reduce,
         softmax::Softmax,
     },
+    workarounds::{default_dtypes, functions},
 };
 
 /// The float, int and bool tensor of [`Jet`].
@@ -42,8 +43,11 @@ impl<B: Inner> JetTensor<B> {
     /// Ones, which are written only if burn needs their values. burn's `Autodiff` spreads the
     /// gradient of every sum and mean by a product with them.
     pub(crate) fn ones(shape: Shape, device: &B::Device, dtype: DType) -> Self {
-        device::open::<B>(device);
-        if !check::is_kernel_float(dtype) || shape.contains(&0) {
+        Jet::<B>::create(device, dtype);
+        if shape.contains(&0) {
+            return Self::ready(B::float_empty(shape, device, dtype.into()));
+        }
+        if !check::is_kernel_float(dtype) {
             return Self::ready(B::float_ones(shape, device, dtype.into()));
         }
         let op = Op::Ones(device.clone());
@@ -94,6 +98,9 @@ impl<B: Inner> Layer for Jet<B> {
                     drop(op);
                     reduce.compute(shape, dtype, on_store)
                 }
+                None if functions::needs_our_kernel(&op, shape) => {
+                    arithmetic::compute(Op::Elementwise(op), shape, dtype, order)
+                }
                 None => op.by_burn(shape, dtype),
             },
             Op::Elementwise(_) | Op::Normalise(_) => arithmetic::compute(op, shape, dtype, order),
@@ -111,6 +118,10 @@ impl<B: Inner> Layer for Jet<B> {
 
     fn open(device: &B::Device) {
         device::open::<B>(device);
+    }
+
+    fn create(device: &B::Device, dtype: DType) {
+        default_dtypes::check::<B>(device, dtype);
     }
 
     fn absorbed(op: &Op<B>) {

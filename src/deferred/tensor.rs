@@ -42,8 +42,10 @@ pub(crate) trait Layer: Sized + 'static {
     fn readable(tensor: Deferred<Self>) -> Deferred<Self> {
         tensor
     }
-    /// Called before a tensor is made on a device.
+    /// Called before a device is used.
     fn open(_device: &Self::Place) {}
+    /// Called in place of that before a tensor of a type is made from nothing.
+    fn create(_device: &Self::Place, _dtype: DType) {}
     /// Called when a kernel comes to stand in for the operation.
     fn absorbed(_op: &Self::Op) {}
     fn is_same(a: &Self::Ready, b: &Self::Ready) -> bool;

@@ -22,6 +22,7 @@ use crate::{
     Config, Family,
     backend::{Inner, Jet, Ready},
     deferred::{JetTensor, Order, queue},
+    workarounds::strides,
 };
 
 /// A checked call, by the report's name for it.
@@ -110,9 +111,13 @@ impl Call {
             .or((!check::is_kernel_float(dtype)).then_some(Fallback::Dtype(dtype)))
             .or(sizes.contains(&0).then_some(Fallback::Empty))
             .or_else(|| slower(&problem, dtype, &device::limits::<B>(&device), &config));
-        if let Some(fallback) = fallback {
-            fallback.record(Family::Conv2d, name, &config);
-        }
+        let bias = match fallback {
+            Some(fallback) => {
+                fallback.record(Family::Conv2d, name, &config);
+                strides::bias(bias)
+            }
+            None => bias,
+        };
 
         queue::flush();
         let (operands, bias) = (

@@ -4,7 +4,7 @@ use burn_backend::{DType, TensorMetadata};
 use burn_jet_kernels::loss::CrossEntropy;
 
 use super::{
-    Fallback, check, classes,
+    Fallback, check,
     rows::{Call, Extent},
     stream::element,
 };
@@ -54,7 +54,6 @@ impl<B: Inner> Rows<JetTensor<B>, JetTensor<B>> {
             check::same_dtype(NAME, &self.logits, weights);
             check::same_device(NAME, &self.logits, weights);
         }
-        classes::note(self.logits.dims(), self.axis);
         Fallback::of_floats(Family::Loss, NAME, &self.logits)
     }
 

@@ -6,15 +6,20 @@ use std::{
 };
 
 use burn_jet_kernels::Limits;
-use cubecl::device::{Device, DeviceId};
+use cubecl::{
+    Runtime,
+    device::{Device, DeviceId},
+};
 
 use super::{failure, job::Calls, loans::Loans};
-use crate::backend::Inner;
+use crate::{backend::Inner, workarounds::default_dtypes::Users};
 
 /// A device that we have met.
 struct Known {
     key: (TypeId, DeviceId),
     limits: Limits,
+    runs_shaders: bool,
+    users: Users,
     /// The [`State`] for its runtime.
     state: Box<dyn Any + Send + Sync>,
     wait: Box<dyn Fn() + Send + Sync>,
@@ -36,6 +41,16 @@ pub(crate) fn open<B: Inner>(device: &B::Device) {
 /// The limits of `device`, which the report waits for from now on.
 pub(crate) fn limits<B: Inner>(device: &B::Device) -> Limits {
     known::<B>(device).limits
+}
+
+/// Whether `device` runs shaders, which have fewer functions than CUDA and looser ones.
+pub(crate) fn runs_shaders<B: Inner>(device: &B::Device) -> bool {
+    known::<B>(device).runs_shaders
+}
+
+/// The backends that have made tensors on `device`.
+pub(crate) fn users<B: Inner>(device: &B::Device) -> &'static Users {
+    &known::<B>(device).users
 }
 
 /// The calls that `device` has had.
@@ -61,6 +76,7 @@ fn known<B: Inner>(device: &B::Device) -> &'static Known {
     }
     let client = failure::open::<B::Runtime>(device);
     let (limits, device) = (Limits::of(&client), device.clone());
+    let runs_shaders = B::Runtime::name(&client).starts_with("wgpu");
     let state = Box::<State<B>>::new((Calls::new(&device, limits), Loans::new(client)));
     let wait = Box::new(move || {
         // The report has no way to return an error, so it is kept for the next read.
@@ -71,6 +87,8 @@ fn known<B: Inner>(device: &B::Device) -> &'static Known {
     let known = Box::leak(Box::new(Known {
         key,
         limits,
+        runs_shaders,
+        users: Users::default(),
         state,
         wait,
     }));

@@ -96,6 +96,21 @@ impl Fallback {
         .is_some()
     }
 
+    /// Whether an operator that takes every dtype goes to burn, which is then in the report. It
+    /// reads `input`, and writes or reads a tensor of another `shape`.
+    pub fn of_sizes<B: Inner>(
+        family: Family,
+        operator: &'static str,
+        input: &JetTensor<B>,
+        shape: &Shape,
+    ) -> bool {
+        let config = Config::current();
+        let elements = input.dims().num_elements().max(shape.num_elements());
+        Self::common::<B>(family, operator, input.device(), elements, &config)
+            .inspect(|why| why.record(family, operator, &config))
+            .is_some()
+    }
+
     /// Panics if strict mode forbids the fallback.
     pub fn allow(self, operator: &str, config: &Config) {
         assert!(

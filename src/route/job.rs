@@ -10,7 +10,7 @@ use std::{
 use burn_backend::{DType, Shape};
 use burn_cubecl_fusion::CubeFusionHandle;
 use burn_jet_kernels::{
-    Error, Layout, Limits, View,
+    Error, Layout, Limits, View, map,
     replay::{Recorder, Recording, Taped},
 };
 use burn_std::Strides;
@@ -51,6 +51,11 @@ impl Launch {
 
 /// What a kernel is asked for. Equal jobs on inputs that are laid out alike must launch alike.
 pub(super) trait Job<R: Runtime>: Any + Send + Sync {
+    /// Whether it writes to its first input. It gets a copy of one that is shared or overlaps.
+    fn updates_first(&self) -> bool {
+        false
+    }
+
     fn launch(&self, client: &ComputeClient<R>, limits: &Limits, inputs: Vec<View>) -> Launched;
 }
 
@@ -112,6 +117,8 @@ pub(super) struct Call<R: Runtime> {
 struct Prepared<R: Runtime> {
     /// The strides of each input, and the size of its buffer.
     inputs: Vec<(Strides, u64)>,
+    /// Whether the job updates a first input that something else holds too.
+    is_shared: bool,
     recording: Recording<R>,
     /// The strides of each output.
     outputs: Vec<Strides>,
@@ -132,11 +139,14 @@ impl<R: Runtime> Call<R> {
                 && held.handle.size_in_used() == *size
                 && held.handle.offset_start.unwrap_or(0).is_multiple_of(16)
         };
-        let fits = |prepared: &Prepared<R>| inputs.iter().zip(&prepared.inputs).all(alike);
+        let is_shared = self.job.updates_first() && !inputs[0].handle.can_mut();
+        let fits = |prepared: &Prepared<R>| {
+            prepared.is_shared == is_shared && inputs.iter().zip(&prepared.inputs).all(alike)
+        };
         let prepared = match all.iter().position(fits) {
             Some(at) => &all[at],
             None => {
-                all.insert(0, self.prepare(inputs)?);
+                all.insert(0, self.prepare(inputs, is_shared)?);
                 all.truncate(MOST_LAYOUTS);
                 &all[0]
             }
@@ -161,7 +171,11 @@ impl<R: Runtime> Call<R> {
         Ok(())
     }
 
-    fn prepare(&self, inputs: &[CubeFusionHandle<R>]) -> Result<Prepared<R>, Error> {
+    fn prepare(
+        &self,
+        inputs: &[CubeFusionHandle<R>],
+        is_shared: bool,
+    ) -> Result<Prepared<R>, Error> {
         let (signature, (limits, recorder)) = (&self.signature, &*self.device);
         let view = |(held, (shape, _)): (&CubeFusionHandle<R>, &(Shape, DType))| View {
             layout: Layout {
@@ -173,7 +187,11 @@ impl<R: Runtime> Call<R> {
         };
         let views: Vec<View> = inputs.iter().zip(&signature.inputs).map(view).collect();
         let mut counters = Vec::new();
-        let recording = recorder.record(&views, |client, views| {
+        let recording = recorder.record(&views, |client, mut views| {
+            if is_shared || self.job.updates_first() && views[0].layout.overlaps() {
+                let own = Layout::row_major(views[0].layout.dtype, &views[0].layout.shape);
+                (views[0], _) = map::copy(client, limits, views[0].clone(), 0, own)?;
+            }
             let launch = self.job.launch(client, limits, views)?;
             let (family, operator) = (signature.family, signature.operator);
             let copy = || Route::Kernel(format!("for {operator}"));
@@ -193,6 +211,7 @@ impl<R: Runtime> Call<R> {
             outputs: Vec::from_iter(
                 outputs.map(|(layout, (shape, _))| strides_for_burn(layout, shape)),
             ),
+            is_shared,
             counters,
             recording,
         })

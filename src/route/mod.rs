@@ -7,7 +7,6 @@
 pub(crate) mod batch_norm;
 pub(crate) mod bce;
 pub(crate) mod check;
-pub(crate) mod classes;
 pub(crate) mod conv2d;
 pub(crate) mod cross_entropy;
 pub(crate) mod device;
@@ -15,16 +14,17 @@ pub(crate) mod failure;
 mod fallback;
 #[cfg(feature = "autodiff")]
 pub(crate) mod gradient;
+pub(crate) mod index;
 mod job;
 pub(crate) mod layer_norm;
 pub(crate) mod layout;
 pub(crate) mod loans;
-pub(crate) mod lookup;
 mod map;
 pub(crate) mod pool;
 pub(crate) mod reduce;
 mod rows;
 pub(crate) mod softmax;
+pub(crate) mod sort;
 mod source;
 pub(crate) mod stream;
 

@@ -1,123 +1,246 @@
-//! Pooling and interpolation, which are burn's but for the cases that are reductions.
+//! Pooling in one and two dimensions, and interpolation, with their gradients.
+//!
+//! burn's own drop a NaN from a maximum, sum halves in halves, start windows in the padding, and have
+//! no gradient for any interpolation but the nearest.
 
-use burn_backend::{
-    Shape, TensorMetadata,
-    ops::{
-        FloatTensorOps, InterpolateMode, InterpolateOptions, MaxPool2dBackward,
-        MaxPool2dWithIndices,
-    },
+use burn_backend::get_device_settings;
+use burn_jet_kernels::{
+    Error, Limits, View,
+    pool::{self as kernel, Filter, Problem, Side, Window},
 };
+use cubecl::{Runtime, client::ComputeClient, ir::ElemType};
 
-use super::{is_ours, layout::views};
+use super::{
+    Fallback, check, is_ours,
+    job::{Job, Launch, Launched},
+    layout::arithmetic,
+    stream::{self, element},
+};
 use crate::{
     Family,
-    backend::{Inner, Jet, Ready},
+    backend::{Inner, Jet, Ready, shared::*},
     deferred::{Elementwise, JetTensor, Order, queue},
+    workarounds::empty,
 };
 
-/// A result that holds images.
-pub(crate) trait Images {
-    /// The same, known to be channels-last.
-    fn channels_last(self) -> Self;
+/// A checked call on images or sequences.
+pub(crate) struct Pooling {
+    name: &'static str,
+    problem: Problem,
+    input: Shape,
+    output: Shape,
 }
 
-impl<B: Inner> Images for JetTensor<B> {
-    fn channels_last(self) -> Self {
-        let order = Order::channels_last(self.dims());
-        self.computed_in(order)
+impl Pooling {
+    /// Windows with these sizes, strides, paddings and dilations.
+    pub fn windows<const N: usize>(
+        name: &'static str,
+        filter: Filter,
+        input: &Shape,
+        [size, stride, padding, dilation]: [[usize; N]; 4],
+        ceil: bool,
+    ) -> Self {
+        Self::new(name, input, |axis, len| {
+            let along = |values: [usize; N], none| axis.map_or(none, |axis| values[axis]);
+            let window = Window {
+                size: along(size, 1),
+                stride: along(stride, 1),
+                padding: along(padding, 0),
+                dilation: along(dilation, 1),
+                ceil,
+            };
+            Side::pooled(filter, len, window)
+        })
     }
-}
 
-impl<B: Inner> Images for MaxPool2dWithIndices<Jet<B>> {
-    fn channels_last(self) -> Self {
-        Self::new(self.output.channels_last(), self.indices)
+    /// The means of windows with these sizes, strides and paddings.
+    pub fn average<const N: usize>(
+        name: &'static str,
+        input: &Shape,
+        [size, stride, padding]: [[usize; N]; 3],
+        counts_padding: bool,
+        ceil: bool,
+    ) -> Self {
+        let filter = Filter::Average { counts_padding };
+        Self::windows(name, filter, input, [size, stride, padding, [1; N]], ceil)
     }
-}
 
-impl<B: Inner> Images for MaxPool2dBackward<Jet<B>> {
-    fn channels_last(self) -> Self {
-        Self::new(self.x_grad.channels_last())
+    /// The means of a grid of this `size`.
+    pub fn adaptive(name: &'static str, input: &Shape, size: &[usize]) -> Self {
+        Self::new(name, input, |axis, len| {
+            let cells = axis.map_or(1, |axis| size[axis]);
+            Side::resized(Filter::Adaptive, len, cells, false)
+        })
     }
-}
 
-/// The gradient in the `images` of their average pooling, which `by_burn` computes.
-pub(crate) fn average_gradient<B: Inner>(
-    images: JetTensor<B>,
-    gradient: JetTensor<B>,
-    by_burn: impl FnOnce(Ready<B>, Ready<B>) -> Ready<B>,
-) -> JetTensor<B> {
-    const WIDEST_VECTOR: usize = 16;
-    queue::flush();
-    let shape = images.shape();
-    // burn's kernel loads a channels-last gradient in vectors that divide the images' width, even if
-    // they do not divide the channels. It reads no image, and takes no vectors for a broadcast one.
-    let images = match shape[1].is_multiple_of(WIDEST_VECTOR) || shape.contains(&0) {
-        true => images.into_ready(),
-        false => {
-            let one = B::float_empty(Shape::new([1; 4]), images.device(), images.dtype().into());
-            B::float_expand(one, shape)
+    pub fn interpolation(
+        name: &'static str,
+        input: &Shape,
+        size: [usize; 2],
+        options: &InterpolateOptions,
+    ) -> Self {
+        let filter = match options.mode {
+            InterpolateMode::Nearest => Filter::Nearest,
+            InterpolateMode::Bilinear => Filter::Linear,
+            InterpolateMode::Bicubic => Filter::Cubic,
+            InterpolateMode::Lanczos3 => Filter::Lanczos,
+        };
+        Self::new(name, input, |axis, len| {
+            let size = axis.map_or(1, |axis| size[axis]);
+            Side::resized(filter, len, size, options.align_corners)
+        })
+    }
+
+    /// `side` takes one of the axes after the channels, and its length. A sequence is one row, which is no axis.
+    fn new(
+        name: &'static str,
+        input: &Shape,
+        side: impl Fn(Option<usize>, usize) -> Result<Side, Error>,
+    ) -> Self {
+        let sides = [0, 1].map(|place: usize| {
+            let axis = (place + input.len()).checked_sub(4);
+            side(axis, axis.map_or(1, |axis| input[2 + axis]))
+                .unwrap_or_else(|error| panic!("burn-jet: {name} of {:?}: {error}", &input[..]))
+        });
+        let lens = sides[4 - input.len()..].iter().map(|side| side.output);
+        Self {
+            name,
+            problem: Problem { sides },
+            output: Vec::from_iter(input[..2].iter().copied().chain(lens)).into(),
+            input: input.clone(),
         }
-    };
-    JetTensor::ready(by_burn(images, gradient.into_ready())).channels_last()
-}
-
-/// The average of each cell of a grid of this `size`.
-pub(crate) fn adaptive<B: Inner>(images: JetTensor<B>, size: [usize; 2]) -> JetTensor<B> {
-    if size == [1, 1] && is_ours::<B>(Family::Reduce, "adaptive_avg_pool2d", &images) {
-        return Jet::<B>::float_mean_dim(Jet::<B>::float_mean_dim(images, 3), 2);
-    }
-    queue::flush();
-    JetTensor::ready(B::adaptive_avg_pool2d(images.into_ready(), size)).channels_last()
-}
-
-/// The gradient of that in the `images`.
-pub(crate) fn adaptive_gradient<B: Inner>(
-    images: JetTensor<B>,
-    gradient: JetTensor<B>,
-) -> JetTensor<B> {
-    if gradient.dims()[2..] == [1, 1]
-        && is_ours::<B>(Family::Reduce, "adaptive_avg_pool2d_backward", &images)
-    {
-        let shape = images.shape();
-        return Elementwise::spread(gradient, ((shape[2] * shape[3]) as f64).recip(), shape);
-    }
-    queue::flush();
-    let gradient = B::adaptive_avg_pool2d_backward(images.into_ready(), gradient.into_ready());
-    JetTensor::ready(gradient).channels_last()
-}
-
-/// The gradient in the `images` of their interpolation.
-pub(crate) fn interpolation_gradient<B: Inner>(
-    images: JetTensor<B>,
-    gradient: JetTensor<B>,
-    options: InterpolateOptions,
-) -> JetTensor<B> {
-    let (shape, [.., high, wide]) = (images.shape(), gradient.dims().dims::<4>());
-    let [batch, channels, height, width] = shape.dims();
-    let repeats = high.is_multiple_of(height) && wide.is_multiple_of(width);
-    if matches!(options.mode, InterpolateMode::Nearest)
-        && repeats
-        && is_ours::<B>(Family::Reduce, "interpolate_backward", &gradient)
-    {
-        let cells = [batch, channels, height, high / height, width, wide / width];
-        let cells = Jet::<B>::float_reshape(gradient, cells.into());
-        let order = cells.order();
-        let sums = Jet::<B>::float_sum_dim(Jet::<B>::float_sum_dim(cells, 5), 3);
-        return Jet::<B>::float_reshape(sums.computed_in(order), shape);
     }
 
-    // burn's kernel reads the wrong elements wherever it can load channels as vectors: in a
-    // channels-last gradient, and in one of a single pixel.
-    queue::flush();
-    let planes = |[height, width]: [usize; 2]| match high * wide {
-        1 => Shape::new([batch * channels, 1, height, width]),
-        _ => Shape::new([batch, channels, height, width]),
-    };
-    let images = B::float_reshape(images.into_ready(), planes([height, width]));
-    let gradient = match gradient.dims().contains(&0) {
-        true => gradient.into_ready(),
-        false => views::row_major("interpolate_backward", gradient, planes([high, wide])),
-    };
-    let result = B::interpolate_backward(images, gradient, [high, wide], options);
-    JetTensor::ready(B::float_reshape(result, shape)).channels_last()
+    /// Whether the call is a mean of each whole image, which a reduction computes.
+    fn is_global<B: Inner>(&self, tensor: &JetTensor<B>) -> bool {
+        self.problem.sides.iter().all(Side::is_whole_mean)
+            && is_ours::<B>(Family::Reduce, self.name, tensor)
+    }
+
+    /// The result for `images`.
+    pub fn output<B: Inner>(
+        self,
+        images: JetTensor<B>,
+        by_burn: impl FnOnce(Ready<B>) -> Ready<B>,
+    ) -> JetTensor<B> {
+        if self.is_global(&images) {
+            return (2..images.rank()).rfold(images, Jet::<B>::float_mean_dim);
+        }
+        let by_burn = |mut operands: Vec<_>| vec![by_burn(operands.remove(0))];
+        self.run(Direction::Output(None), vec![images], None, by_burn)
+            .remove(0)
+    }
+
+    /// The maxima of `images`, and their places.
+    pub fn with_places<B: Inner>(
+        self,
+        images: JetTensor<B>,
+        by_burn: impl FnOnce(Ready<B>) -> [Ready<B>; 2],
+    ) -> [JetTensor<B>; 2] {
+        let places: DType = get_device_settings::<B>(images.device()).int_dtype.into();
+        let by_burn = |mut operands: Vec<_>| by_burn(operands.remove(0)).into();
+        let direction = Direction::Output(Some(element(places)));
+        let both = self.run(direction, vec![images], Some(places), by_burn);
+        both.try_into().expect("there are two results")
+    }
+
+    /// The gradient in the images, given that in the result, and for maxima their places.
+    pub fn gradient<B: Inner>(
+        self,
+        gradient: JetTensor<B>,
+        places: Option<JetTensor<B>>,
+        by_burn: impl FnOnce(Ready<B>, Option<Ready<B>>) -> Ready<B>,
+    ) -> JetTensor<B> {
+        if self.is_global(&gradient) {
+            let share = (self.input[2..].iter().product::<usize>() as f64).recip();
+            return Elementwise::spread(gradient, share, self.input);
+        }
+        arithmetic::keep(&gradient);
+        let operands = [gradient].into_iter().chain(places).collect();
+        let by_burn = |mut operands: Vec<_>| vec![by_burn(operands.remove(0), operands.pop())];
+        self.run(Direction::Gradient, operands, None, by_burn)
+            .remove(0)
+    }
+
+    fn run<B: Inner>(
+        self,
+        direction: Direction,
+        operands: Vec<JetTensor<B>>,
+        places: Option<DType>,
+        by_burn: impl FnOnce(Vec<Ready<B>>) -> Vec<Ready<B>>,
+    ) -> Vec<JetTensor<B>> {
+        let (from, to) = match direction {
+            Direction::Output(_) => (&self.input, &self.output),
+            Direction::Gradient => (&self.output, &self.input),
+        };
+        let (name, first) = (self.name, &operands[0]);
+        let dtypes = [first.dtype()].into_iter().chain(places);
+        if to.contains(&0) {
+            return Vec::from_iter(dtypes.map(|dtype| empty::zeros(first, to.clone(), dtype)));
+        }
+        // burn lacks most such gradients, and misreads a channels-last one for the rest.
+        let is_ours_alone = direction == Direction::Gradient && self.problem.interpolates();
+        let falls_back = !is_ours_alone && Fallback::of_sizes::<B>(Family::Pool, name, first, to);
+        for operand in operands.iter().filter(|_| !falls_back) {
+            check::same_device(name, first, operand);
+            assert!(
+                operand.dims() == from,
+                "burn-jet: {name} needs a tensor of shape {:?}, but got {:?}",
+                &from[..],
+                &operand.dims()[..]
+            );
+        }
+        queue::flush();
+        let operands = operands.into_iter().map(JetTensor::into_ready).collect();
+        let results = match falls_back {
+            true => by_burn(operands),
+            false => {
+                let outputs = dtypes.map(|dtype| (to.clone(), dtype)).collect();
+                let problem = self.problem;
+                let job = Resampling { problem, direction };
+                stream::register::<B>(Family::Pool, name, operands, outputs, job)
+            }
+        };
+        let ready = |result: Ready<B>| {
+            let order = Order::channels_last(&result.shape);
+            JetTensor::ready_in(result, order)
+        };
+        results.into_iter().map(ready).collect()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Direction {
+    /// With the type of the places of maxima, if they are wanted.
+    Output(Option<ElemType>),
+    Gradient,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Resampling {
+    problem: Problem,
+    direction: Direction,
+}
+
+impl<R: Runtime> Job<R> for Resampling {
+    fn launch(&self, client: &ComputeClient<R>, limits: &Limits, inputs: Vec<View>) -> Launched {
+        let is_sequence = inputs[0].layout.shape.len() == 3;
+        let mut images = inputs.into_iter().map(|mut view| {
+            if is_sequence {
+                view.layout.shape.insert(2, 1);
+                view.layout.strides.insert(2, 0);
+            }
+            view
+        });
+        let (problem, first) = (&self.problem, images.next().expect("there is an operand"));
+        let mut launched = match self.direction {
+            Direction::Output(places) => kernel::output(client, limits, problem, first, places)?,
+            Direction::Gradient => kernel::gradient(client, limits, problem, first, images.next())?,
+        };
+        for View { layout, .. } in launched.results.iter_mut().filter(|_| is_sequence) {
+            layout.shape.remove(2);
+            layout.strides.remove(2);
+        }
+        Ok(Launch::new(launched.results, "channels-last").with_copies(launched.copies))
+    }
 }

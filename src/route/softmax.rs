@@ -2,12 +2,13 @@
 
 use burn_backend::TensorMetadata;
 use burn_jet_kernels::{
+    index::Form as Indexing,
     softmax::{self as formula, Form},
     transform::Binary,
 };
 
 use super::{
-    Fallback, check, classes,
+    Fallback, check, index,
     rows::{Call, Extent},
     stream::element,
 };
@@ -15,6 +16,7 @@ use crate::{
     Config, Family,
     backend::{Inner, Ready},
     deferred::{Elementwise, JetTensor, Load, Op, WeakTensor, chains, queue},
+    workarounds::doubles,
 };
 
 /// A softmax that has not run yet.
@@ -33,6 +35,7 @@ pub(crate) fn call<B: Inner>(input: JetTensor<B>, axis: usize, form: Form) -> Je
     if input.dims().contains(&0) {
         return input;
     }
+    doubles::check(name(form), &input);
     if falls_back(&input, form) {
         queue::flush();
         return JetTensor::ready(match form {
@@ -82,7 +85,7 @@ pub(crate) fn gather<B: Inner>(
         drop(tensor);
         return JetTensor::ready(softmax.launch(Some(indices)));
     }
-    classes::gather(axis, tensor, indices)
+    index::lookup(Indexing::Elements(axis), [tensor, indices])
 }
 
 pub(crate) fn name(form: Form) -> &'static str {
@@ -104,7 +107,6 @@ impl<B: Inner> Softmax<B> {
             return JetTensor::ready(self.launch(None));
         }
         let (shape, dtype) = (self.input.shape(), self.input.dtype());
-        classes::note(&shape, self.axis);
         JetTensor::defer(Op::Softmax(self), shape, dtype)
     }
 

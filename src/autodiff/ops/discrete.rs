@@ -62,9 +62,40 @@ impl<B: Inner, C: CheckpointStrategy> IntTensorOps<Self> for Autodiff<Jet<B>, C>
         fn int_min_dim_with_indices(
             tensor: IntTensor<Self>, dim: usize,
         ) -> (IntTensor<Self>, IntTensor<Self>);
+        fn int_mask_where(
+            tensor: IntTensor<Self>, mask: BoolTensor<Self>, value: IntTensor<Self>,
+        ) -> IntTensor<Self>;
+        fn int_mask_fill(
+            tensor: IntTensor<Self>, mask: BoolTensor<Self>, value: Scalar,
+        ) -> IntTensor<Self>;
+        fn int_scatter_add(
+            dim: usize, tensor: IntTensor<Self>, indices: IntTensor<Self>,
+            value: IntTensor<Self>,
+        ) -> IntTensor<Self>;
+        fn int_scatter_nd(
+            data: IntTensor<Self>, indices: IntTensor<Self>, values: IntTensor<Self>,
+            reduction: IndexingUpdateOp,
+        ) -> IntTensor<Self>;
+        fn int_gather_nd(data: IntTensor<Self>, indices: IntTensor<Self>) -> IntTensor<Self>;
+        fn int_select_add(
+            tensor: IntTensor<Self>, dim: usize, indices: IntTensor<Self>,
+            value: IntTensor<Self>,
+        ) -> IntTensor<Self>;
+        fn int_cat(tensors: Vec<IntTensor<Self>>, dim: usize) -> IntTensor<Self>;
+        fn int_powi(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn int_powi_scalar_impl(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn int_remainder(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn int_remainder_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn int_argtopk(tensor: IntTensor<Self>, dim: usize, k: usize) -> IntTensor<Self>;
+        fn int_topk(tensor: IntTensor<Self>, dim: usize, k: usize) -> IntTensor<Self>;
+        fn int_sort(tensor: IntTensor<Self>, dim: usize, descending: bool) -> IntTensor<Self>;
+        fn int_argsort(tensor: IntTensor<Self>, dim: usize, descending: bool) -> IntTensor<Self>;
+        fn int_sort_with_indices(
+            tensor: IntTensor<Self>, dim: usize, descending: bool,
+        ) -> (IntTensor<Self>, IntTensor<Self>);
     }
 
-    shared_int!(Jet<B>);
+    shared_int!(autodiff, Jet<B>);
 }
 
 impl<B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<Jet<B>, C> {
@@ -99,9 +130,25 @@ impl<B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<Jet<B>, C
         fn bool_any_dim(tensor: BoolTensor<Self>, dim: usize) -> BoolTensor<Self>;
         fn bool_all(tensor: BoolTensor<Self>) -> BoolTensor<Self>;
         fn bool_all_dim(tensor: BoolTensor<Self>, dim: usize) -> BoolTensor<Self>;
+        fn bool_mask_where(
+            tensor: BoolTensor<Self>, mask: BoolTensor<Self>, value: BoolTensor<Self>,
+        ) -> BoolTensor<Self>;
+        fn bool_mask_fill(
+            tensor: BoolTensor<Self>, mask: BoolTensor<Self>, value: Scalar,
+        ) -> BoolTensor<Self>;
+        fn bool_scatter_or(
+            dim: usize, tensor: BoolTensor<Self>, indices: IntTensor<Self>,
+            value: BoolTensor<Self>,
+        ) -> BoolTensor<Self>;
+        fn bool_select_or(
+            tensor: BoolTensor<Self>, dim: usize, indices: IntTensor<Self>,
+            value: BoolTensor<Self>,
+        ) -> BoolTensor<Self>;
+        fn bool_cat(tensors: Vec<BoolTensor<Self>>, dim: usize) -> BoolTensor<Self>;
+        fn bool_equal_elem(lhs: BoolTensor<Self>, rhs: Scalar) -> BoolTensor<Self>;
     }
 
-    shared_bool!(Jet<B>);
+    shared_bool!(autodiff, Jet<B>);
 }
 
 impl<B: Inner, C: CheckpointStrategy> QTensorOps<Self> for Autodiff<Jet<B>, C> {
@@ -120,6 +167,33 @@ impl<B: Inner, C: CheckpointStrategy> QTensorOps<Self> for Autodiff<Jet<B>, C> {
         fn q_argmin(
             tensor: QuantizedTensor<Self>, dim: usize, out_dtype: IntDType,
         ) -> IntTensor<Self>;
+        fn quantize(
+            tensor: FloatTensor<Self>, scheme: &QuantScheme,
+            qparams: QuantizationParametersPrimitive<Self>,
+        ) -> QuantizedTensor<Self>;
+        fn q_expand(tensor: QuantizedTensor<Self>, shape: Shape) -> QuantizedTensor<Self>;
+        fn q_flip(tensor: QuantizedTensor<Self>, axes: &[usize]) -> QuantizedTensor<Self>;
+        fn q_select(
+            tensor: QuantizedTensor<Self>, dim: usize, indices: IntTensor<Self>,
+        ) -> QuantizedTensor<Self>;
+        fn q_slice(tensor: QuantizedTensor<Self>, slices: &[Slice]) -> QuantizedTensor<Self>;
+        fn q_gather(
+            dim: usize, tensor: QuantizedTensor<Self>, indices: IntTensor<Self>,
+        ) -> QuantizedTensor<Self>;
+        fn q_from_data(data: TensorData, device: &Device<Self>) -> QuantizedTensor<Self>;
+        fn dequantize(tensor: QuantizedTensor<Self>, dtype: FloatDType) -> FloatTensor<Self>;
+        fn q_swap_dims(
+            tensor: QuantizedTensor<Self>, dim1: usize, dim2: usize,
+        ) -> QuantizedTensor<Self>;
+        fn q_permute(tensor: QuantizedTensor<Self>, axes: &[usize]) -> QuantizedTensor<Self>;
+        fn q_matmul(
+            lhs: TensorPrimitive<Self>, rhs: TensorPrimitive<Self>,
+        ) -> TensorPrimitive<Self>;
+    }
+
+    pass_on_read! {
+        to Burn<B, C>;
+        fn q_into_data(tensor: QuantizedTensor<Self>);
     }
 
     shared_quantized!(Burn<B, C>);

@@ -1,11 +1,19 @@
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
-use burn_jet_kernels::transform::{Binary, Unary};
+use burn_jet_kernels::{
+    index::{Form, scatter::Update},
+    transform::{Binary, Unary},
+};
 
+use super::step;
 use crate::{
     autodiff::{Autodiff, Burn, Node, Op, Tensor, batch_norm, loss, reduce, softmax},
     backend::{Inner, Jet, delegate::Wrapper, shared::*},
     deferred::JetTensor,
-    route::reduce::Operator,
+    route::{check, index, reduce::Operator},
+    workarounds::{
+        gradients::{lookups, powers, repeats, running_product},
+        powers::of_floats_by_scalar,
+    },
 };
 
 /// Defers arithmetic with a tensor and its twin with a scalar.
@@ -148,6 +156,84 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         softmax::gather(dim, tensor, indices)
     }
 
+    fn float_scatter_add(
+        dim: usize,
+        tensor: Tensor<B, C>,
+        indices: JetTensor<B>,
+        terms: Tensor<B, C>,
+    ) -> Tensor<B, C> {
+        let update = index::addition(tensor.dims(), indices.dims(), dim);
+        let form = Form::Elements(dim);
+        step([tensor, terms], |x| {
+            lookups::scatter::<B, C>(form, x, indices, update)
+        })
+    }
+
+    fn float_select_add(
+        tensor: Tensor<B, C>,
+        dim: usize,
+        indices: JetTensor<B>,
+        terms: Tensor<B, C>,
+    ) -> Tensor<B, C> {
+        let form = Form::Slices(dim);
+        step([tensor, terms], |x| {
+            lookups::scatter::<B, C>(form, x, indices, Update::Add)
+        })
+    }
+
+    fn float_scatter_nd(
+        tensor: Tensor<B, C>,
+        indices: JetTensor<B>,
+        terms: Tensor<B, C>,
+        update: IndexingUpdateOp,
+    ) -> Tensor<B, C> {
+        let update = index::update_of(update);
+        step([tensor, terms], |x| {
+            lookups::scatter::<B, C>(Form::Points, x, indices, update)
+        })
+    }
+
+    fn float_topk(tensor: Tensor<B, C>, dim: usize, k: usize) -> Tensor<B, C> {
+        step([tensor], |[x]| lookups::topk::<B, C>(x, dim, k))
+    }
+
+    fn float_repeat_dim(tensor: Tensor<B, C>, dim: usize, times: usize) -> Tensor<B, C> {
+        step([tensor], |[x]| repeats::repeat_dim::<B, C>(x, dim, times))
+    }
+
+    fn float_cross(lhs: Tensor<B, C>, rhs: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
+        let shape = check::broadcast(&lhs, lhs.dims(), &rhs);
+        step([lhs, rhs], |operands| {
+            let [a, b] = operands.map(|x| repeats::whole::<B, C>(x, &shape));
+            Burn::<B, C>::float_cross(a, b, dim)
+        })
+    }
+
+    fn float_cumprod(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
+        step([tensor], |[x]| running_product::cumprod::<B, C>(x, dim))
+    }
+
+    fn float_powf(lhs: Tensor<B, C>, rhs: Tensor<B, C>) -> Tensor<B, C> {
+        step([lhs, rhs], |[x, y]| powers::powf::<B, C>(x, y))
+    }
+
+    fn float_powf_scalar(tensor: Tensor<B, C>, value: Scalar) -> Tensor<B, C> {
+        of_floats_by_scalar::<Self>(tensor, value)
+    }
+
+    fn float_powi_scalar(tensor: Tensor<B, C>, value: Scalar) -> Tensor<B, C> {
+        // A square is a product, which our chains match.
+        let square = |x: Tensor<B, C>| Self::float_mul(x.clone(), x);
+        match value.elem::<i64>() {
+            0 => step([tensor], |[x]| powers::zeroth::<B, C>(x)),
+            1 => tensor,
+            2 => square(tensor),
+            -1 => Self::float_recip(tensor),
+            -2 => Self::float_recip(square(tensor)),
+            _ => Self::float_powf_scalar_impl(tensor, value),
+        }
+    }
+
     fn float_device(tensor: &Tensor<B, C>) -> Device<Self> {
         tensor.device().clone()
     }
@@ -222,7 +308,6 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         fn float_lower_equal_elem(
             lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
         ) -> BoolTensor<Self>;
-        fn float_powf(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_powf_scalar_impl(tensor: FloatTensor<Self>, value: Scalar) -> FloatTensor<Self>;
         fn float_cast(tensor: FloatTensor<Self>, dtype: FloatDType) -> FloatTensor<Self>;
         fn float_mask_where(
@@ -230,10 +315,6 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         ) -> FloatTensor<Self>;
         fn float_select(
             tensor: FloatTensor<Self>, dim: usize, indices: IntTensor<Self>,
-        ) -> FloatTensor<Self>;
-        fn float_scatter_add(
-            dim: usize, tensor: FloatTensor<Self>, indices: IntTensor<Self>,
-            value: FloatTensor<Self>,
         ) -> FloatTensor<Self>;
         fn float_slice(tensor: FloatTensor<Self>, slices: &[Slice]) -> FloatTensor<Self>;
         fn float_cat(tensors: Vec<FloatTensor<Self>>, dim: usize) -> FloatTensor<Self>;
@@ -244,7 +325,22 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         fn float_argsort(
             tensor: FloatTensor<Self>, dim: usize, descending: bool, out_dtype: IntDType,
         ) -> IntTensor<Self>;
+        fn float_remainder(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_remainder_scalar(lhs: FloatTensor<Self>, rhs: Scalar) -> FloatTensor<Self>;
+        fn float_gather_nd(
+            data: FloatTensor<Self>, indices: IntTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn float_cumsum(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
+        fn float_cummin(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
+        fn float_cummax(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
+        fn float_argtopk(
+            tensor: FloatTensor<Self>, dim: usize, k: usize, out_dtype: IntDType,
+        ) -> IntTensor<Self>;
+        fn float_grid_sample_2d(
+            tensor: FloatTensor<Self>, grid: FloatTensor<Self>, options: GridSampleOptions,
+        ) -> FloatTensor<Self>;
+        fn float_atan2(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
     }
 
-    shared_float!(Burn<B, C>);
+    shared_float!(autodiff, Burn<B, C>);
 }

@@ -1,9 +1,11 @@
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
 
+use super::step;
 use crate::{
     autodiff::{Autodiff, Burn, Tensor, layer_norm},
     backend::{Inner, Jet, shared::*},
     deferred::Layer,
+    workarounds::gradients::fourier,
 };
 
 impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
@@ -20,6 +22,23 @@ impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
             beta.map(Tensor::into_ready),
         );
         Tensor::ready(layer_norm::call::<B, C>(tensor, gamma, beta, epsilon))
+    }
+
+    fn rfft(signal: Tensor<B, C>, dim: usize, n: Option<usize>) -> (Tensor<B, C>, Tensor<B, C>) {
+        Self::flush();
+        let (real, imaginary) = fourier::rfft::<B, C>(signal.into_ready(), dim, n);
+        (Tensor::ready(real), Tensor::ready(imaginary))
+    }
+
+    fn irfft(
+        real: Tensor<B, C>,
+        imaginary: Tensor<B, C>,
+        dim: usize,
+        n: Option<usize>,
+    ) -> Tensor<B, C> {
+        step([real, imaginary], |parts| {
+            fourier::irfft::<B, C>(parts, dim, n)
+        })
     }
 
     pass_on! {
@@ -68,7 +87,77 @@ impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
             x: FloatTensor<Self>, output_grad: FloatTensor<Self>,
         ) -> FloatTensor<Self>;
         fn linear_bias_backward(output_grad: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn avg_pool2d(
+            x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
+            padding: [usize; 2], count_include_pad: bool, ceil_mode: bool,
+        ) -> FloatTensor<Self>;
+        fn max_pool2d(
+            x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
+            padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool,
+        ) -> FloatTensor<Self>;
+        fn max_pool2d_with_indices(
+            x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
+            padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool,
+        ) -> MaxPool2dWithIndices<Self>;
+        fn max_pool2d_with_indices_backward(
+            x: FloatTensor<Self>, kernel_size: [usize; 2], stride: [usize; 2],
+            padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool,
+            output_grad: FloatTensor<Self>, indices: IntTensor<Self>,
+        ) -> MaxPool2dBackward<Self>;
+        fn interpolate(
+            x: FloatTensor<Self>, output_size: [usize; 2], options: InterpolateOptions,
+        ) -> FloatTensor<Self>;
+        fn avg_pool1d(
+            x: FloatTensor<Self>, kernel_size: usize, stride: usize, padding: usize,
+            count_include_pad: bool, ceil_mode: bool,
+        ) -> FloatTensor<Self>;
+        fn avg_pool1d_backward(
+            x: FloatTensor<Self>, grad: FloatTensor<Self>, kernel_size: usize, stride: usize,
+            padding: usize, count_include_pad: bool, ceil_mode: bool,
+        ) -> FloatTensor<Self>;
+        fn adaptive_avg_pool1d(x: FloatTensor<Self>, output_size: usize) -> FloatTensor<Self>;
+        fn adaptive_avg_pool1d_backward(
+            x: FloatTensor<Self>, grad: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn max_pool1d(
+            x: FloatTensor<Self>, kernel_size: usize, stride: usize, padding: usize,
+            dilation: usize, ceil_mode: bool,
+        ) -> FloatTensor<Self>;
+        fn max_pool1d_with_indices(
+            x: FloatTensor<Self>, kernel_size: usize, stride: usize, padding: usize,
+            dilation: usize, ceil_mode: bool,
+        ) -> MaxPool1dWithIndices<Self>;
+        fn max_pool1d_with_indices_backward(
+            x: FloatTensor<Self>, kernel_size: usize, stride: usize, padding: usize,
+            dilation: usize, ceil_mode: bool, output_grad: FloatTensor<Self>,
+            indices: IntTensor<Self>,
+        ) -> MaxPool1dBackward<Self>;
+        fn ctc_loss(
+            log_probs: FloatTensor<Self>, targets: IntTensor<Self>,
+            input_lengths: IntTensor<Self>, target_lengths: IntTensor<Self>, blank: usize,
+        ) -> FloatTensor<Self>;
+        fn ctc_loss_backward(
+            log_probs: FloatTensor<Self>, targets: IntTensor<Self>,
+            input_lengths: IntTensor<Self>, target_lengths: IntTensor<Self>,
+            grad_loss: FloatTensor<Self>, blank: usize,
+        ) -> FloatTensor<Self>;
+        fn conv3d_bias_backward(
+            x: FloatTensor<Self>, bias: FloatTensor<Self>, output_grad: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn deform_conv2d_backward(
+            x: FloatTensor<Self>, offset: FloatTensor<Self>, weight: FloatTensor<Self>,
+            mask: Option<FloatTensor<Self>>, bias: Option<FloatTensor<Self>>,
+            output_grad: FloatTensor<Self>, options: DeformConvOptions<2>,
+        ) -> DeformConv2dBackward<Self>;
+        fn conv3d(
+            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
+            options: ConvOptions<3>,
+        ) -> FloatTensor<Self>;
+        fn conv_transpose3d(
+            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
+            options: ConvTransposeOptions<3>,
+        ) -> FloatTensor<Self>;
     }
 
-    shared_module!(Burn<B, C>, pass_on);
+    shared_module!(autodiff, Burn<B, C>);
 }

@@ -5,6 +5,7 @@ use crate::{
     backend::{Inner, Jet},
     deferred::{Elementwise, JetTensor},
     route::softmax,
+    workarounds::activations,
 };
 
 impl<B: Inner> ActivationOps<Self> for Jet<B> {
@@ -18,5 +19,17 @@ impl<B: Inner> ActivationOps<Self> for Jet<B> {
 
     fn log_sigmoid(tensor: JetTensor<B>) -> JetTensor<B> {
         Elementwise::Unary(Unary::LogSigmoid, tensor, B::log_sigmoid).defer()
+    }
+
+    fn sigmoid(tensor: JetTensor<B>) -> JetTensor<B> {
+        activations::sigmoid::<Self>(tensor)
+    }
+
+    fn log_sigmoid_backward(x: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
+        activations::log_sigmoid_backward::<Self>(x, gradient)
+    }
+
+    fn gelu_backward(x: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
+        activations::gelu_backward::<Self>(x, gradient)
     }
 }

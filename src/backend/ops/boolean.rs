@@ -1,11 +1,14 @@
+use burn_jet_kernels::index::{Form, scatter::Update};
+
 use crate::{
     backend::{Inner, Jet, shared::*},
     deferred::{Elementwise, JetTensor},
     route::{
+        index,
         layout::views,
-        lookup,
         reduce::{self, Operator},
     },
+    workarounds::{bools, default_dtypes, empty, masks},
 };
 
 impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
@@ -15,7 +18,22 @@ impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
     }
 
     permutations!(bool_swap_dims, bool_permute);
-    lookups!(bool_select, bool_gather);
+    where_and_cat!(bool_mask_where, bool_cat);
+
+    fn bool_mask_fill(tensor: JetTensor<B>, mask: JetTensor<B>, value: Scalar) -> JetTensor<B> {
+        bools::mask_fill::<Self>(tensor, mask, value)
+    }
+
+    fn bool_equal_elem(tensor: JetTensor<B>, value: Scalar) -> JetTensor<B> {
+        bools::equal_elem::<Self>(tensor, value)
+    }
+
+    indexing! {
+        bool_gather => gather;
+        bool_select => select;
+        bool_scatter_or => scatter(Max);
+        bool_select_or => select_assign(Max);
+    }
 
     fn bool_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
         views::reshape(tensor, shape, B::bool_reshape)
@@ -26,6 +44,7 @@ impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
     }
 
     fn bool_into_float(tensor: JetTensor<B>, dtype: FloatDType) -> JetTensor<B> {
+        default_dtypes::check::<B>(tensor.device(), dtype.into());
         Elementwise::Cast(tensor).defer_as(dtype.into())
     }
 
@@ -33,5 +52,5 @@ impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
         tensor.device().clone()
     }
 
-    shared_bool!(B);
+    shared_bool!(jet, B);
 }

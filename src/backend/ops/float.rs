@@ -1,15 +1,19 @@
-use burn_jet_kernels::transform::{Binary, Unary};
+use burn_jet_kernels::{
+    index::{Form, scatter::Update},
+    transform::{Binary, Unary},
+};
 
 use crate::{
     backend::{Inner, Jet, shared::*},
     deferred::{Elementwise, JetTensor, broadcasts},
     route::{
-        classes,
+        index,
         layout::{parts, views},
-        lookup,
         reduce::{self, Operator},
         softmax,
+        sort::{self, Kept},
     },
+    workarounds::{empty, functions, halves, nan, powers, remainder, strides},
 };
 
 /// Defers functions of one tensor.
@@ -41,6 +45,19 @@ macro_rules! comparisons {
             Elementwise::Scalar(Binary::$op, lhs, rhs).defer_as(dtype.into())
         }
     )*};
+}
+
+/// Overrides running sums and the like, by a function of the tensor, the axis and burn's own.
+macro_rules! running {
+    ($($($name:ident),* => $around:expr;)*) => {$($(
+        fn $name(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
+            let by_burn = |x: JetTensor<B>| in_order!($name(x, dim));
+            match empty::is_empty(&tensor) {
+                true => tensor,
+                false => $around(tensor, dim, by_burn),
+            }
+        }
+    )*)*};
 }
 
 impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
@@ -182,11 +199,96 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         indices: JetTensor<B>,
         value: JetTensor<B>,
     ) -> JetTensor<B> {
-        classes::scatter_add(dim, tensor, indices, value)
+        let update = index::addition(tensor.dims(), indices.dims(), dim);
+        index::scatter(Form::Elements(dim), [tensor, indices, value], update)
+    }
+
+    indexing! {
+        float_select => select;
+        float_gather_nd => gather_nd;
+        float_select_add => select_assign(Add);
+        float_scatter_nd => scatter_nd;
+    }
+
+    fn float_sort(tensor: JetTensor<B>, dim: usize, descending: bool) -> JetTensor<B> {
+        sort::values(tensor, dim, Kept::All { descending })
+    }
+
+    fn float_sort_with_indices(
+        tensor: JetTensor<B>,
+        dim: usize,
+        descending: bool,
+        dtype: IntDType,
+    ) -> (JetTensor<B>, JetTensor<B>) {
+        sort::call(tensor, dim, Kept::All { descending }, dtype.into())
+    }
+
+    fn float_argsort(x: JetTensor<B>, dim: usize, descending: bool, to: IntDType) -> JetTensor<B> {
+        Self::float_sort_with_indices(x, dim, descending, to).1
+    }
+
+    fn float_topk(tensor: JetTensor<B>, dim: usize, k: usize) -> JetTensor<B> {
+        sort::values(tensor, dim, Kept::Largest(k))
+    }
+
+    fn float_argtopk(tensor: JetTensor<B>, dim: usize, k: usize, dtype: IntDType) -> JetTensor<B> {
+        sort::call(tensor, dim, Kept::Largest(k), dtype.into()).1
+    }
+
+    running! {
+        float_cumsum, float_cumprod => |x, _, by_burn| halves::wide(x, by_burn);
+        float_cummin, float_cummax => nan::running_extreme;
+    }
+
+    fn float_remainder(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
+        remainder::of_tensors(lhs, rhs)
+    }
+
+    fn float_remainder_scalar(lhs: JetTensor<B>, rhs: Scalar) -> JetTensor<B> {
+        remainder::by_scalar(lhs, rhs)
+    }
+
+    fn float_powf_scalar(tensor: JetTensor<B>, value: Scalar) -> JetTensor<B> {
+        powers::of_floats_by_scalar::<Self>(tensor, value)
+    }
+
+    fn float_atan2(y: JetTensor<B>, x: JetTensor<B>) -> JetTensor<B> {
+        functions::atan2(y, x)
+    }
+
+    fn float_grid_sample_2d(
+        images: JetTensor<B>,
+        grid: JetTensor<B>,
+        options: GridSampleOptions,
+    ) -> JetTensor<B> {
+        const NAME: &str = "grid_sample_2d";
+        let mode = &options.mode;
+        assert!(
+            matches!(mode, InterpolateMode::Bilinear),
+            "burn-jet: burn's {NAME} is bilinear only, but the mode is {mode:?}"
+        );
+        let shape = || [&images.dims()[..2], &grid.dims()[1..3]].concat().into();
+        empty::product(&[&images, &grid], shape).unwrap_or_else(|| {
+            in_order!(float_grid_sample_2d(
+                images,
+                strides::row_major(NAME, grid),
+                options
+            ))
+        })
+    }
+
+    pass_on_broadcasting! {
+        jet, to B;
+        fn float_cross(lhs: JetTensor<B>, rhs: JetTensor<B>, dim: usize) -> JetTensor<B>;
+    }
+
+    pass_on_unless! {
+        jet, in_order, to B;
+        fn float_repeat_dim(tensor: JetTensor<B>, dim: usize, times: usize) -> JetTensor<B>,
+            unless empty::repeat(&tensor, dim, times);
     }
 
     permutations!(float_swap_dims, float_permute);
-    lookups!(float_select);
 
     fn float_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
         broadcasts::reshaped(&tensor, &shape)
@@ -211,5 +313,5 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         tensor.device().clone()
     }
 
-    shared_float!(B);
+    shared_float!(jet, B);
 }

@@ -1,13 +1,18 @@
-use burn_jet_kernels::transform::Binary;
+use burn_jet_kernels::{
+    index::{Form, scatter::Update},
+    transform::Binary,
+};
 
 use crate::{
     backend::{Inner, Jet, shared::*},
     deferred::{Elementwise, JetTensor},
     route::{
+        index,
         layout::{arithmetic, views},
-        lookup,
         reduce::{self, Operator},
+        sort::{self, Kept},
     },
+    workarounds::{default_dtypes, empty, masks, powers, remainder},
 };
 
 /// Overrides the basic operations, for permuted views.
@@ -70,13 +75,70 @@ impl<B: Inner> IntTensorOps<Self> for Jet<B> {
     }
 
     permutations!(int_swap_dims, int_permute);
-    lookups!(int_select, int_gather);
+    where_and_cat!(int_mask_where, int_cat);
+
+    fn int_mask_fill(x: JetTensor<B>, mask: JetTensor<B>, value: Scalar) -> JetTensor<B> {
+        empty::broadcast(&[&x, &mask])
+            .unwrap_or_else(|| in_order!(int_mask_fill(masks::beside(x, &[&mask]), mask, value)))
+    }
+
+    indexing! {
+        int_gather => gather;
+        int_select => select;
+        int_gather_nd => gather_nd;
+        int_scatter_add => scatter(Add);
+        int_select_add => select_assign(Add);
+        int_scatter_nd => scatter_nd;
+    }
+
+    fn int_sort(tensor: JetTensor<B>, dim: usize, descending: bool) -> JetTensor<B> {
+        sort::values(tensor, dim, Kept::All { descending })
+    }
+
+    fn int_sort_with_indices(
+        tensor: JetTensor<B>,
+        dim: usize,
+        descending: bool,
+    ) -> (JetTensor<B>, JetTensor<B>) {
+        let dtype = tensor.dtype();
+        sort::call(tensor, dim, Kept::All { descending }, dtype)
+    }
+
+    fn int_argsort(tensor: JetTensor<B>, dim: usize, descending: bool) -> JetTensor<B> {
+        Self::int_sort_with_indices(tensor, dim, descending).1
+    }
+
+    fn int_topk(tensor: JetTensor<B>, dim: usize, k: usize) -> JetTensor<B> {
+        sort::values(tensor, dim, Kept::Largest(k))
+    }
+
+    fn int_argtopk(tensor: JetTensor<B>, dim: usize, k: usize) -> JetTensor<B> {
+        let dtype = tensor.dtype();
+        sort::call(tensor, dim, Kept::Largest(k), dtype).1
+    }
+
+    fn int_remainder(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
+        remainder::of_tensors(lhs, rhs)
+    }
+
+    fn int_remainder_scalar(lhs: JetTensor<B>, rhs: Scalar) -> JetTensor<B> {
+        remainder::by_scalar(lhs, rhs)
+    }
+
+    fn int_powi(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
+        powers::of_ints(lhs, rhs)
+    }
+
+    fn int_powi_scalar_impl(lhs: JetTensor<B>, rhs: Scalar) -> JetTensor<B> {
+        powers::of_ints_by_scalar(lhs, rhs)
+    }
 
     fn int_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
         views::reshape(tensor, shape, B::int_reshape)
     }
 
     fn int_into_float(tensor: JetTensor<B>, dtype: FloatDType) -> JetTensor<B> {
+        default_dtypes::check::<B>(tensor.device(), dtype.into());
         Elementwise::Cast(tensor).defer_as(dtype.into())
     }
 
@@ -84,5 +146,5 @@ impl<B: Inner> IntTensorOps<Self> for Jet<B> {
         tensor.device().clone()
     }
 
-    shared_int!(B);
+    shared_int!(jet, B);
 }

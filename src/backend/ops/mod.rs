@@ -35,10 +35,7 @@ macro_rules! tests_of_numbers {
 macro_rules! permutations {
     ($swap:ident, $permute:ident) => {
         fn $swap(tensor: JetTensor<B>, dim1: usize, dim2: usize) -> JetTensor<B> {
-            // burn fuses a swap but no permutation. It takes the size of a kernel's vectors from the
-            // swapped view, and the kernel's other reads and writes then go wrong.
-            let mut axes = Vec::from_iter(0..tensor.rank());
-            axes.swap(dim1, dim2);
+            let axes = crate::workarounds::strides::swap(tensor.rank(), dim1, dim2);
             Self::$permute(tensor, &axes)
         }
 
@@ -48,18 +45,69 @@ macro_rules! permutations {
     };
 }
 
-/// Overrides `select`, and `gather` if it is named, for the shapes that burn must not fuse.
-macro_rules! lookups {
-    ($select:ident $(, $gather:ident)?) => {
-        fn $select(tensor: JetTensor<B>, dim: usize, indices: JetTensor<B>) -> JetTensor<B> {
-            crate::deferred::queue::flush();
-            JetTensor::ready(lookup::select::<B>(dim, lookup::operands(tensor, indices), B::$select))
+/// Overrides the lookups and scatters of one form each.
+macro_rules! indexing {
+    (fn $name:ident: gather) => {
+        fn $name(dim: usize, tensor: JetTensor<B>, indices: JetTensor<B>) -> JetTensor<B> {
+            index::lookup(Form::Elements(dim), [tensor, indices])
+        }
+    };
+    (fn $name:ident: select) => {
+        fn $name(tensor: JetTensor<B>, dim: usize, indices: JetTensor<B>) -> JetTensor<B> {
+            index::lookup(Form::Slices(dim), [tensor, indices])
+        }
+    };
+    (fn $name:ident: gather_nd) => {
+        fn $name(tensor: JetTensor<B>, indices: JetTensor<B>) -> JetTensor<B> {
+            index::lookup(Form::Points, [tensor, indices])
+        }
+    };
+    (fn $name:ident: scatter($update:ident)) => {
+        fn $name(dim: usize, x: JetTensor<B>, at: JetTensor<B>, terms: JetTensor<B>) -> JetTensor<B> {
+            index::scatter(Form::Elements(dim), [x, at, terms], Update::$update)
+        }
+    };
+    (fn $name:ident: select_assign($update:ident)) => {
+        fn $name(x: JetTensor<B>, dim: usize, at: JetTensor<B>, terms: JetTensor<B>) -> JetTensor<B> {
+            index::scatter(Form::Slices(dim), [x, at, terms], Update::$update)
+        }
+    };
+    (fn $name:ident: scatter_nd) => {
+        fn $name(
+            x: JetTensor<B>,
+            at: JetTensor<B>,
+            terms: JetTensor<B>,
+            update: IndexingUpdateOp,
+        ) -> JetTensor<B> {
+            index::scatter(Form::Points, [x, at, terms], index::update_of(update))
+        }
+    };
+    ($($name:ident => $form:ident $(($update:ident))?;)*) => {
+        $(indexing!(fn $name: $form $(($update))?);)*
+    };
+}
+
+/// Overrides `mask_where` and the concatenation of ints or bools.
+macro_rules! where_and_cat {
+    ($choose:ident, $cat:ident) => {
+        fn $choose(x: JetTensor<B>, mask: JetTensor<B>, value: JetTensor<B>) -> JetTensor<B> {
+            empty::broadcast(&[&x, &mask, &value]).unwrap_or_else(|| {
+                in_order!($choose(masks::beside(x, &[&mask, &value]), mask, value))
+            })
         }
 
-        $(fn $gather(dim: usize, tensor: JetTensor<B>, indices: JetTensor<B>) -> JetTensor<B> {
-            JetTensor::ready(lookup::gather::<B>(dim, lookup::operands(tensor, indices), B::$gather))
-        })?
+        fn $cat(mut tensors: Vec<JetTensor<B>>, dim: usize) -> JetTensor<B> {
+            empty::cat(&mut tensors, dim).unwrap_or_else(|| in_order!($cat(tensors, dim)))
+        }
     };
+}
+
+/// Calls burn's method, after the deferred operations that came before.
+macro_rules! in_order {
+    ($name:ident($($argument:expr),*)) => {{
+        crate::deferred::queue::flush();
+        call_below!(B, $name($($argument),*))
+    }};
 }
 
 mod activation;

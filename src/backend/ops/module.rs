@@ -1,13 +1,18 @@
-use burn_jet_kernels::conv2d::Pass;
+use burn_jet_kernels::{conv2d::Pass, pool::Filter};
 
 use crate::{
     backend::{Inner, Jet, shared::*},
-    deferred::{JetTensor, Layer},
+    deferred::JetTensor,
     route::{
         self,
         conv2d::{Call, bias_gradient, transposed_input},
         layout::arithmetic,
-        pool::{self, Images},
+        pool::Pooling,
+    },
+    workarounds::{
+        deformable, doubles, empty,
+        halves::{narrowed, wide, widened},
+        strides,
     },
 };
 
@@ -110,14 +115,115 @@ macro_rules! bias_gradients {
     )*};
 }
 
-/// Passes on calls whose results burn writes channels-last.
-macro_rules! pass_on_images {
-    (to $below:ty; $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {$(
-        fn $name($($argument: $type),*) -> $result {
-            Self::flush();
-            <$result as Images>::channels_last(call_below!($below, $name($($argument),*)))
+/// The poolings whose sizes have the type `$size`, which `$axes` makes an array, and their gradients.
+macro_rules! poolings {
+    (
+        $size:ty, $axes:expr;
+        $average:ident, $average_backward:ident, $adaptive:ident, $adaptive_backward:ident,
+        $max:ident, $with_indices:ident -> $both:ident, $max_backward:ident -> $gradient:ident
+    ) => {
+        fn $average(
+            x: JetTensor<B>,
+            size: $size,
+            stride: $size,
+            padding: $size,
+            counts_padding: bool,
+            ceil: bool,
+        ) -> JetTensor<B> {
+            let window = [size, stride, padding].map($axes);
+            Pooling::average(stringify!($average), x.dims(), window, counts_padding, ceil)
+                .output(x, |x| {
+                    B::$average(x, size, stride, padding, counts_padding, ceil)
+                })
         }
-    )*};
+
+        fn $average_backward(
+            x: JetTensor<B>,
+            gradient: JetTensor<B>,
+            size: $size,
+            stride: $size,
+            padding: $size,
+            counts_padding: bool,
+            ceil: bool,
+        ) -> JetTensor<B> {
+            let window = [size, stride, padding].map($axes);
+            Pooling::average(
+                stringify!($average_backward),
+                x.dims(),
+                window,
+                counts_padding,
+                ceil,
+            )
+            .gradient(gradient, None, |gradient, _| {
+                let x = x.into_ready();
+                B::$average_backward(x, gradient, size, stride, padding, counts_padding, ceil)
+            })
+        }
+
+        fn $adaptive(x: JetTensor<B>, size: $size) -> JetTensor<B> {
+            Pooling::adaptive(stringify!($adaptive), x.dims(), &$axes(size))
+                .output(x, |x| B::$adaptive(x, size))
+        }
+
+        fn $adaptive_backward(x: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
+            Pooling::adaptive(
+                stringify!($adaptive_backward),
+                x.dims(),
+                &gradient.dims()[2..],
+            )
+            .gradient(gradient, None, |gradient, _| {
+                B::$adaptive_backward(x.into_ready(), gradient)
+            })
+        }
+
+        fn $max(
+            x: JetTensor<B>,
+            size: $size,
+            stride: $size,
+            padding: $size,
+            dilation: $size,
+            ceil: bool,
+        ) -> JetTensor<B> {
+            let window = [size, stride, padding, dilation].map($axes);
+            Pooling::windows(stringify!($max), Filter::Max, x.dims(), window, ceil)
+                .output(x, |x| B::$max(x, size, stride, padding, dilation, ceil))
+        }
+
+        fn $with_indices(
+            x: JetTensor<B>,
+            size: $size,
+            stride: $size,
+            padding: $size,
+            dilation: $size,
+            ceil: bool,
+        ) -> $both<Self> {
+            let window = [size, stride, padding, dilation].map($axes);
+            let call = Pooling::windows(stringify!($max), Filter::Max, x.dims(), window, ceil);
+            let [output, indices] = call.with_places(x, |x| {
+                let both = B::$with_indices(x, size, stride, padding, dilation, ceil);
+                [both.output, both.indices]
+            });
+            $both::new(output, indices)
+        }
+
+        fn $max_backward(
+            x: JetTensor<B>,
+            size: $size,
+            stride: $size,
+            padding: $size,
+            dilation: $size,
+            ceil: bool,
+            gradient: JetTensor<B>,
+            indices: JetTensor<B>,
+        ) -> $gradient<Self> {
+            let (name, window) = (stringify!($max_backward), [size, stride, padding, dilation]);
+            let call = Pooling::windows(name, Filter::Max, x.dims(), window.map($axes), ceil);
+            $gradient::new(call.gradient(gradient, Some(indices), |gradient, indices| {
+                let (x, at) = (x.into_ready(), indices.expect("they were given"));
+                B::$max_backward(x, size, stride, padding, dilation, ceil, gradient, at).x_grad
+            }))
+        }
+    };
 }
 
 impl<B: Inner> ModuleOps<Self> for Jet<B> {
@@ -128,9 +234,52 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
     bias_gradients!(
         conv1d_bias_backward,
         conv2d_bias_backward,
+        conv3d_bias_backward,
         conv_transpose1d_bias_backward,
         conv_transpose2d_bias_backward
     );
+
+    fn conv3d(
+        x: JetTensor<B>,
+        weight: JetTensor<B>,
+        bias: Option<JetTensor<B>>,
+        options: ConvOptions<3>,
+    ) -> JetTensor<B> {
+        let steps = [options.stride, options.padding, options.dilation];
+        empty::convolution([&x, &weight], &bias, steps)
+            .unwrap_or_else(|| in_order!(conv3d(x, weight, strides::bias(bias), options)))
+    }
+
+    fn conv_transpose3d(
+        x: JetTensor<B>,
+        weight: JetTensor<B>,
+        bias: Option<JetTensor<B>>,
+        options: ConvTransposeOptions<3>,
+    ) -> JetTensor<B> {
+        empty::conv_transpose3d([&x, &weight], &bias, &options)
+            .unwrap_or_else(|| in_order!(conv_transpose3d(x, weight, strides::bias(bias), options)))
+    }
+
+    fn deform_conv2d_backward(
+        x: JetTensor<B>,
+        offset: JetTensor<B>,
+        weight: JetTensor<B>,
+        mask: Option<JetTensor<B>>,
+        bias: Option<JetTensor<B>>,
+        gradient: JetTensor<B>,
+        options: DeformConvOptions<2>,
+    ) -> DeformConv2dBackward<Self> {
+        let operands = [&x, &offset, &weight, &gradient];
+        if let Some(zeros) = empty::deform_conv2d_backward(operands, [&mask, &bias]) {
+            return zeros;
+        }
+        let mended = deformable::gradients(operands.map(Clone::clone), mask.clone(), &options);
+        let mut all: DeformConv2dBackward<Self> = in_order!(deform_conv2d_backward(
+            x, offset, weight, mask, bias, gradient, options
+        ));
+        (all.offset_grad, all.mask_grad) = mended;
+        all
+    }
 
     fn layer_norm(
         tensor: JetTensor<B>,
@@ -144,36 +293,88 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         }
     }
 
-    fn avg_pool2d_backward(
-        x: JetTensor<B>,
-        gradient: JetTensor<B>,
-        kernel: [usize; 2],
-        stride: [usize; 2],
-        padding: [usize; 2],
-        count_padding: bool,
-        ceil: bool,
-    ) -> JetTensor<B> {
-        pool::average_gradient(x, gradient, |x, gradient| {
-            B::avg_pool2d_backward(x, gradient, kernel, stride, padding, count_padding, ceil)
-        })
+    poolings! {
+        usize, |size| [size];
+        avg_pool1d, avg_pool1d_backward, adaptive_avg_pool1d, adaptive_avg_pool1d_backward,
+        max_pool1d, max_pool1d_with_indices -> MaxPool1dWithIndices,
+        max_pool1d_with_indices_backward -> MaxPool1dBackward
     }
 
-    fn adaptive_avg_pool2d(x: JetTensor<B>, output_size: [usize; 2]) -> JetTensor<B> {
-        pool::adaptive(x, output_size)
+    poolings! {
+        [usize; 2], |sizes: [usize; 2]| sizes;
+        avg_pool2d, avg_pool2d_backward, adaptive_avg_pool2d, adaptive_avg_pool2d_backward,
+        max_pool2d, max_pool2d_with_indices -> MaxPool2dWithIndices,
+        max_pool2d_with_indices_backward -> MaxPool2dBackward
     }
 
-    fn adaptive_avg_pool2d_backward(x: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
-        pool::adaptive_gradient(x, gradient)
+    fn interpolate(x: JetTensor<B>, size: [usize; 2], options: InterpolateOptions) -> JetTensor<B> {
+        Pooling::interpolation("interpolate", x.dims(), size, &options)
+            .output(x, |x| B::interpolate(x, size, options))
     }
 
     fn interpolate_backward(
         x: JetTensor<B>,
         gradient: JetTensor<B>,
-        _: [usize; 2],
+        size: [usize; 2],
         options: InterpolateOptions,
     ) -> JetTensor<B> {
-        pool::interpolation_gradient(x, gradient, options)
+        let call = Pooling::interpolation("interpolate_backward", x.dims(), size, &options);
+        call.gradient(gradient, None, |_, _| unreachable!("it never goes to burn"))
     }
 
-    shared_module!(B, pass_on_images);
+    fn ctc_loss(
+        log_probs: JetTensor<B>,
+        targets: JetTensor<B>,
+        inputs: JetTensor<B>,
+        lengths: JetTensor<B>,
+        blank: usize,
+    ) -> JetTensor<B> {
+        doubles::check("ctc_loss", &log_probs);
+        let targets = empty::ctc_targets(targets);
+        empty::result(&log_probs, inputs.dims())
+            .unwrap_or_else(|| in_order!(ctc_loss(log_probs, targets, inputs, lengths, blank)))
+    }
+
+    fn ctc_loss_backward(
+        log_probs: JetTensor<B>,
+        targets: JetTensor<B>,
+        inputs: JetTensor<B>,
+        lengths: JetTensor<B>,
+        gradient: JetTensor<B>,
+        blank: usize,
+    ) -> JetTensor<B> {
+        let targets = empty::ctc_targets(targets);
+        empty::result(&log_probs, log_probs.dims()).unwrap_or_else(|| {
+            in_order!(ctc_loss_backward(
+                log_probs, targets, inputs, lengths, gradient, blank
+            ))
+        })
+    }
+
+    fn rfft(signal: JetTensor<B>, dim: usize, n: Option<usize>) -> (JetTensor<B>, JetTensor<B>) {
+        doubles::check("rfft", &signal);
+        let (dtype, len) = (signal.dtype(), n.unwrap_or(signal.dims()[dim]));
+        if let Some(zeros) = empty::transformed(&signal, dim, len / 2 + 1) {
+            return (zeros.clone(), zeros);
+        }
+        let (real, imaginary) = in_order!(rfft(widened(signal), dim, n));
+        (narrowed(real, dtype), narrowed(imaginary, dtype))
+    }
+
+    fn irfft(
+        real: JetTensor<B>,
+        imaginary: JetTensor<B>,
+        dim: usize,
+        n: Option<usize>,
+    ) -> JetTensor<B> {
+        doubles::check("irfft", &real);
+        let len = n.unwrap_or(2 * real.dims()[dim].saturating_sub(1));
+        empty::transformed(&real, dim, len).unwrap_or_else(|| {
+            wide(real, |real| {
+                in_order!(irfft(real, widened(imaginary), dim, n))
+            })
+        })
+    }
+
+    shared_module!(jet, B);
 }

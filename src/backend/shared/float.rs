@@ -1,6 +1,6 @@
 /// The float methods that both wrappers pass on to the backend below them.
 macro_rules! shared_float {
-    ($below:ty) => {
+    ($layer:ident, $below:ty) => {
         pass_on_read! {
             to $below;
             fn float_into_data(tensor: FloatTensor<Self>);
@@ -11,8 +11,8 @@ macro_rules! shared_float {
             fn float_from_data -> FloatTensor<Self>, or float_empty;
         }
 
-        pass_on_opening! {
-            device, to $below;
+        pass_on_creation! {
+            shape, device, dtype, to $below, or float_empty;
             fn float_random(
                 shape: Shape, distribution: Distribution, device: &Device<Self>, dtype: FloatDType,
             ) -> FloatTensor<Self>;
@@ -27,55 +27,36 @@ macro_rules! shared_float {
             ) -> FloatTensor<Self>;
         }
 
-        pass_on_quietly! {
-            to $below;
-            fn float_expand(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
+        pass_on_unless! {
+            $layer, quietly, to $below;
+            fn float_expand(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>,
+                unless empty::result(&tensor, &shape);
         }
 
-        pass_on! {
-            to $below;
-            fn float_into_int(tensor: FloatTensor<Self>, out_dtype: IntDType) -> IntTensor<Self>;
-            fn float_repeat_dim(
-                tensor: FloatTensor<Self>, dim: usize, times: usize,
-            ) -> FloatTensor<Self>;
-            fn float_remainder(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
-            fn float_remainder_scalar(lhs: FloatTensor<Self>, rhs: Scalar) -> FloatTensor<Self>;
-            fn float_matmul(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
-            fn float_cross(
-                lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, dim: usize,
-            ) -> FloatTensor<Self>;
-            fn float_flip(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
-            fn float_scatter_nd(
-                data: FloatTensor<Self>, indices: IntTensor<Self>, values: FloatTensor<Self>,
-                reduction: IndexingUpdateOp,
-            ) -> FloatTensor<Self>;
-            fn float_gather_nd(
-                data: FloatTensor<Self>, indices: IntTensor<Self>,
-            ) -> FloatTensor<Self>;
-            fn float_select_add(
-                tensor: FloatTensor<Self>, dim: usize, indices: IntTensor<Self>,
-                value: FloatTensor<Self>,
-            ) -> FloatTensor<Self>;
+        pass_on_unless! {
+            $layer, in_order, to $below;
             fn float_slice_assign(
                 tensor: FloatTensor<Self>, slices: &[Slice], value: FloatTensor<Self>,
-            ) -> FloatTensor<Self>;
-            fn float_cumsum(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
-            fn float_cumprod(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
-            fn float_cummin(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
-            fn float_cummax(tensor: FloatTensor<Self>, dim: usize) -> FloatTensor<Self>;
-            fn float_atan2(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
-            fn float_argtopk(
-                tensor: FloatTensor<Self>, dim: usize, k: usize, out_dtype: IntDType,
-            ) -> IntTensor<Self>;
-            fn float_topk(tensor: FloatTensor<Self>, dim: usize, k: usize) -> FloatTensor<Self>;
-            fn float_grid_sample_2d(
-                tensor: FloatTensor<Self>, grid: FloatTensor<Self>, options: GridSampleOptions,
-            ) -> FloatTensor<Self>;
+            ) -> FloatTensor<Self>,
+                unless empty::is_empty(&value).then(|| tensor.clone());
             fn float_unfold(
                 tensor: FloatTensor<Self>, dim: usize, size: usize, step: usize,
-            ) -> FloatTensor<Self>;
-            fn float_is_nan(tensor: FloatTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>;
-            fn float_is_inf(tensor: FloatTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>;
+            ) -> FloatTensor<Self>,
+                unless empty::unfold(&tensor, dim, size, step);
+            fn float_matmul(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>,
+                unless empty::matmul(&lhs, &rhs);
+            fn float_is_nan(tensor: FloatTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>,
+                unless empty::broadcast(&[&tensor, &out_dtype])
+                    .or_else(|| nan::is_nan(&tensor, out_dtype));
+            fn float_is_inf(tensor: FloatTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>,
+                unless empty::broadcast(&[&tensor, &out_dtype])
+                    .or_else(|| nan::is_inf(&tensor, out_dtype));
+        }
+
+        pass_on_broadcasting! {
+            $layer, to $below;
+            fn float_into_int(tensor: FloatTensor<Self>, out_dtype: IntDType) -> IntTensor<Self>;
+            fn float_flip(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
         }
     };
 }

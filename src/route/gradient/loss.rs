@@ -9,7 +9,7 @@ use crate::{
     Family,
     backend::{Inner, Jet},
     deferred::JetTensor,
-    route::{bce::Elements, classes, cross_entropy::Rows, rows::Extent, stream::element},
+    route::{bce::Elements, cross_entropy::Rows, rows::Extent, stream::element},
 };
 
 /// The gradient in the logits, from them, their `totals` and the `gradient` of each row's loss.
@@ -57,7 +57,7 @@ fn row_weights<B: Inner>(
         Jet::<B>::float_cast(weights, FloatDType::F32),
     );
     let targets = Jet::<B>::int_reshape(loss.targets.clone(), Shape::new([rows.num_elements()]));
-    let own = classes::weights(weights.clone(), targets);
+    let own = Jet::<B>::float_gather(0, weights.clone(), targets);
     let own = Jet::<B>::float_mul_scalar(own, (1.0 - loss.smoothing).into());
     let spread = Jet::<B>::float_mul_scalar(Jet::<B>::float_mean(weights), loss.smoothing.into());
     Jet::<B>::float_reshape(Jet::<B>::float_add(own, spread), rows)

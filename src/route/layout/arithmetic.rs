@@ -9,6 +9,7 @@ use crate::{
     backend::{Inner, Jet, Ready},
     deferred::{JetTensor, Layer, Load, Op, Order, queue},
     route::{check, map::Call},
+    workarounds::empty,
 };
 
 const NAME: &str = "elementwise";
@@ -30,6 +31,11 @@ pub(crate) fn order_of<B: Inner>(operands: &[&JetTensor<B>], shape: &Shape) -> O
             _ => Order::Ours,
         },
     }
+}
+
+/// Whether our kernel may compute a result of `shape` from `tensor`. If not, that is in the report.
+pub(crate) fn is_ours<B: Inner>(tensor: &JetTensor<B>, shape: &Shape) -> bool {
+    is_allowed(NAME, tensor, shape)
 }
 
 /// Computes `operands` of an operation that will wait, until it holds few enough tensors.
@@ -79,10 +85,10 @@ pub(crate) fn compute<B: Inner>(op: Op<B>, shape: &Shape, dtype: DType, order: O
 pub(crate) fn keep<B: Inner>(images: &JetTensor<B>) {
     let (shape, dtype) = (images.shape(), images.dtype());
     let order = Order::channels_last(&shape);
-    let is_ours = matches!(images.recorded(), Some(Op::Elementwise(_)))
+    let is_kept = matches!(images.recorded(), Some(Op::Elementwise(_)))
         && ![Order::Plain, images.order()].contains(&order)
         && is_allowed(NAME, images, &shape);
-    if !is_ours {
+    if !is_kept {
         return;
     }
     let mut load = Load::for_map(&Config::current());
@@ -100,17 +106,43 @@ pub(crate) fn of_ints<B: Inner>(
     [lhs, rhs]: [JetTensor<B>; 2],
     by_burn: fn(Ready<B>, Ready<B>) -> Ready<B>,
 ) -> JetTensor<B> {
+    if let Some(nothing) = empty::broadcast(&[&lhs, &rhs]) {
+        return nothing;
+    }
     queue::flush();
     if (lhs.order(), rhs.order()) != (Order::Plain, Order::Plain) && lhs.dtype() == rhs.dtype() {
         let shape = check::broadcast(&lhs, lhs.dims(), &rhs);
         if order_of(&[&lhs, &rhs], &shape) != Order::Plain {
-            let mut load = Load::for_map(&Config::current());
-            let [a, b] = [&lhs, &rhs].map(|operand| load.read_stored(operand));
-            load.expression.binary(op, a, b);
-            return JetTensor::ready(call(shape, lhs.dtype(), Order::Plain).launch(load));
+            return launch(op, [lhs, rhs], shape);
         }
     }
     JetTensor::ready(by_burn(lhs.into_ready(), rhs.into_ready()))
+}
+
+/// An operation on tensors of any one type, by our kernel whatever their order.
+pub(crate) fn of_stored<B: Inner>(
+    op: Binary,
+    [lhs, rhs]: [JetTensor<B>; 2],
+    by_burn: fn(Ready<B>, Ready<B>) -> Ready<B>,
+) -> JetTensor<B> {
+    if let Some(nothing) = empty::broadcast(&[&lhs, &rhs]) {
+        return nothing;
+    }
+    check::same_dtype(check::ELEMENTWISE, &lhs, &rhs);
+    let shape = check::broadcast(&lhs, lhs.dims(), &rhs);
+    queue::flush();
+    match is_ours(&lhs, &shape) {
+        true => launch(op, [lhs, rhs], shape),
+        false => JetTensor::ready(by_burn(lhs.into_ready(), rhs.into_ready())),
+    }
+}
+
+fn launch<B: Inner>(op: Binary, operands: [JetTensor<B>; 2], shape: Shape) -> JetTensor<B> {
+    operands.iter().for_each(JetTensor::compute);
+    let mut load = Load::for_map(&Config::current());
+    let [a, b] = operands.each_ref().map(|operand| load.read_stored(operand));
+    load.expression.binary(op, a, b);
+    JetTensor::ready(call(shape, operands[0].dtype(), Order::Plain).launch(load))
 }
 
 fn call(shape: Shape, dtype: DType, order: Order) -> Call {

@@ -33,10 +33,5 @@ fn is_large(shape: &Shape) -> bool {
 }
 
 fn is_allowed<B: Inner>(operator: &'static str, tensor: &JetTensor<B>, shape: &Shape) -> bool {
-    let (config, elements) = (Config::current(), shape.num_elements());
-    let largest = elements.max(tensor.dims().num_elements());
-    elements > 0
-        && Fallback::common::<B>(Family::Layout, operator, tensor.device(), largest, &config)
-            .inspect(|why| why.record(Family::Layout, operator, &config))
-            .is_none()
+    !shape.contains(&0) && !Fallback::of_sizes(Family::Layout, operator, tensor, shape)
 }

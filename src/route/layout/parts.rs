@@ -16,14 +16,18 @@ use crate::{
         job::{Job, Launch, Launched},
         stream::{self, element},
     },
+    workarounds::empty,
 };
 
 /// burn makes a view of a slice that leaves out multiples of so many bytes at both ends.
 const VIEW_BYTES: usize = 512;
 
 /// `tensors`, one after another along `axis`.
-pub(crate) fn cat<B: Inner>(tensors: Vec<JetTensor<B>>, axis: usize) -> JetTensor<B> {
+pub(crate) fn cat<B: Inner>(mut tensors: Vec<JetTensor<B>>, axis: usize) -> JetTensor<B> {
     const NAME: &str = "cat";
+    if let Some(nothing) = empty::cat(&mut tensors, axis) {
+        return nothing;
+    }
     queue::flush();
     let kept = tensors.iter().find_map(|tensor| match tensor.order() {
         Order::Kept(innermost) => Some((tensor, innermost)),
@@ -41,7 +45,7 @@ pub(crate) fn cat<B: Inner>(tensors: Vec<JetTensor<B>>, axis: usize) -> JetTenso
     let Some((shape, dtype, innermost)) = ours else {
         return JetTensor::ready(B::float_cat(tensors.collect(), axis));
     };
-    let tensors = tensors.filter(|tensor| tensor.shape[axis] > 0).collect();
+    let tensors = tensors.collect();
     let (job, outputs) = (Joining { axis, innermost }, vec![(shape, dtype)]);
     let joined = stream::register::<B>(Family::Layout, NAME, tensors, outputs, job).remove(0);
     JetTensor::ready_in(joined, Order::Kept(innermost))
@@ -50,6 +54,9 @@ pub(crate) fn cat<B: Inner>(tensors: Vec<JetTensor<B>>, axis: usize) -> JetTenso
 /// The elements of `tensor` that `slices` name.
 pub(crate) fn slice<B: Inner>(tensor: JetTensor<B>, slices: &[Slice]) -> JetTensor<B> {
     const NAME: &str = "slice";
+    if let Some(nothing) = empty::slice(&tensor, slices) {
+        return nothing;
+    }
     queue::flush();
     let (order, dims, dtype) = (tensor.order(), tensor.shape(), tensor.dtype());
     let by_burn = |tensor: JetTensor<B>| B::float_slice(tensor.into_ready(), slices);

@@ -14,6 +14,7 @@ use crate::{
         map::Call,
         stream,
     },
+    workarounds::{empty, strides::trimmed},
 };
 
 /// The view whose axis `i` is axis `source(i)` of `tensor`, which `by_burn` makes.
@@ -22,6 +23,10 @@ pub(crate) fn permute<B: Inner>(
     source: &dyn Fn(usize) -> usize,
     by_burn: &dyn Fn(Ready<B>) -> Ready<B>,
 ) -> JetTensor<B> {
+    if empty::is_empty(&tensor) {
+        let shape = (0..tensor.rank()).map(|axis| tensor.dims()[source(axis)]);
+        return empty::zeros_as(&tensor, Vec::from_iter(shape));
+    }
     let permuted = |tensor| permute(tensor, source, by_burn);
     if let Some(spread) = broadcasts::permuted(&tensor, source, permuted) {
         return spread;
@@ -42,6 +47,9 @@ pub(crate) fn reshape<B: Inner>(
     let (order, dims) = (tensor.order(), tensor.dims());
     if shape == *dims {
         return tensor;
+    }
+    if empty::is_empty(&tensor) && shape.contains(&0) {
+        return empty::zeros_as(&tensor, shape);
     }
     let leave = |tensor, shape| {
         let tensor = Wrapper::<Jet<B>>::into_inner(tensor);
@@ -70,24 +78,6 @@ pub(crate) fn reshape<B: Inner>(
     }
 }
 
-/// `tensor`, safe for burn to reshape to `shape`. Where it splits axes, it would take the strides of
-/// all from that of a last axis of length 1, which may be any.
-fn trimmed<B: Inner>(
-    tensor: Ready<B>,
-    shape: &Shape,
-    reshape: fn(Ready<B>, Shape) -> Ready<B>,
-) -> Ready<B> {
-    let dims = &tensor.shape;
-    let splits = shape.len() > dims.len() && !shape.ends_with(dims);
-    match dims.iter().rposition(|&len| len != 1) {
-        Some(last) if splits && last + 1 < dims.len() => {
-            let shorter = dims[..=last].to_vec().into();
-            reshape(tensor, shorter)
-        }
-        _ => tensor,
-    }
-}
-
 /// `tensor` as the host takes it.
 pub(crate) fn readable<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
     const NAME: &str = "read";
@@ -100,7 +90,7 @@ pub(crate) fn readable<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
 }
 
 /// A row-major copy, which computes on its way what is deferred and needed nowhere else.
-pub(in crate::route) fn row_major<B: Inner>(
+pub(crate) fn row_major<B: Inner>(
     operator: &'static str,
     tensor: JetTensor<B>,
     shape: Shape,

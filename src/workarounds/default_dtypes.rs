@@ -1,0 +1,42 @@
+//! burn keeps one default float and int type for each device, and the first backend to ask sets
+//! them. `Wgpu<f32>` after `Wgpu<f16>` would silently make f16 tensors.
+//!
+//! burn converts the values before a backend sees them, so such a call can only be refused.
+
+use std::sync::{Mutex, PoisonError};
+
+use burn_backend::{DType, Element, get_device_settings};
+
+use crate::{backend::Inner, route::device};
+
+/// The element types of our backends that have made a tensor on one device.
+#[derive(Default)]
+pub(crate) struct Users(Mutex<Vec<DType>>);
+
+/// Panics if a new tensor has `dtype` only because another of our backends came first. A default
+/// that a program has set itself is no such case.
+pub(crate) fn check<B: Inner>(device: &B::Device, dtype: DType) {
+    let users = device::users::<B>(device);
+    let settings = get_device_settings::<B>(device);
+    let (own, default): (DType, DType) = match dtype {
+        DType::Bool(_) | DType::QFloat(_) => return,
+        _ if dtype.is_float() => (B::FloatElem::dtype(), settings.float_dtype.into()),
+        _ => (B::IntElem::dtype(), settings.int_dtype.into()),
+    };
+    let mut users = users.0.lock().unwrap_or_else(PoisonError::into_inner);
+    for element in [B::FloatElem::dtype(), B::IntElem::dtype()] {
+        if !users.contains(&element) {
+            users.push(element);
+        }
+    }
+    let is_anothers = dtype == default && default != own && users.contains(&default);
+    drop(users);
+    assert!(
+        !is_anothers,
+        "burn-jet: a backend of {own} would make a tensor of {default}, since a backend of \
+         {default} has used {device:?} first and burn keeps one default for each device. Use one \
+         of them in a process, or give tensors the dtype {own} explicitly",
+        own = own.name(),
+        default = default.name(),
+    );
+}

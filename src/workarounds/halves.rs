@@ -1,0 +1,32 @@
+//! burn's running sums and products of f16 and bf16 round after every term, so that a sum of ones
+//! stops at 256 in bf16, and its Fourier transforms panic for them on the device's thread.
+
+use crate::{
+    backend::{Inner, Jet, shared::*},
+    deferred::JetTensor,
+};
+
+/// `tensor` in at least 32 bits.
+pub(crate) fn widened<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
+    match tensor.dtype() {
+        DType::F16 | DType::BF16 => Jet::<B>::float_cast(tensor, FloatDType::F32),
+        _ => tensor,
+    }
+}
+
+/// A `result` of widened tensors, back in their `dtype`.
+pub(crate) fn narrowed<B: Inner>(result: JetTensor<B>, dtype: DType) -> JetTensor<B> {
+    match result.dtype() == dtype {
+        true => result,
+        false => Jet::<B>::float_cast(result, dtype.into()),
+    }
+}
+
+/// `operation` of `tensor`, computed in at least 32 bits and rounded once.
+pub(crate) fn wide<B: Inner>(
+    tensor: JetTensor<B>,
+    operation: impl FnOnce(JetTensor<B>) -> JetTensor<B>,
+) -> JetTensor<B> {
+    let dtype = tensor.dtype();
+    narrowed(operation(widened(tensor)), dtype)
+}
