@@ -4,6 +4,7 @@ mod reference;
 mod suite;
 
 type Jet = burn_jet::Cuda;
+type JetOf<F> = burn_jet::Cuda<F>;
 type Stock = burn::backend::Cuda;
 type Runtime = cubecl::cuda::CudaRuntime;
 

@@ -4,6 +4,7 @@ mod reference;
 mod suite;
 
 type Jet = burn_jet::Wgpu;
+type JetOf<F> = burn_jet::Wgpu<F>;
 type Stock = burn::backend::Wgpu;
 type Runtime = cubecl::wgpu::WgpuRuntime;
 

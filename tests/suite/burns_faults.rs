@@ -2,16 +2,22 @@
 
 use burn::{
     prelude::*,
-    tensor::{BasicOps, DType, module::avg_pool2d},
+    tensor::{
+        BasicOps, DType, Transaction, activation,
+        module::{avg_pool2d, ctc_loss},
+        ops::{GridSampleOptions, InterpolateMode},
+        quantization::QuantScheme,
+    },
 };
 
 use super::{
+    child,
     compare::Tolerance,
-    gradients::{Fused, gradient},
-    harness::device,
-    tensors::{floats, ints, random, read, upload, values},
+    gradients::{Fused, gradient, weighted_gradient},
+    harness::{assert_panics, device},
+    tensors::{floats, ints, random, read, row, upload, values},
 };
-use crate::{Jet, reference::Array};
+use crate::{Jet, JetOf, reference::Array};
 
 trials! {
     average_pooling_takes_a_channels_last_gradient,
@@ -21,6 +27,21 @@ trials! {
     a_lookup_broadcasts_like_any_tensor,
     a_view_with_a_last_axis_of_length_1_is_split,
     an_upload_of_nothing_spoils_no_later_read,
+    empty_tensors_broadcast_and_multiply,
+    a_transaction_reads_empty_tensors,
+    a_ctc_loss_takes_empty_targets,
+    the_gradient_of_a_repeat_sums_its_copies,
+    a_mask_broadcasts_its_tensor,
+    clamp_keeps_nan,
+    a_running_product_has_a_gradient_at_zero,
+    powers_have_gradients_at_zero,
+    a_power_takes_any_exponent,
+    a_remainder_is_exact,
+    running_sums_of_halves_are_taken_in_f32 for [DType::F16, DType::BF16],
+    a_loss_without_parameters_has_no_gradients,
+    f64_is_right_or_refused_by_name for [DType::F64],
+    a_second_default_dtype_is_refused,
+    what_burn_would_drop_silently_is_refused,
 }
 
 /// burn's own kernel errs where a vector divides the width but not the channels.
@@ -180,4 +201,165 @@ fn an_upload_of_nothing_spoils_no_later_read() {
     check::<Float>();
     check::<Int>();
     check::<Bool>();
+}
+
+fn empty_tensors_broadcast_and_multiply() {
+    let ones = |shape: [usize; 2]| Tensor::<Jet, 2>::ones(shape, &device());
+    assert_eq!(read(ones([1, 3]) + ones([0, 3])), Array::new(&[0, 3], []));
+    assert_eq!(
+        read(ones([2, 0]).matmul(ones([0, 3]))),
+        Array::new(&[2, 3], [0.0; 6])
+    );
+}
+
+fn a_transaction_reads_empty_tensors() {
+    let nothing = Tensor::<Jet, 2>::zeros([3, 0], &device());
+    let all = Transaction::default().register(nothing.clone());
+    let all = all
+        .register(row(&[5.0], DType::F32))
+        .register(nothing.int());
+    let read = all.execute().into_iter();
+    let read = read.map(|data| (data.shape.to_vec(), data.iter().collect::<Vec<f64>>()));
+    let nothing = (vec![3, 0], vec![]);
+    assert_eq!(
+        Vec::from_iter(read),
+        [nothing.clone(), (vec![1], vec![5.0]), nothing]
+    );
+}
+
+/// Every step must then be a blank.
+fn a_ctc_loss_takes_empty_targets() {
+    let logs = row(&[-1.0, -0.5, -2.0, -0.25], DType::F32).reshape([2, 1, 2]);
+    let [steps, labels] = [2, 0].map(|len| Tensor::from_ints([len], &device()));
+    let loss = ctc_loss(logs, Tensor::zeros([1, 0], &device()), steps, labels, 0);
+    Tolerance::of(DType::F32).check(&read(loss), &Array::new(&[1], [3.0]));
+}
+
+fn the_gradient_of_a_repeat_sums_its_copies() {
+    let weights = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
+    assert_eq!(
+        weighted_gradient(&[0.5; 3], &weights, |x| x.repeat_dim(0, 2)),
+        [5.0, 7.0, 9.0]
+    );
+}
+
+fn a_mask_broadcasts_its_tensor() {
+    let x = random(&[1, 20], 1.0, 2.0, DType::F32, 1);
+    let marks = random(&[20, 20], -1.0, 1.0, DType::F32, 2);
+    let mask = floats::<2>(&marks, DType::F32).greater_elem(0);
+    let tensor = floats::<2>(&x, DType::F32);
+    Jet::sync(&device()).unwrap();
+    let expected = x.zip(&marks, |x, mark| if mark > 0.0 { 0.0 } else { x });
+    assert_eq!(read(tensor.mask_fill(mask, 0)), expected);
+}
+
+/// By burn's kernel, and on load in ours.
+fn clamp_keeps_nan() {
+    let clamped = || row(&[f64::NAN, -9.0, 9.0], DType::F32).clamp(-2, 6);
+    let expected = Array::new(&[3], [f64::NAN, -2.0, 6.0]);
+    for result in [
+        clamped(),
+        clamped()
+            .sum_dim(0)
+            .expand([3])
+            .slice_assign(1.., clamped().slice(1..)),
+    ] {
+        Tolerance::EXACT.check(&read(result), &expected);
+    }
+}
+
+fn a_running_product_has_a_gradient_at_zero() {
+    let slopes = |x: &[f64]| weighted_gradient(x, &[1.0; 4], |x| x.cumprod(0));
+    assert_eq!(slopes(&[3.0, 2.0, 0.0, 5.0]), [3.0, 3.0, 36.0, 0.0]);
+    assert_eq!(slopes(&[0.0, 2.0, 0.0, 5.0]), [3.0, 0.0, 0.0, 0.0]);
+}
+
+fn powers_have_gradients_at_zero() {
+    let (x, ones) = ([0.0, 2.0], [1.0; 2]);
+    let zeros = || Tensor::<Fused, 1>::zeros([2], &device());
+    assert_eq!(weighted_gradient(&x, &ones, |x| x.powf_scalar(0)), [0.0; 2]);
+    assert_eq!(weighted_gradient(&x, &ones, |x| x.powf(zeros())), [0.0; 2]);
+    assert_eq!(weighted_gradient(&x, &ones, |x| zeros().powf(x)), [0.0; 2]);
+}
+
+fn a_power_takes_any_exponent() {
+    let powers = row(&[0.5, -1.0, 2.0], DType::F32).powf_scalar(f32::INFINITY);
+    assert_eq!(values(powers), [0.0, 1.0, f64::INFINITY]);
+}
+
+fn a_remainder_is_exact() {
+    let x = row(
+        &[2f64.powi(100), -(2f64.powi(30)), 16_777_215.0],
+        DType::F32,
+    );
+    assert_eq!(values(x % 7), [2.0, 6.0, 0.0]);
+}
+
+fn running_sums_of_halves_are_taken_in_f32(dtype: DType) {
+    assert_eq!(values(row(&[1.0; 4096], dtype).cumsum(0))[4095], 4096.0);
+}
+
+fn a_loss_without_parameters_has_no_gradients() {
+    let constant = Tensor::<Fused, 1>::from_floats([1.0, 2.0], &device());
+    let losses = [
+        constant.clone() * 2,
+        constant.clone() + constant.clone(),
+        constant.clone().reshape([2, 1]).mean().reshape([1]) / 2,
+    ];
+    for loss in losses {
+        assert!(constant.grad(&loss.backward()).is_none());
+    }
+}
+
+/// Only wgpu claims the type, and its shaders have no exponential for it.
+fn f64_is_right_or_refused_by_name(dtype: DType) {
+    assert!(!Jet::supports_dtype(&device(), dtype));
+    let x = || row(&[1.0 + 1e-12, f64::NAN, f64::NEG_INFINITY], dtype);
+    assert_panics(&["exp of f64"], || x().exp());
+    assert_panics(&["erf of f64"], || activation::gelu(x()));
+    assert_panics(&["softmax of f64"], || activation::softmax(x(), 0));
+    assert_panics(&["powf of f64"], || x().powf_scalar(1.5));
+    assert_eq!(values(x().is_nan()), [0.0, 1.0, 0.0]);
+    assert_eq!(values(x().is_inf()), [0.0, 0.0, 1.0]);
+    let first = x().slice(0..1);
+    assert_eq!(values(first.clone() % 1), [(1.0 + 1e-12) % 1.0]);
+    assert_eq!(values(first.max_dim(0) * 2), [2.0 + 2e-12]);
+}
+
+/// A process whose first tensor is of f16.
+pub fn mix_default_dtypes() {
+    let values = [1.0001f32, 70000.0];
+    Tensor::<JetOf<burn::tensor::f16>, 1>::zeros([1], &device());
+    assert_panics(&["f32", "f16"], || {
+        Tensor::<Jet, 1>::from_floats(values, &device())
+    });
+    assert_panics(&["f32", "f16"], || Tensor::<Jet, 1>::ones([2], &device()));
+    let explicit = Tensor::<Jet, 1>::from_data(values, (&device(), DType::F32));
+    assert_eq!(explicit.into_data(), TensorData::from(values));
+}
+
+/// A process that has set the device's default itself.
+pub fn set_default_dtype() {
+    burn::tensor::set_default_dtypes::<Jet>(&device(), DType::F16, DType::I32).unwrap();
+    assert_eq!(Tensor::<Jet, 1>::zeros([1], &device()).dtype(), DType::F16);
+}
+
+fn a_second_default_dtype_is_refused() {
+    for task in ["mix dtypes", "set dtype"] {
+        let (success, _, log) = child::run(task, &[]);
+        assert!(success, "{log}");
+    }
+}
+
+/// burn would panic on the device's thread, and leave the result unwritten.
+fn what_burn_would_drop_silently_is_refused() {
+    let x = |shape: [usize; 4]| Tensor::<Jet, 4>::ones(shape, &device());
+    let nearest = GridSampleOptions::new(InterpolateMode::Nearest);
+    assert_panics(&["Nearest"], || {
+        x([1, 1, 2, 2]).grid_sample_2d(x([1, 1, 1, 2]), nearest)
+    });
+    let scheme = QuantScheme::default();
+    assert_panics(&["[1, 1, 2, 3]"], || {
+        x([1, 1, 2, 3]).quantize_dynamic(&scheme)
+    });
 }

@@ -62,6 +62,15 @@ impl Tolerance {
             .or_within(Self::of(terms).relative * (len as f64).sqrt() * size)
     }
 
+    /// For a gradient in f32, against central differences.
+    #[allow(dead_code, reason = "the plugin's suite has no such test")]
+    pub fn of_slope() -> Self {
+        Self {
+            relative: 1e-4,
+            absolute: 1e-4,
+        }
+    }
+
     pub fn or_within(self, absolute: f64) -> Self {
         Self {
             absolute: self.absolute.max(absolute),

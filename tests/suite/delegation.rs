@@ -8,7 +8,7 @@ use std::{
     process::Command,
 };
 
-use syn::{ImplItem, Item, Macro, Type};
+use syn::{ImplItem, Item, Macro, TraitItem, Type};
 
 use super::harness::Skippable;
 
@@ -81,7 +81,7 @@ fn cargo(arguments: &[&str]) -> Result<String, &'static str> {
     Ok(String::from_utf8(output.stdout).unwrap())
 }
 
-fn sources_of(package: &str) -> Result<PathBuf, &'static str> {
+pub fn sources_of(package: &str) -> Result<PathBuf, &'static str> {
     // Without a platform, cargo would download the dependencies of every other.
     let version = cargo(&["-vV"])?;
     let host = version
@@ -114,15 +114,32 @@ fn rust_files(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
+fn items(folder: &Path) -> Vec<Item> {
+    let parse = |path| syn::parse_file(&fs::read_to_string(path).unwrap()).unwrap();
+    let files = rust_files(folder).into_iter().map(parse);
+    files.flat_map(|file| file.items).collect()
+}
+
+/// The methods of the traits under `folder`.
+pub fn declared(folder: &Path) -> Methods {
+    let method = |member: &TraitItem| match member {
+        TraitItem::Fn(method) => Some(method.sig.ident.to_string()),
+        _ => None,
+    };
+    let methods = |item: Item| match item {
+        Item::Trait(own) => Some((
+            own.ident.to_string(),
+            own.items.iter().filter_map(method).collect(),
+        )),
+        _ => None,
+    };
+    items(folder).into_iter().filter_map(methods).collect()
+}
+
 /// The methods in the trait implementations for `backend` under `folder`. For a macro, every name
 /// that it is given counts, and so does every name in a shared list of signatures.
-fn implemented(folder: &Path, backend: &str) -> Methods {
-    let parse = |path| {
-        syn::parse_file(&fs::read_to_string(path).unwrap())
-            .unwrap()
-            .items
-    };
-    let items = Vec::from_iter(rust_files(folder).into_iter().flat_map(parse));
+pub fn implemented(folder: &Path, backend: &str) -> Methods {
+    let items = items(folder);
     let names_in = |call: &Macro| {
         let definition = items.iter().find_map(|item| match item {
             Item::Macro(item) if item.ident.as_ref() == call.path.get_ident() => Some(&item.mac),

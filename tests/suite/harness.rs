@@ -46,9 +46,13 @@ pub fn element(dtype: DType) -> ElemType {
     dtype.into()
 }
 
-/// The result of `action`, and its calls in the report but for layout's, each as `operator: route`.
+/// The result of `action`, and its reductions, softmaxes, losses and convolutions, each as `operator: route`.
 pub fn traced<T>(action: impl FnOnce() -> T) -> (T, Vec<String>) {
-    calls_of(|family| family != Family::Layout, action)
+    use Family::*;
+    calls_of(
+        |family| matches!(family, Reduce | Softmax | Loss | Conv2d),
+        action,
+    )
 }
 
 /// As [`traced`], for the calls that keep or change a layout.
@@ -56,7 +60,7 @@ pub fn layout_calls<T>(action: impl FnOnce() -> T) -> (T, Vec<String>) {
     calls_of(|family| family == Family::Layout, action)
 }
 
-fn calls_of<T>(counts: fn(Family) -> bool, action: impl FnOnce() -> T) -> (T, Vec<String>) {
+pub fn calls_of<T>(counts: fn(Family) -> bool, action: impl FnOnce() -> T) -> (T, Vec<String>) {
     let before = burn_jet::report();
     let result = action();
     let report = burn_jet::report().since(&before);

@@ -18,12 +18,15 @@ mod failures;
 mod gradients;
 mod graphs;
 mod harness;
+mod indexing;
 mod large;
 mod layout;
+mod operators;
 mod ops_bce;
 mod passed_on;
 mod plans;
 mod planted_faults;
+mod pooling;
 mod programs;
 mod reduce;
 mod reduce_edges;
@@ -52,12 +55,17 @@ pub fn run() -> ExitCode {
         plans::reduce::trials(),
         plans::rows::trials(),
         plans::map::trials(),
+        plans::index::trials(),
+        plans::pool::trials(),
         plans::batch_norm::trials(),
         plans::conv2d::trials(),
         plans::conv2d::tensor_core_trials(),
         delegation::trials(),
+        operators::trials(),
         passed_on::trials(),
         burns_faults::trials(),
+        indexing::trials(),
+        pooling::trials(),
         unported::trials(),
         deferred::trials(),
         repeats::trials(),

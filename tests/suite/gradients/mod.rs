@@ -39,6 +39,16 @@ pub fn leaf<B: AutodiffBackend, const D: usize>(array: &Array, dtype: DType) -> 
     upload::<B, D, Float>(array, dtype).require_grad()
 }
 
+/// The gradient at a row `x` of the sum of `function` times `weights`.
+pub fn weighted_gradient(
+    x: &[f64],
+    weights: &[f64],
+    function: impl FnOnce(Tensor<Fused, 1>) -> Tensor<Fused, 1>,
+) -> Vec<f64> {
+    let [x, weights] = [x, weights].map(|row| Array::new(&[row.len()], row.iter().copied()));
+    gradient(&x, F32, |x| (function(x) * upload(&weights, F32)).sum()).values
+}
+
 /// The gradient of `loss` at `x`.
 pub fn gradient<B: AutodiffBackend, const D: usize, const R: usize>(
     x: &Array,
