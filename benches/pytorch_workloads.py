@@ -31,6 +31,8 @@ TOLERANCES = {"f32": 1e-4, "f16": 4e-3, "bf16": 3e-2, "i32": 0.0, "bool": 0.0}
 # cuDNN may choose TF32, Winograd or FFT, and every element is compared.
 CONV_TOLERANCE = 1e-2
 MODEL_TOLERANCE = 3e-2
+# The weights of an interpolation come from coordinates in f32.
+INTERPOLATION_TOLERANCE = 1e-3
 
 # Each takes the input, then the case's axis if it has one.
 REDUCTIONS: dict[str, Function] = {
@@ -97,6 +99,11 @@ class Inputs:
     def targets(self, classes: int, shape: Sequence[int]) -> Tensor:
         return torch.randint(classes, shape, device=self.device)
 
+    def along_axis(self) -> Tensor:
+        """Indices into the axis that the params name, as many as they say for each lane."""
+        axis, count = self.params
+        return self.targets(self.shape[axis], [*self.shape[:axis], count, *self.shape[axis + 1 :]])
+
     def for_reduction(self, op: str) -> Tensor:
         if self.dtype == torch.bool:
             # At this density, half of the results are true.
@@ -123,6 +130,12 @@ def build(case: Case, device: str, compiler: Compiler) -> Workload:
         return transformer(inputs, compiler)
     if case.op.startswith("matmul"):
         return matmul(inputs, compiler, case)
+    if case.op.startswith(("nearest", "bilinear", "bicubic")):
+        return interpolate(inputs, compiler, case)
+    if case.op.startswith(("max_pool", "avg_pool")):
+        return pool(inputs, compiler, case)
+    if case.op.startswith(("embedding", "gather")):
+        return lookup(inputs, compiler, case)
     op = case.op.removesuffix("_split")
     function, tensors = memory_bound(op, inputs)
     leaves = 1 if op.endswith("_train") else 0
@@ -197,6 +210,18 @@ def memory_bound(op: str, inputs: Inputs) -> tuple[Function, list[Tensor]]:
         case "group_norm":
             tensors = [uniform(), uniform(shape=shape[1:2]), uniform(shape=shape[1:2])]
             return lambda x, gain, shift: functional.group_norm(x, params[0], gain, shift), tensors
+        case "scatter_add":
+            axis, indices = params[0], inputs.along_axis()
+            tensors = [uniform(), indices, uniform(shape=indices.shape)]
+            return lambda x, indices, values: x.scatter_add(axis, indices, values), tensors
+        case "scatter_nd_add":
+            values = uniform(shape=[params[0], shape[1]])
+            tensors = [uniform(), inputs.targets(shape[0], params), values]
+            return lambda x, rows, values: x.index_add(0, rows, values), tensors
+        case "topk":
+            return lambda x: x.topk(params[0]).values, [uniform(2)]
+        case "sort":
+            return lambda x: x.sort(descending=True).values, [uniform(2)]
     raise ValueError(f"there is no op `{op}`")
 
 
@@ -259,13 +284,82 @@ def conv(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
         workload.flops = flops
         return workload
 
-    workload = of_function(
-        lambda x, w, m: (forward(x, w) * m).sum(), [x, w, m], 2, compiler, tolerance
-    )
+    workload = weighted_sum(forward, [x, w, m], 2, compiler, tolerance)
     workload.flops = 3 * flops
+    return workload
+
+
+def weighted_sum(
+    function: Function, tensors: list[Tensor], leaves: int, compiler: Compiler, tolerance: float
+) -> Workload:
+    """`(function(...) * m).sum()` and its gradients, where `m` is the last of `tensors`."""
+
+    def loss(*tensors: Tensor) -> Tensor:
+        return (function(*tensors[:-1]) * tensors[-1]).sum()
+
+    workload = of_function(loss, tensors, leaves, compiler, tolerance)
     # The loss can cancel to near 0, where no relative bound holds; the gradients are compared.
     with_loss = workload.reference
     workload.reference = lambda: with_loss()[1:]
+    return workload
+
+
+def interpolate(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
+    op = case.op.removesuffix("_row_major")
+    mode, size = op.removesuffix("_backward"), inputs.params[:2]
+    aligned = {} if mode == "nearest" else {"align_corners": bool(inputs.params[2])}
+    backward = getattr(torch.ops.aten, f"upsample_{mode}2d_backward").default
+
+    def function(given: Tensor) -> Tensor:
+        if op == mode:
+            return functional.interpolate(given, size, mode=mode, **aligned)
+        return backward(given, size, inputs.shape, **aligned)
+
+    given = inputs.uniform(shape=inputs.shape if op == mode else [*inputs.shape[:2], *size])
+    if op == case.op:
+        given = channels_last(given)
+    tolerance = max(INTERPOLATION_TOLERANCE, TOLERANCES[case.dtype])
+    workload = of_function(function, [given], 0, compiler, tolerance)
+    workload.input_bytes = given.nbytes
+    return workload
+
+
+def pool(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
+    pooled = functional.max_pool2d if case.op.startswith("max") else functional.avg_pool2d
+    tensors, tolerance = [channels_last(inputs.uniform())], TOLERANCES[case.dtype]
+
+    def forward(x: Tensor) -> Tensor:
+        return pooled(x, *inputs.params)
+
+    if case.op.endswith("_train"):
+        tensors.append(channels_last(inputs.uniform(shape=forward(tensors[0]).shape)))
+        workload = weighted_sum(forward, tensors, 1, compiler, tolerance)
+    else:
+        workload = of_function(forward, tensors, 0, compiler, tolerance)
+    workload.input_bytes = sum(tensor.nbytes for tensor in tensors)
+    return workload
+
+
+def lookup(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
+    """Of the table, only the elements that are picked count as read."""
+    if case.op == "gather":
+        tensors = [inputs.uniform(), inputs.along_axis()]
+    else:
+        (*tokens, width), (vocabulary,) = inputs.shape, inputs.params
+        tensors = [inputs.uniform(shape=[vocabulary, width]), inputs.targets(vocabulary, tokens)]
+
+    def forward(table: Tensor, indices: Tensor) -> Tensor:
+        if case.op == "gather":
+            return table.gather(inputs.params[0], indices)
+        return functional.embedding(indices, table)
+
+    picked_bytes, tolerance = forward(*tensors).nbytes, TOLERANCES[case.dtype]
+    if case.op.endswith("_train"):
+        tensors.append(inputs.uniform())
+        workload = weighted_sum(forward, tensors, 1, compiler, tolerance)
+    else:
+        workload = of_function(forward, tensors, 0, compiler, tolerance)
+    workload.input_bytes = picked_bytes + sum(tensor.nbytes for tensor in tensors[1:])
     return workload
 
 

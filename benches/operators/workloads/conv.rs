@@ -10,6 +10,7 @@ use burn::tensor::{
 
 use super::{
     Outputs, Work, Workload, gradient,
+    images::{CHANNELS_LAST, ROW_MAJOR, ravel, unravel},
     inputs::{CENTRED, Inputs},
     leaf,
 };
@@ -18,9 +19,6 @@ use crate::{
     check::{Expected, Reference},
     host::Host,
 };
-
-const ROW_MAJOR: [usize; 4] = [0, 1, 2, 3];
-const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
 pub fn conv<A: AutodiffBackend>(
     case: &Case,
@@ -232,17 +230,4 @@ impl Geometry {
         )
         .or_tf32()
     }
-}
-
-fn ravel(index: [usize; 4], shape: [usize; 4]) -> usize {
-    ((index[0] * shape[1] + index[1]) * shape[2] + index[2]) * shape[3] + index[3]
-}
-
-fn unravel(mut position: usize, shape: [usize; 4]) -> [usize; 4] {
-    let mut index = [0; 4];
-    for axis in (0..4).rev() {
-        index[axis] = position % shape[axis];
-        position /= shape[axis];
-    }
-    index
 }

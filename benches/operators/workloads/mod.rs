@@ -2,11 +2,15 @@
 
 mod conv;
 mod empty;
+mod images;
+mod index;
 mod inputs;
+mod interpolate;
 mod lanes;
 mod loss;
 mod models;
 mod norm;
+mod pool;
 mod reduce;
 mod softmax;
 mod strided;
@@ -23,7 +27,11 @@ use burn::{
 
 use burn_cubecl::CubeRuntime;
 
-use crate::{cases::Case, check::Expected, host::Host};
+use crate::{
+    cases::Case,
+    check::{Expected, Reference},
+    host::Host,
+};
 use inputs::Inputs;
 
 /// A result on the device, of any rank and kind.
@@ -103,6 +111,16 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
         "group_norm" => norm::group(case, inputs),
         "conv" | "conv_input" | "conv_weights" | "conv_train" => conv::conv::<A>(case, inputs),
         "transformer_train" => transformer::train::<A>(case, inputs),
+        "max_pool" | "max_pool_train" | "avg_pool" | "avg_pool_train" => {
+            pool::pool::<A>(case, inputs)
+        }
+        op if ["nearest", "bilinear", "bicubic"].contains(&first_word(op)) => {
+            interpolate::interpolate(case, inputs)
+        }
+        "embedding" | "embedding_train" => index::embed::<A>(case, inputs),
+        "gather" | "scatter_add" => index::along_axis(case, inputs),
+        "scatter_nd_add" => index::scatter_rows(case, inputs),
+        "topk" | "sort" => index::largest(case, inputs),
         op if op.ends_with("_infer") => models::infer(case, inputs),
         op if op.ends_with("_train") => training::<A>(case, device, |whole| whole),
         op if ["permute", "flip", "add", "matmul"].contains(&first_word(op)) => {
@@ -192,4 +210,28 @@ fn loss_and_gradient<A: AutodiffBackend>(
     let loss = loss(x.clone().reshape(x.dims()));
     let gradients = loss.backward();
     vec![Box::new(loss.inner()), gradient(&x, &gradients)]
+}
+
+/// `(f(x) * m).sum()` and its gradient, which must be `expect`. `f` only picks and scales elements
+/// of `x`, so the loss is the sum of `x` times that gradient, and checks all of its elements.
+fn weighted_sum<A: AutodiffBackend, const D: usize, const E: usize>(
+    work: Work,
+    (x, host_x): (Tensor<A::InnerBackend, D>, Host),
+    m: Tensor<A::InnerBackend, E>,
+    f: impl Fn(Tensor<A, D>) -> Tensor<A, E> + 'static,
+    expect: impl FnOnce(&Host) -> Expected + 'static,
+) -> Workload {
+    let call = move || -> Outputs {
+        let x = leaf::<A, D>(&x);
+        let loss = (f(x.clone()) * Tensor::from_inner(m.clone())).sum();
+        let gradients = loss.backward();
+        vec![Box::new(loss.inner()), gradient(&x, &gradients)]
+    };
+    Workload::new(work, call, move |outputs| {
+        let loss = Reference::sum(host_x.elements(), |i| host_x.at(i) * outputs[1].at(i));
+        vec![
+            Expected::scalar("loss", host_x.dtype(), loss),
+            expect(&host_x),
+        ]
+    })
 }
