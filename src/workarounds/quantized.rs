@@ -1,6 +1,7 @@
 //! burn cannot slice, flip, expand or index a quantized tensor, nor pack rows that fill no whole word:
 //! it panics on the device's thread, and the result reads as whatever its buffer held. It also packs
-//! and unpacks along the last axis alone, wherever a permutation has moved the packed one.
+//! and unpacks along the last axis alone, wherever a permutation has moved the packed one, and its
+//! reshapes go wrong on CUDA's pitched rows, unless they only add leading axes.
 
 use burn_backend::{
     QTensorPrimitive,

@@ -38,7 +38,11 @@ fn elementwise<B: Backend>(dtype: DType) -> Vec<Array> {
     let numbers = [
         (a() + b()) * 3 - (a() - 0.5) / b(),
         (a() * b() + 2) / 4,
-        a().clamp(2.0, 2.5).powf(b()).powf_scalar(0.5).sin().cos(),
+        match dtype {
+            // Shaders have no such functions of f64.
+            DType::F64 => a().clamp(2.0, 2.5),
+            _ => a().clamp(2.0, 2.5).powf(b()).powf_scalar(0.5).sin().cos(),
+        },
         a().neg().abs().sqrt().recip(),
         a().mask_fill(a().greater(b()), 7.5)
             .mask_where(a().equal_elem(1), b().expand([3, 4])),

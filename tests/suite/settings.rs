@@ -104,13 +104,13 @@ fn a_reduction_keeps_the_settings_of_its_call() {
 }
 
 fn strict_mode_panics_where_there_is_no_kernel(dtype: DType) {
-    let x = || row(&[1.0, 1.0], dtype);
-    let (_, calls) = traced(|| softmax(x(), 0));
-    assert_eq!(calls, ["softmax: burn: no kernel for f64"]);
+    let x = || row(&[2.0, 3.0], dtype).reshape([1, 1, 1, 2]);
+    let convolve = || conv2d(x(), x(), None, ConvOptions::new([1; 2], [0; 2], [1; 2], 1));
+    let (result, calls) = traced(convolve);
+    assert_eq!(calls, ["conv2d: burn: no kernel for f64"]);
+    assert_eq!(values(result), [13.0]);
     Config::default().strict(true).install();
-    assert_panics(&["softmax", "strict mode", "no kernel for f64"], || {
-        softmax(x(), 0)
-    });
+    assert_panics(&["conv2d", "strict mode", "no kernel for f64"], convolve);
 }
 
 /// The environment is read once in a process, so its tests run this in another.

@@ -180,6 +180,7 @@ impl<B: Inner, C: CheckpointStrategy> QTensorOps<Self> for Autodiff<Jet<B>, C> {
         fn q_gather(
             dim: usize, tensor: QuantizedTensor<Self>, indices: IntTensor<Self>,
         ) -> QuantizedTensor<Self>;
+        fn q_reshape(tensor: QuantizedTensor<Self>, shape: Shape) -> QuantizedTensor<Self>;
         fn q_from_data(data: TensorData, device: &Device<Self>) -> QuantizedTensor<Self>;
         fn dequantize(tensor: QuantizedTensor<Self>, dtype: FloatDType) -> FloatTensor<Self>;
         fn q_swap_dims(
@@ -196,5 +197,9 @@ impl<B: Inner, C: CheckpointStrategy> QTensorOps<Self> for Autodiff<Jet<B>, C> {
         fn q_into_data(tensor: QuantizedTensor<Self>);
     }
 
-    shared_quantized!(Burn<B, C>);
+    pass_on_move! {
+        to Burn<B, C>;
+        fn q_to_device(QuantizedTensor<Self>)
+            with q_device, q_into_data, q_from_data;
+    }
 }

@@ -52,6 +52,13 @@ impl<B: Inner> QTensorOps<Self> for Jet<B> {
         }
     }
 
+    fn q_reshape(tensor: Ready<B>, shape: Shape) -> Ready<B> {
+        match shape.ends_with(&tensor.shape) {
+            true => B::q_reshape(tensor, shape),
+            false => through_floats::<B>(tensor, |x| Self::float_reshape(x, shape)),
+        }
+    }
+
     fn q_expand(tensor: Ready<B>, shape: Shape) -> Ready<B> {
         through_floats::<B>(tensor, |x| Self::float_expand(x, shape))
     }
@@ -80,5 +87,9 @@ impl<B: Inner> QTensorOps<Self> for Jet<B> {
         async move { failure::checked(B::q_into_data(held.clone()).await) }
     }
 
-    shared_quantized!(B);
+    pass_on_move! {
+        to B;
+        fn q_to_device(QuantizedTensor<Self>)
+            with q_device, q_into_data, q_from_data;
+    }
 }

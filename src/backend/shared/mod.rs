@@ -8,8 +8,6 @@ mod float;
 mod int;
 #[macro_use]
 mod module;
-#[macro_use]
-mod quantized;
 
 pub(crate) use burn_backend::{
     BoolDType, DType, Distribution, FloatDType, IntDType, Scalar, Shape, Slice, TensorData,

@@ -23,7 +23,7 @@ use crate::{
 pub struct Subject {
     pub ours: Case<Jet>,
     pub tracked: Case<Fused>,
-    pub ndarray: Case<NdArray<f64, i32>>,
+    pub ndarray: Case<NdArray>,
 }
 
 const SPECIALS: [f64; 12] = [

@@ -14,14 +14,12 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use burn::backend::NdArray;
 use burn_backend::{Backend, DType};
 use libtest_mimic::Trial;
 
 use self::{case::Case, checks::Subject};
 use super::{
     delegation::{declared, implemented, sources_of},
-    gradients::Fused,
     harness::{FLOATS, Skippable, trial},
 };
 use crate::Jet;
@@ -53,14 +51,20 @@ fn cases<B: Backend>(group: &str) -> Vec<Case<B>> {
     }
 }
 
+/// The most cases in one test, so that several processes can share the compiling.
+const CASES_PER_TEST: usize = 16;
+
 pub fn trials() -> Vec<Trial> {
     let name = "operators::every_operator_has_a_case".into();
     let mut trials = vec![trial(name, None, every_operator_has_a_case)];
     for (group, takes_floats) in GROUPS {
+        let parts = cases::<Jet>(group).len().div_ceil(CASES_PER_TEST);
         let mut add = |name: &str, dtype: DType, check: fn(&Subject, DType)| {
-            let name = format!("operators::{name}::{group}::{}", dtype.name());
-            trials.push(trial(name, Some(dtype), move || {
-                each(group, |x| check(x, dtype))
+            trials.extend((0..parts).map(|part| {
+                let name = format!("operators::{name}::{group}_{part}::{}", dtype.name());
+                trial(name, Some(dtype), move || {
+                    each(group, part, |x| check(x, dtype))
+                })
             }));
         };
         add("views", DType::F32, checks::views);
@@ -80,13 +84,12 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-/// Checks every case of a group, and then names all that failed.
-fn each(group: &str, check: impl Fn(&Subject)) {
-    let others = cases::<Fused>(group)
-        .into_iter()
-        .zip(cases::<NdArray<f64, i32>>(group));
+/// Checks every case in a `part` of a group, and then names all that failed.
+fn each(group: &str, part: usize, check: impl Fn(&Subject)) {
+    let others = cases(group).into_iter().zip(cases(group));
+    let all = cases(group).into_iter().zip(others);
     let mut failed = Vec::new();
-    for (ours, (tracked, ndarray)) in cases::<Jet>(group).into_iter().zip(others) {
+    for (ours, (tracked, ndarray)) in all.skip(part * CASES_PER_TEST).take(CASES_PER_TEST) {
         let subject = Subject {
             ours,
             tracked,

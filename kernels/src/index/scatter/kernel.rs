@@ -168,7 +168,7 @@ pub(super) fn sorted_kernel<A: Numeric, N: Size>(
     let (row, first, vector) = work.place();
     let start = row * work.len;
     let offset = offsets.index_at(start + first);
-    let before = offsets.index_at(start + max(first, 1) - 1);
+    let before = offsets.index_at(start + first - usize::cast_from(first > 0));
     if offset == outside || first > 0 && before == offset {
         terminate!();
     }
