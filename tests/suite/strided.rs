@@ -24,6 +24,7 @@ trials! {
     any_permutation_is_reshaped_and_read for [DType::F32, DType::BF16, DType::I32, DType::U8],
     a_permuted_mask_is_reshaped_and_read,
     only_large_transposed_operands_take_our_kernel,
+    leading_axes_of_padded_rows_merge_without_a_copy,
 }
 
 const F32: DType = DType::F32;
@@ -235,4 +236,14 @@ fn only_large_transposed_operands_take_our_kernel() {
         Config::default().disable(Family::Layout).install();
         assert_eq!(without(Family::Layout, both), actual);
     }
+}
+
+/// A slice that leaves out 512 bytes of each row is such a view on any device.
+fn leading_axes_of_padded_rows_merge_without_a_copy() {
+    let wide = random(&[3, 90, 1001 + 128], -1.0, 1.0, F32, 1);
+    let rows = wide.along(2, 1001, <[f64]>::to_vec);
+    let padded = floats::<3>(&wide, F32).slice(s![.., .., ..1001]);
+    let (merged, calls) = layout_calls(|| padded.reshape([270, 1001]));
+    assert_eq!(calls, ["reshape: jet: a view"]);
+    assert_eq!(read(merged).values, rows.values);
 }

@@ -4,11 +4,11 @@ use burn_backend::{Shape, TensorMetadata};
 use burn_jet_kernels::{Layout, Limits, View, dtype::F32, map};
 use cubecl::{Runtime, client::ComputeClient};
 
-use super::{is_large, takes};
+use super::{LARGE, is_allowed, is_large, takes};
 use crate::{
     Config, Family,
     backend::{Inner, Jet, Ready, delegate::Wrapper},
-    deferred::{JetTensor, Load, Order, broadcasts},
+    deferred::{JetTensor, Load, Order, broadcasts, queue},
     route::{
         job::{Job, Launch, Launched},
         map::Call,
@@ -56,8 +56,18 @@ pub(crate) fn reshape<B: Inner>(
         by_burn(trimmed::<B>(tensor, &shape, by_burn), shape)
     };
     // burn has the message for a reshape that loses elements.
-    if order == Order::Plain || shape.num_elements() != dims.num_elements() {
+    if shape.num_elements() != dims.num_elements() {
         return JetTensor::ready(leave(tensor, shape));
+    }
+    if order == Order::Plain {
+        let is_ours = merges_padded_rows(&tensor, &shape) && is_allowed(NAME, &tensor, &shape);
+        return JetTensor::ready(match is_ours {
+            true => {
+                queue::flush();
+                launch(NAME, tensor, shape, true)
+            }
+            false => leave(tensor, shape),
+        });
     }
     let viewed = order.innermost().and_then(|axis| {
         let strides = Layout::with_innermost(F32, dims, axis)
@@ -76,6 +86,19 @@ pub(crate) fn reshape<B: Inner>(
         (true, Some(order)) => JetTensor::ready_in(launch(NAME, tensor, shape, true), order),
         (true, None) => JetTensor::ready(row_major(NAME, tensor, shape)),
     }
+}
+
+/// Whether a reshape merges the leading axes of large rows that may have a pitch, as a language
+/// model does with its logits. burn would copy them, although a view will do.
+fn merges_padded_rows<B: Inner>(tensor: &JetTensor<B>, shape: &Shape) -> bool {
+    /// On CUDA, rows are padded to a power of two, or to a multiple of so many bytes.
+    const PITCH_BYTES: usize = 512;
+    let (dims, len) = (tensor.dims(), shape[shape.len() - 1]);
+    let bytes = len * tensor.dtype().size();
+    shape.len() < dims.len()
+        && len == dims[dims.len() - 1]
+        && !(bytes.is_power_of_two() || bytes.is_multiple_of(PITCH_BYTES))
+        && shape.num_elements() >= LARGE
 }
 
 /// `tensor` as the host takes it.
