@@ -16,27 +16,31 @@ pub(crate) struct Users(Mutex<Vec<DType>>);
 /// Panics if a new tensor has `dtype` only because another of our backends came first. A default
 /// that a program has set itself is no such case.
 pub(crate) fn check<B: Inner>(device: &B::Device, dtype: DType) {
-    let users = device::users::<B>(device);
-    let settings = get_device_settings::<B>(device);
-    let (own, default): (DType, DType) = match dtype {
+    let own = match dtype {
         DType::Bool(_) | DType::QFloat(_) => return,
-        _ if dtype.is_float() => (B::FloatElem::dtype(), settings.float_dtype.into()),
-        _ => (B::IntElem::dtype(), settings.int_dtype.into()),
+        _ if dtype.is_float() => B::FloatElem::dtype(),
+        _ => B::IntElem::dtype(),
     };
+    let users = device::users::<B>(device);
     let mut users = users.0.lock().unwrap_or_else(PoisonError::into_inner);
     for element in [B::FloatElem::dtype(), B::IntElem::dtype()] {
         if !users.contains(&element) {
             users.push(element);
         }
     }
-    let is_anothers = dtype == default && default != own && users.contains(&default);
+    if dtype == own || !users.contains(&dtype) {
+        return;
+    }
     drop(users);
+    // Asking for the defaults sets them, so it waits until two backends have met.
+    let settings = get_device_settings::<B>(device);
+    let defaults: [DType; 2] = [settings.float_dtype.into(), settings.int_dtype.into()];
     assert!(
-        !is_anothers,
+        !defaults.contains(&dtype),
         "burn-jet: a backend of {own} would make a tensor of {default}, since a backend of \
          {default} has used {device:?} first and burn keeps one default for each device. Use one \
          of them in a process, or give tensors the dtype {own} explicitly",
         own = own.name(),
-        default = default.name(),
+        default = dtype.name(),
     );
 }
