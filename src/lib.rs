@@ -1,5 +1,6 @@
 //! A backend for [burn](https://burn.dev) 0.21 whose CubeCL kernels replace burn's reductions,
-//! softmax, norms, cross-entropy losses and convolutions. Everything else stays burn's own.
+//! softmax, layer and batch norm, cross-entropy losses, convolutions, pooling and indexing. The rest
+//! stays burn's own, with its known faults worked around.
 //!
 //! # Adopting it
 //!
@@ -29,6 +30,8 @@
 //! | `Loss` | `CrossEntropyLoss` and `BinaryCrossEntropyLoss` |
 //! | `Conv2d` | convolutions in one and two dimensions, plain and transposed, with their gradients |
 //! | `Layout` | arithmetic on channels-last and permuted tensors, and their copies |
+//! | `Index` | `gather`, `select`, `embedding`, the scatters, sorts and `topk` |
+//! | `Pool` | pooling in one and two dimensions, and interpolation, with their gradients |
 //!
 //! # What differs numerically
 //!
@@ -37,6 +40,7 @@
 //!   [`Config::tf32`] is off.
 //! - Edge cases follow PyTorch: a NaN wins an extreme, and the first of equal extremes gives the
 //!   index.
+//! - An index out of range touches no element: its lookup gives NaN or 0, and its update is dropped.
 //! - Under `burn_jet::Autodiff`, `prod` is right for negative values, and binary cross-entropy has
 //!   PyTorch's gradient at probabilities of 0 and 1.
 //!

@@ -40,6 +40,8 @@ pub fn run() -> ExitCode {
         plans::reduce::trials(),
         plans::rows::trials(),
         plans::map::trials(),
+        plans::index::trials(),
+        plans::pool::trials(),
         plans::conv2d::trials(),
         settings::trials(),
         reduce::trials(),
