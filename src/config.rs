@@ -1,12 +1,18 @@
 //! The settings, from code or from the environment. The plugin builds this file too.
 
 use std::{
-    env, fmt,
+    env,
+    ffi::OsString,
+    fmt,
     sync::{PoisonError, RwLock},
 };
+#[cfg(feature = "cuda")]
+use std::{path::Path, sync::Arc};
 
 use crate::pending;
 
+#[cfg(feature = "cuda")]
+const CACHE: &str = "BURN_JET_CACHE";
 const DISABLE: &str = "BURN_JET_DISABLE";
 const STRICT: &str = "BURN_JET_STRICT";
 const TF32: &str = "BURN_JET_TF32";
@@ -61,6 +67,15 @@ impl fmt::Display for Family {
     }
 }
 
+/// Where compiled kernels are kept.
+#[cfg(feature = "cuda")]
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum CachePlace {
+    Off,
+    UserFolder,
+    Folder(Arc<Path>),
+}
+
 /// An environment variable with a value that burn-jet does not know.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{variable} cannot be {value:?}: it takes {expected}")]
@@ -86,6 +101,8 @@ pub struct Config {
     disabled: [bool; Family::ALL.len()],
     pub(crate) strict: bool,
     pub(crate) tf32: bool,
+    #[cfg(feature = "cuda")]
+    pub(crate) cache: CachePlace,
 }
 
 static INSTALLED: RwLock<Option<Config>> = RwLock::new(None);
@@ -97,14 +114,17 @@ impl Default for Config {
             disabled: Default::default(),
             strict: false,
             tf32: true,
+            #[cfg(feature = "cuda")]
+            cache: CachePlace::UserFolder,
         }
     }
 }
 
 impl Config {
     /// The defaults, changed by `BURN_JET_DISABLE`, `BURN_JET_STRICT` and `BURN_JET_TF32`.
+    #[cfg_attr(feature = "cuda", doc = "`BURN_JET_CACHE` takes a switch or a folder.")]
     pub fn from_env() -> Result<Self, ConfigError> {
-        Self::from_variables(|name| Some(env::var_os(name)?.to_string_lossy().into_owned()))
+        Self::from_variables(|name| env::var_os(name))
     }
 
     /// Hands a family back to burn, in strict mode too.
@@ -122,6 +142,25 @@ impl Config {
     /// Whether our f32 convolutions may round their operands to TF32, as PyTorch's do.
     pub fn tf32(self, tf32: bool) -> Self {
         Self { tf32, ..self }
+    }
+
+    /// Whether to keep compiled CUDA kernels in the user's cache folder, as by default on Linux.
+    ///
+    /// A device takes this setting when it is first used.
+    #[cfg(feature = "cuda")]
+    pub fn cache(self, on: bool) -> Self {
+        let cache = match on {
+            true => CachePlace::UserFolder,
+            false => CachePlace::Off,
+        };
+        Self { cache, ..self }
+    }
+
+    /// Turns the [cache](Self::cache) on, in `folder`.
+    #[cfg(feature = "cuda")]
+    pub fn cache_dir(self, folder: impl AsRef<Path>) -> Self {
+        let cache = CachePlace::Folder(folder.as_ref().into());
+        Self { cache, ..self }
     }
 
     /// Puts these settings in force for the calls that follow.
@@ -148,9 +187,15 @@ impl Config {
         self.disabled[family as usize]
     }
 
-    fn from_variables(read: impl Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
+    fn from_variables(read: impl Fn(&str) -> Option<OsString>) -> Result<Self, ConfigError> {
+        let text = |variable| {
+            read(variable)
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
+        };
         let switch = |variable, default| {
-            let value = read(variable).unwrap_or_default();
+            let value = text(variable);
             match value.trim().to_ascii_lowercase().as_str() {
                 "" => Ok(default),
                 "1" | "true" | "on" | "yes" => Ok(true),
@@ -165,8 +210,15 @@ impl Config {
         let default = Self::default();
         let (strict, tf32) = (switch(STRICT, default.strict)?, switch(TF32, default.tf32)?);
         let mut config = default.strict(strict).tf32(tf32);
+        #[cfg(feature = "cuda")]
+        {
+            config = match switch(CACHE, true) {
+                Ok(on) => config.cache(on),
+                Err(_) => config.cache_dir(read(CACHE).unwrap_or_default()),
+            };
+        }
 
-        let names = read(DISABLE).unwrap_or_default();
+        let names = text(DISABLE);
         for name in names
             .split(',')
             .map(str::trim)
@@ -194,7 +246,7 @@ mod tests {
     fn parse(variables: &[(&str, &str)]) -> Result<Config, ConfigError> {
         Config::from_variables(|name| {
             let found = variables.iter().find(|(variable, _)| *variable == name);
-            found.map(|(_, value)| value.to_string())
+            found.map(|(_, value)| value.into())
         })
     }
 
@@ -214,6 +266,16 @@ mod tests {
             .disable(Family::Reduce)
             .disable(Family::Conv2d);
         assert_eq!(parsed, Ok(families.strict(true).tf32(false)));
+    }
+
+    #[cfg(feature = "cuda")]
+    #[test]
+    fn the_cache_takes_a_switch_or_a_folder() {
+        let default = Config::default;
+        assert_eq!(parse(&[(CACHE, "")]), Ok(default()));
+        assert_eq!(parse(&[(CACHE, "1")]), Ok(default()));
+        assert_eq!(parse(&[(CACHE, "Off")]), Ok(default().cache(false)));
+        assert_eq!(parse(&[(CACHE, "./Off")]), Ok(default().cache_dir("./Off")));
     }
 
     #[test]

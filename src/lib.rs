@@ -56,6 +56,8 @@
 mod backend;
 #[cfg(feature = "autodiff")]
 mod autodiff;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod cache;
 mod config;
 mod deferred;
 pub mod ops;

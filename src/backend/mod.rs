@@ -119,10 +119,12 @@ impl<B: Inner> Backend for Jet<B> {
         input: Input,
         func: Func,
     ) -> Output {
+        device::open::<B>(device);
         B::memory_persistent_allocations(device, input, func)
     }
 
     fn staging<'a, Iter: Iterator<Item = &'a mut TensorData>>(data: Iter, device: &Self::Device) {
+        device::open::<B>(device);
         B::staging(data, device)
     }
 
@@ -133,7 +135,12 @@ impl<B: Inner> Backend for Jet<B> {
     pass_on_quietly! {
         to B;
         fn ad_enabled(device: &Self::Device) -> bool;
-        fn device_count(type_id: u16) -> usize;
+    }
+
+    fn device_count(type_id: u16) -> usize {
+        // burn asks the default device, and would open it without its kernel cache.
+        device::open::<B>(&Default::default());
+        B::device_count(type_id)
     }
 
     fn supports_dtype(device: &Self::Device, dtype: DType) -> bool {

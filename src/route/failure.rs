@@ -52,6 +52,9 @@ pub(super) fn keep(message: String) {
 
 /// `result`, unless something has failed on a device.
 pub(crate) fn checked<T>(result: Result<T, ExecutionError>) -> Result<T, ExecutionError> {
+    // Every read and `sync` ends here, and has waited for its kernels to compile.
+    #[cfg(all(feature = "cuda", target_os = "linux"))]
+    crate::cache::save();
     let mut failures = failures();
     let untold = failures.untold.take();
     failures.told = failures.dropped.is_some();
@@ -87,7 +90,12 @@ pub(super) fn open<R: Runtime>(device: &R::Device) -> ComputeClient<R> {
     }
 
     failures().first_panic = None;
-    let Ok(client) = panic::catch_unwind(AssertUnwindSafe(|| R::client(device))) else {
+    let open = || {
+        #[cfg(all(feature = "cuda", target_os = "linux"))]
+        crate::cache::open::<R>(device);
+        R::client(device)
+    };
+    let Ok(client) = panic::catch_unwind(AssertUnwindSafe(open)) else {
         let cause = failures().first_panic.take().unwrap_or_default();
         panic!("burn-jet: cannot open {device:?}, for lack of that GPU or of its driver: {cause}")
     };
