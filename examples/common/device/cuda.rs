@@ -16,6 +16,9 @@ use super::{Device, Handle};
 
 pub fn open() -> Result<Device> {
     let device = CudaDevice::default();
+    // A device has a kernel cache only if burn-jet is the first to open it. The probes below
+    // tell the causes of a failure apart.
+    _ = quietly(|| <burn_jet::Cuda as Backend>::name(&device));
     quietly(|| <Cuda as Backend>::name(&device))
         .context("no CUDA: there is no usable NVIDIA driver and GPU")?;
     quietly(|| run_a_kernel(&device)).flatten().context(
@@ -43,13 +46,14 @@ fn run_a_kernel(device: &CudaDevice) -> Result<()> {
 /// cubecl's threads, of which the caller sees only a closed channel or nothing.
 fn quietly<T>(probe: impl FnOnce() -> T) -> Result<T> {
     let first_panic = Arc::new(OnceLock::new());
-    let slot = Arc::clone(&first_panic);
+    let slot = Arc::downgrade(&first_panic);
     let loud_hook = panic::take_hook();
-    panic::set_hook(Box::new(move |info| {
-        slot.get_or_init(|| info.payload_as_str().unwrap_or_default().trim().to_owned());
+    // burn-jet adds its hook on top of this one, which therefore stays, and later passes panics on.
+    panic::set_hook(Box::new(move |info| match slot.upgrade() {
+        Some(slot) => _ = slot.set(info.payload_as_str().unwrap_or_default().trim().to_owned()),
+        None => loud_hook(info),
     }));
     let outcome = panic::catch_unwind(AssertUnwindSafe(probe));
-    panic::set_hook(loud_hook);
     match (outcome, first_panic.get()) {
         (Ok(value), None) => Ok(value),
         (_, message) => Err(anyhow!(message.cloned().unwrap_or_default())),
