@@ -11,6 +11,8 @@ pub fn serve() -> bool {
     match env::var(TASK).as_deref() {
         Err(_) => return false,
         Ok("report") => settings::report_and_log(),
+        #[cfg(feature = "cuda")]
+        Ok("use the cache") => super::kernel_cache::work(),
         Ok("mix dtypes") => burns_faults::mix_default_dtypes(),
         Ok("set dtype") => burns_faults::set_default_dtype(),
         Ok(tool @ ("memcheck" | "racecheck" | "initcheck")) => planted_faults::commit(tool),
@@ -21,7 +23,15 @@ pub fn serve() -> bool {
 
 /// Whether `task` succeeds with these variables set, and its output and errors.
 pub fn run(task: &str, variables: &[(&str, &str)]) -> (bool, String, String) {
-    let mut command = Command::new(env::current_exe().unwrap());
+    run_as(Command::new(env::current_exe().unwrap()), task, variables)
+}
+
+/// As [`run`], by a `command` that starts this program or a copy of it.
+pub fn run_as(
+    mut command: Command,
+    task: &str,
+    variables: &[(&str, &str)],
+) -> (bool, String, String) {
     command.env(TASK, task).envs(variables.iter().copied());
     let output = command.output().unwrap();
     let [out, errors] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());

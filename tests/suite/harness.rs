@@ -16,6 +16,8 @@ pub fn trial<T: Outcome>(
     test: impl FnOnce() -> T + Send + 'static,
 ) -> Trial {
     Trial::ignorable_test(name, move || {
+        // The device opens here, with the kernel cache that the environment names.
+        Jet::name(&device());
         if let Some(dtype) = dtype.filter(|&dtype| !Stock::supports_dtype(&device(), dtype)) {
             return Ok(Completion::ignored_with(format!(
                 "the device has no {}",

@@ -19,6 +19,8 @@ mod gradients;
 mod graphs;
 mod harness;
 mod indexing;
+#[cfg(feature = "cuda")]
+mod kernel_cache;
 mod large;
 mod layout;
 mod operators;
@@ -70,6 +72,8 @@ pub fn run() -> ExitCode {
         deferred::trials(),
         repeats::trials(),
         settings::trials(),
+        #[cfg(feature = "cuda")]
+        kernel_cache::trials(),
         reduce::trials(),
         reduce_edges::trials(),
         transforms::trials(),
