@@ -2,7 +2,10 @@
 
 use burn::{prelude::Backend, tensor::DType};
 use burn_jet::{Config, Family, Route};
-use burn_jet_kernels::Limits;
+use burn_jet_kernels::{
+    Error, Limits, View,
+    replay::{Recorder, Taped},
+};
 use cubecl::{Runtime as _, client::ComputeClient, ir::ElemType};
 use libtest_mimic::{Completion, Trial};
 
@@ -38,6 +41,20 @@ pub fn device() -> burn::tensor::Device<Jet> {
 
 pub fn client() -> ComputeClient<Runtime> {
     Runtime::client(&device())
+}
+
+/// The outputs of `launch` on `inputs`. As in the backend, it is recorded and then replayed.
+pub fn launched(
+    inputs: &[View],
+    launch: impl FnOnce(&ComputeClient<Taped<Runtime>>, Vec<View>) -> Result<Vec<View>, Error>,
+) -> Vec<View> {
+    let recorder = Recorder::<Runtime>::new(&device());
+    let (recording, client) = (recorder.record(inputs, launch).unwrap(), client());
+    let buffers = inputs.iter().map(|view| view.handle.clone()).collect();
+    // SAFETY: these are the recorded buffers, and each is a whole allocation.
+    let handles = unsafe { recording.replay(&client, buffers) };
+    let outputs = handles.zip(recording.layouts().cloned());
+    Vec::from_iter(outputs.map(|(handle, layout)| View { handle, layout }))
 }
 
 pub fn device_limits() -> Limits {

@@ -1,4 +1,4 @@
-//! A faulty kernel, by which `tests/sanitize` learns that each sanitizer sees into our buffers.
+//! A faulty kernel, by which `gpu/sanitizers.py` learns that each sanitizer sees into our buffers.
 
 use burn::tensor::DType;
 use burn_jet_kernels::View;

@@ -7,10 +7,14 @@
 mod headers;
 mod tape;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    any::Any,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use cubecl::{
     CompilationError, Compiler, CubeTask,
+    device::{Device, DeviceId},
     prelude::*,
     server::{Handle, KernelArguments, MetadataBindingInfo, TensorMapBinding, TensorMapMeta},
 };
@@ -22,12 +26,20 @@ use tape::{Notes, place_of, placeholder};
 use crate::{Error, Layout, View};
 
 /// Makes recordings for one device.
-pub struct Recorder<R: Runtime>(Mutex<ComputeClient<Taped<R>>>);
+pub struct Recorder<R: Runtime>(Arc<Mutex<ComputeClient<Taped<R>>>>);
 
 impl<R: Runtime> Recorder<R> {
-    /// The recorder of `device`. A second one for the same device panics.
+    /// The recorder of `device`. cubecl allows a device one tape, so its recorders take turns.
     pub fn new(device: &R::Device) -> Self {
-        Self(Mutex::new(Taped::client(device)))
+        static FIRSTS: Mutex<Vec<(DeviceId, Box<dyn Any + Send>)>> = Mutex::new(Vec::new());
+        let mut firsts = FIRSTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut of_device = firsts.iter().filter(|(id, _)| *id == device.to_id());
+        if let Some(first) = of_device.find_map(|(_, first)| first.downcast_ref::<Self>()) {
+            return Self(first.0.clone());
+        }
+        let client = Arc::new(Mutex::new(Taped::client(device)));
+        firsts.push((device.to_id(), Box::new(Self(client.clone()))));
+        Self(client)
     }
 
     /// Notes what `launch` does with tensors like `inputs`. Nothing reaches the device.

@@ -1,7 +1,7 @@
 //! Runs a trial on this device, and watches the report.
 
 use burn::tensor::{DType, Device};
-use burn_jet_kernels::Limits;
+use burn_jet_kernels::{Error, Limits, View};
 use burn_jet_plugin::{Config, report};
 use cubecl::client::Client;
 use libtest_mimic::{Completion, Trial};
@@ -37,6 +37,14 @@ pub fn device() -> Device {
 pub fn client() -> &'static Client {
     static CLIENT: std::sync::OnceLock<Client> = std::sync::OnceLock::new();
     CLIENT.get_or_init(|| cubecl::Device::default().client())
+}
+
+/// The outputs of `launch` on `inputs`. As in the plugin, it goes straight to the device.
+pub fn launched(
+    inputs: &[View],
+    launch: impl FnOnce(&&'static Client, Vec<View>) -> Result<Vec<View>, Error>,
+) -> Vec<View> {
+    launch(&client(), inputs.to_vec()).unwrap()
 }
 
 pub fn device_limits() -> Limits {

@@ -6,12 +6,12 @@ use burn_jet_kernels::{
     transform::Source,
 };
 
-use super::{layout, limit_variants, read, upload};
+use super::{handles, layout, limit_variants, read, upload};
 use crate::{
     reference::{Array, fold},
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, client, limits, widen_indices},
+        harness::{FLOATS, Skippable, launched, limits, widen_indices},
         tensors::random,
     },
 };
@@ -26,16 +26,17 @@ const F32: DType = DType::F32;
 const OTHERS: [usize; 2] = [0, 2];
 
 fn run(problem: &Problem, plan: &Plan, views: &[View]) -> [Array; 2] {
-    let handles = Vec::from_iter(views.iter().map(|view| view.handle.clone()));
-    let results = launch(
-        &client(),
-        &limit_variants()[1],
-        problem,
-        plan,
-        &handles,
-        &[dtype::F32],
-    );
-    let results = results.unwrap();
+    let [_, folded] = limit_variants();
+    let results = launched(views, |client, views| {
+        launch(
+            client,
+            &folded,
+            problem,
+            plan,
+            &handles(&views),
+            &[dtype::F32],
+        )
+    });
     [0, 1].map(|result| read(results[result].clone(), F32))
 }
 

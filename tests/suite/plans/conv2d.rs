@@ -10,7 +10,7 @@ use crate::{
     reference::Convolution,
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, client, element, limits, trial, widen_indices},
+        harness::{FLOATS, Skippable, element, launched, limits, trial, widen_indices},
         tensors::random,
     },
 };
@@ -146,17 +146,15 @@ impl Case {
         assert!(!suited.is_empty());
 
         for (order, gap) in [([0, 1, 2, 3], 1), ([0, 2, 3, 1], 0), ([0, 2, 3, 1], 8)] {
-            let [first, second] = [&first, &second]
+            let operands = [&first, &second]
                 .map(|array| upload(array, dtype, layout(dtype, &array.shape, &order, gap)));
+            let inputs = Vec::from_iter(operands.into_iter().chain(bias.clone()));
             for plan in &suited {
-                let result = launch(
-                    &client(),
-                    &self.limits,
-                    &problem,
-                    plan,
-                    [&first, &second],
-                    bias.as_ref(),
-                );
+                let mut results = launched(&inputs, |client, views| {
+                    let (operands, bias) = ([&views[0], &views[1]], views.get(2));
+                    let output = launch(client, &self.limits, &problem, plan, operands, bias)?;
+                    Ok(vec![output.values])
+                });
                 // A sum of products grows as it goes, and so do its rounding errors.
                 let depth = problem.depth();
                 let tolerance = match (dtype, plan) {
@@ -169,7 +167,7 @@ impl Case {
                     _ => Tolerance::of_sum(dtype, depth, 2.0),
                 };
                 tolerance.check_case(
-                    &read(result.unwrap().values, dtype),
+                    &read(results.remove(0), dtype),
                     &expected,
                     (sizes, self.pass, plan, order),
                 );

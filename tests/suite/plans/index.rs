@@ -13,7 +13,7 @@ use crate::{
     reference::Array,
     suite::{
         compare::{Tolerance, stored},
-        harness::{Skippable, client, element, limits, property, widen_indices},
+        harness::{Skippable, element, launched, limits, property, widen_indices},
     },
 };
 
@@ -49,16 +49,23 @@ fn check(form: Form, table: &Array, indices: &Array, dtypes: [DType; 2], updates
     for (reversed, limits) in [false, true].into_iter().zip(limit_variants()) {
         let case = (form, &table.shape, &indices.shape, reversed);
         let (own, at) = (view(table, dtype, reversed), view(indices, index, reversed));
-        let found = index::gather(&client(), &limits, form, [&own, &at], 7.0).unwrap();
-        Tolerance::EXACT.check_case(&read(found, dtype), &picked, case);
+        let mut found = launched(&[own, at.clone()], |client, views| {
+            let operands = [&views[0], &views[1]];
+            Ok(vec![index::gather(client, &limits, form, operands, 7.0)?])
+        });
+        Tolerance::EXACT.check_case(&read(found.remove(0), dtype), &picked, case);
 
         let plans = [Plan::Serial, Plan::Sorted { chunk: 3 }];
         for (&update, plan) in updates.iter().flat_map(|u| plans.map(|plan| (u, plan))) {
-            let views = [view(table, dtype, reversed), view(&terms, dtype, reversed)];
-            let operands = [&views[0], &at, &views[1]];
-            let layouts = operands.map(|view| view.layout.clone());
+            let [own, added] = [table, &terms].map(|array| view(array, dtype, reversed));
+            let views = [own, at.clone(), added];
+            let layouts = views.each_ref().map(|view| view.layout.clone());
             let problem = scatter::Problem::new(form, layouts, update).unwrap();
-            scatter::launch(&client(), &limits, &problem, plan, operands).unwrap();
+            launched(&views, |client, views| {
+                let operands = [&views[0], &views[1], &views[2]];
+                scatter::launch(client, &limits, &problem, plan, operands)?;
+                Ok(Vec::new())
+            });
             Tolerance::EXACT.check_case(
                 &read(views[0].clone(), dtype),
                 &table.scatter(form, indices, &terms, update),
@@ -125,7 +132,10 @@ fn check_sort(x: &Array, dtype: DType, axis: usize, descending: bool, keep: usiz
         positions: element(DType::I32),
     };
     let input = view(x, dtype, descending);
-    let [values, order] = sort::launch(&client(), &limits(), &problem, &input).unwrap();
+    let results = launched(&[input], |client, views| {
+        sort::launch(client, &limits(), &problem, &views[0]).map(Vec::from)
+    });
+    let [values, order] = <[View; 2]>::try_from(results).unwrap();
     let expected = x.sorted(axis, descending, keep);
     let case = (&x.shape, &problem);
     Tolerance::EXACT.check_case(&read(values, dtype), &expected[0], case);

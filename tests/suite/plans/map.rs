@@ -6,12 +6,12 @@ use burn_jet_kernels::{
 };
 use proptest::{prelude::*, sample::select};
 
-use super::{layout, limit_variants, read, upload};
+use super::{handles, layout, limit_variants, read, upload};
 use crate::{
     reference::Array,
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, client, limits, property, widen_indices},
+        harness::{FLOATS, Skippable, client, launched, limits, property, widen_indices},
         tensors::random,
     },
 };
@@ -34,10 +34,12 @@ trials! {
 }
 
 fn run(problem: &Problem, plan: &Plan, views: &[View], dtype: DType) -> Array {
-    let handles = Vec::from_iter(views.iter().map(|view| view.handle.clone()));
-    // The grid of these limits must fold.
-    let output = launch(&client(), &limit_variants()[1], problem, plan, &handles);
-    read(output.unwrap(), dtype)
+    let [_, folded] = limit_variants();
+    let mut outputs = launched(views, |client, views| {
+        let output = launch(client, &folded, problem, plan, &handles(&views))?;
+        Ok(vec![output])
+    });
+    read(outputs.remove(0), dtype)
 }
 
 fn any_layout_is_copied_to_any_other(dtype: DType) {
@@ -127,16 +129,12 @@ fn a_part_is_copied_into_a_part() {
         });
         let problem = Problem::new(Source::plain(read_part), written_part).unwrap();
         let problem = problem.starting(from * source.layout.strides[1], to);
-        let (plan, handles) = (plan(&problem, &limits()), [source.handle]);
-        launch_into(
-            &client(),
-            &limits(),
-            &problem,
-            &plan,
-            &handles,
-            &target.handle,
-        )
-        .unwrap();
+        let plan = plan(&problem, &limits());
+        launched(&[source, target.clone()], |client, views| {
+            let (sources, target) = (handles(&views[..1]), &views[1].handle);
+            launch_into(client, &limits(), &problem, &plan, &sources, target)?;
+            Ok(Vec::new())
+        });
         let expected = Array::from_fn(&shape, |at| match (to..to + part[1]).contains(&at[1]) {
             true => x.at(&[at[0], at[1] - to + from]),
             false => y.at(at),

@@ -14,6 +14,7 @@ use burn_jet_kernels::{Layout, Limits, View};
 use cubecl::{
     config::{CubeClRuntimeConfig, RuntimeConfig, memory::PersistentMemory},
     future::block_on,
+    server::Handle,
 };
 
 use super::harness::{client, element, limits};
@@ -68,6 +69,10 @@ fn upload(array: &Array, dtype: DType, layout: Layout) -> View {
     }
 }
 
+fn handles(views: &[View]) -> Vec<Handle> {
+    views.iter().map(|view| view.handle.clone()).collect()
+}
+
 pub fn read(view: View, dtype: DType) -> Array {
     assert_eq!(view.layout.dtype, element(dtype));
     block_on(client().sync()).expect("the kernel compiles and runs");
@@ -75,7 +80,7 @@ pub fn read(view: View, dtype: DType) -> Array {
     let bytes_len = bytes.len();
     // The next plan's result takes the same memory, where it must not find this one.
     client().create_from_slice(&vec![0xff; bytes_len]);
-    // Under `tests/sanitize` it takes new memory instead, which initcheck knows to be unwritten.
+    // Under a sanitizer it takes new memory instead, which initcheck knows to be unwritten.
     if let PersistentMemory::Enforced = CubeClRuntimeConfig::get().memory.persistent_memory {
         #[allow(clippy::let_unit_value, reason = "a `Result` on cubecl 0.11")]
         let _ = client().memory_cleanup();

@@ -9,7 +9,7 @@ use crate::{
     reference::{Array, Taps},
     suite::{
         compare::{Tolerance, stored},
-        harness::{FLOATS, Skippable, client, element, limits, property, widen_indices},
+        harness::{FLOATS, Skippable, element, launched, limits, property, widen_indices},
     },
 };
 
@@ -38,23 +38,33 @@ fn images(shape: &[usize], dtype: DType, seed: u64) -> (Array, View) {
     (array, view)
 }
 
+/// The gradient of the images, from that of the result and any places of its maxima.
+fn gradient(problem: &Problem, views: &[View], dtype: DType) -> Array {
+    let mut results = launched(views, |client, views| {
+        let (slopes, places) = (views[0].clone(), views.get(1).cloned());
+        Ok(pool::gradient(client, &limits(), problem, slopes, places)?.results)
+    });
+    read(results.remove(0), dtype)
+}
+
 fn check_weighted(shape: [usize; 4], dtype: DType, sides: [Side; 2], taps: [Taps; 2]) {
     let (problem, [_, folded]) = (Problem { sides }, limit_variants());
     let (x, view) = images(&shape, dtype, 1);
     let expected = x.resampled(&taps);
-    let mut output = pool::output(&client(), &folded, &problem, view, None).unwrap();
-    let output = read(output.results.remove(0), dtype);
+    let mut outputs = launched(&[view], |client, mut views| {
+        Ok(pool::output(client, &folded, &problem, views.remove(0), None)?.results)
+    });
+    let output = read(outputs.remove(0), dtype);
     Tolerance::of_sum(dtype, 36, 1.0).check_case(&output, &expected, problem);
 
     let (slopes, view) = images(&expected.shape, dtype, 2);
-    let mut gradient = pool::gradient(&client(), &limits(), &problem, view, None).unwrap();
     Tolerance::of_sum(
         dtype,
         36 * expected.values.len().div_ceil(x.values.len()),
         1.0,
     )
     .check_case(
-        &read(gradient.results.remove(0), dtype),
+        &gradient(&problem, &[view], dtype),
         &slopes.resampled_back(&taps, &shape),
         problem,
     );
@@ -81,23 +91,17 @@ fn check_windows(shape: [usize; 4], dtype: DType, windows: [Window; 2]) {
     };
     let ((x, view), index) = (images(&shape, dtype, 1), element(DType::I32));
     let [maxima, places] = x.max_pooled(&taps(windows, false));
-    let found = pool::output(&client(), &limits(), &problem, view, Some(index)).unwrap();
-    let [ours, our_places] = <[View; 2]>::try_from(found.results).unwrap();
+    let found = launched(&[view], |client, mut views| {
+        Ok(pool::output(client, &limits(), &problem, views.remove(0), Some(index))?.results)
+    });
+    let [ours, our_places] = <[View; 2]>::try_from(found).unwrap();
     let (slopes, view) = images(&maxima.shape, dtype, 2);
-    let mut gradient = pool::gradient(
-        &client(),
-        &limits(),
-        &problem,
-        view,
-        Some(our_places.clone()),
-    )
-    .unwrap();
     let mut expected = x.map(|_| 0.0);
     let image = |at: usize| at / (maxima.shape[2] * maxima.shape[3]) * shape[2] * shape[3];
     for (at, (place, slope)) in places.values.iter().zip(&slopes.values).enumerate() {
         expected.values[image(at) + *place as usize] += slope;
     }
-    let gradient = read(gradient.results.remove(0), dtype);
+    let gradient = gradient(&problem, &[view, our_places.clone()], dtype);
     Tolerance::of_sum(dtype, 9, 1.0).check_case(&gradient, &expected, problem);
     Tolerance::EXACT.check_case(&read(ours, dtype), &maxima, problem);
     Tolerance::EXACT.check_case(&read(our_places, DType::I32), &places, problem);

@@ -9,13 +9,14 @@ use proptest::{
     sample::{select, subsequence},
 };
 
-use super::{layout, limit_variants, read, upload};
+use super::{handles, layout, limit_variants, read, upload};
 use crate::{
     reference::{Array, fold},
     suite::{
         compare::Tolerance,
         harness::{
-            FLOATS, Skippable, assert_panics, client, element, limits, property, widen_indices,
+            FLOATS, Skippable, assert_panics, client, element, launched, limits, property,
+            widen_indices,
         },
         tensors::random,
     },
@@ -35,14 +36,18 @@ trials! {
 }
 
 fn run(problem: &Problem, plan: &Plan, limits: &Limits, view: &View) -> Output {
-    launch(
-        &client(),
-        limits,
-        problem,
-        plan,
-        std::slice::from_ref(&view.handle),
-    )
-    .unwrap()
+    run_on_all(problem, plan, limits, std::slice::from_ref(view))
+}
+
+fn run_on_all(problem: &Problem, plan: &Plan, limits: &Limits, views: &[View]) -> Output {
+    let mut outputs = launched(views, |client, views| {
+        let Output { values, indices } = launch(client, limits, problem, plan, &handles(&views))?;
+        Ok([values].into_iter().chain(indices).collect())
+    });
+    Output {
+        values: outputs.remove(0),
+        indices: outputs.pop(),
+    }
 }
 
 /// Plans of every kind that suit `problem`.
@@ -273,8 +278,7 @@ fn tensors_of_different_pitch_are_combined(dtype: DType) {
         let problem = Problem::new(source, &[axis], Reduction::Sum, element(dtype)).unwrap();
         let plan = plan(&problem, &limits());
         assert!(plan.vector >= 4);
-        let handles = views.map(|view| view.handle);
-        let output = launch(&client(), &limits(), &problem, &plan, &handles).unwrap();
+        let output = run_on_all(&problem, &plan, &limits(), &views);
         let expected = a.zip(&b, |a, b| a * b).reduce(&[axis], fold::sum);
         Tolerance::of_sum(dtype, width, 1.0).check(&read(output.values, dtype), &expected);
     }

@@ -9,12 +9,12 @@ use burn_jet_kernels::{
 };
 use proptest::{prelude::*, sample::select};
 
-use super::{layout, limit_variants, read, upload};
+use super::{handles, layout, limit_variants, read, upload};
 use crate::{
     reference::{self, Array, fold},
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, client, element, limits, property, widen_indices},
+        harness::{FLOATS, Skippable, element, launched, limits, property, widen_indices},
         tensors::random,
     },
 };
@@ -67,8 +67,12 @@ impl Case {
     }
 
     fn run(&self, problem: &Problem, plan: &Plan, limits: &Limits) -> Output {
-        let handles = Vec::from_iter(self.views.iter().map(|view| view.handle.clone()));
-        launch(&client(), limits, problem, plan, &handles).unwrap()
+        let mut totals = launched(&self.views, |client, views| {
+            let output = launch(client, limits, problem, plan, &handles(&views))?;
+            Ok([output.values].into_iter().chain(output.totals).collect())
+        });
+        let values = totals.remove(0);
+        Output { values, totals }
     }
 
     /// Checks the result of every kind of plan.
