@@ -25,6 +25,11 @@ MAX_CALLS = 512
 CASE_SECONDS = 0.1
 MIN_BATCHES = 3
 
+# These three are those of operators/latency.rs.
+IDLE_SECONDS = 0.002
+WARM_UP_CALLS = 8
+SINGLE_CALLS = 64
+
 # A case that moves less than this is served partly from L2, so its bandwidth is not memory's.
 CACHED_BYTES = 96 << 20
 
@@ -33,6 +38,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--compile", action="store_true", help="time torch.compile in place of eager PyTorch")
+    add("--first-call-only", action="store_true", help="compile each case, to time it later")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is for trying this script")
     add("--cases", type=Path, default=CASES, metavar="FILE", help="the table of cases")
     add("--filter", action="append", default=[], metavar="TERMS", help=FILTER_HELP)
@@ -49,6 +55,7 @@ class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.device: str = options.device
         self.compile: bool = options.compile
+        self.first_call_only: bool = options.first_call_only
         self.memory: int = options.memory << 20
         self.copy_bandwidth = self.measure_copy()
 
@@ -75,6 +82,18 @@ class Bench:
             times.append(batch(calls))
         return statistics.median_high(times)
 
+    def median_latency(self, call: Callable[[], Outputs], pause: float) -> float:
+        def once() -> float:
+            if pause:
+                time.sleep(pause)
+            start = time.perf_counter()
+            for output in call():
+                output.cpu()
+            return time.perf_counter() - start
+
+        times = [once() for _ in range(WARM_UP_CALLS + SINGLE_CALLS)]
+        return statistics.median_high(times[WARM_UP_CALLS:])
+
     def measure_copy(self) -> float:
         size = (256 if self.device == "cuda" else 4) << 20
         source = torch.rand(size // 4, device=self.device)
@@ -92,19 +111,26 @@ class Bench:
             return function
         # Cases share functions, and after a few shapes of one dynamo would fall back to eager.
         torch.compiler.reset()
-        compiled: pytorch_workloads.Function = torch.compile(function, dynamic=False)
+        # The kernels may have compiled beside other work, so the choice among them is made afresh.
+        compiled: pytorch_workloads.Function = torch.compile(
+            function, dynamic=False, options={"autotune_local_cache": False}
+        )
         return compiled
 
     def measure(self, case: Case, row: Row) -> None:
         """Fills `row` step by step, so that it keeps what was measured before a failure."""
         torch.manual_seed(0)
-        workload = pytorch_workloads.build(case, self.device, self.compiled)
+        op, is_single, idle = case.op.partition("_read")
+        workload = pytorch_workloads.build(case._replace(op=op), self.device, self.compiled)
         self.sync()
 
         start = time.perf_counter()
         outputs = workload.call()
         self.sync()
         row["first_call_ms"] = f"{(time.perf_counter() - start) * 1e3:.1f}"
+        if self.first_call_only:
+            row["status"] = "unchecked"
+            return
 
         # Without cuDNN, the reference shares no kernel with the result and needs no tuning.
         torch.backends.cudnn.enabled = False
@@ -118,6 +144,10 @@ class Bench:
         held_bytes = sum(output.untyped_storage().nbytes() for output in outputs)
         del outputs
 
+        if is_single:
+            seconds = self.median_latency(workload.call, IDLE_SECONDS if idle else 0)
+            row["time_us"] = f"{seconds * 1e6:.2f}"
+            return
         seconds = self.median_seconds(workload.call, held_bytes)
         row["time_us"] = f"{seconds * 1e6:.2f}"
         if workload.flops:
@@ -173,8 +203,11 @@ def run(bench: Bench, cases: list[Case], shared: Row, out: TextIO) -> int:
         except Exception as error:
             row["status"] = "failed"
             row["note"] = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        if bench.first_call_only:
+            # Other processes share the GPU.
+            torch.cuda.empty_cache()
         outcome = f"{row['time_us']} us" if "time_us" in row else ""
-        if row["status"] != "ok":
+        if row["status"] in ("wrong", "failed"):
             outcome += f" {row['status'].upper()}: {row['note']}"
         print(outcome, file=sys.stderr)
         writer.writerow(row)

@@ -34,6 +34,9 @@ MODEL_TOLERANCE = 3e-2
 # The weights of an interpolation come from coordinates in f32.
 INTERPOLATION_TOLERANCE = 1e-3
 
+# That of operators/workloads/logits.rs.
+SEQUENCES = 8
+
 # Each takes the input, then the case's axis if it has one.
 REDUCTIONS: dict[str, Function] = {
     # Without a dtype, PyTorch would first widen integers to 64 bits.
@@ -84,7 +87,7 @@ class Inputs:
     """Makes random inputs of one case's shape and dtype."""
 
     def __init__(self, case: Case, device: str) -> None:
-        self.shape = [int(size) for size in case.shape.split(",")]
+        self.shape = case.sizes
         self.params = [int(param) for param in case.params.split(",") if param]
         self.dtype = DTYPES[case.dtype]
         self.device = device
@@ -139,9 +142,18 @@ def build(case: Case, device: str, compiler: Compiler) -> Workload:
     op = case.op.removesuffix("_split")
     function, tensors = memory_bound(op, inputs)
     leaves = 1 if op.endswith("_train") else 0
+    if leaves:
+        function, tensors[0] = of_sequences(function, tensors[0])
     workload = of_function(function, tensors, leaves, compiler, TOLERANCES[case.dtype])
     workload.input_bytes = sum(tensor.nbytes for tensor in tensors)
     return workload
+
+
+def of_sequences(loss: Function, logits: Tensor) -> tuple[Function, Tensor]:
+    """The same loss, of logits that it reshapes from three axes as a language model does."""
+    sequences = max(count for count in range(1, SEQUENCES + 1) if len(logits) % count == 0)
+    leaf = logits.unflatten(0, (sequences, -1)).clone()
+    return lambda x, *others: loss(x.flatten(0, 1), *others), leaf
 
 
 def matmul(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
@@ -455,4 +467,6 @@ def transformer(inputs: Inputs, compiler: Compiler) -> Workload:
         """The targets are random, so the loss is near what any row gives on average over them."""
         return (sample[0].logsumexp(1).mean() - sample[0].mean(),)
 
-    return Workload(step, reference, MODEL_TOLERANCE)
+    # The loss is about log(tokens), and the tolerance is a share of twice that.
+    scatter = 0.02 + 4 / math.sqrt(given.numel())
+    return Workload(step, reference, scatter / (2 * math.log(tokens)))

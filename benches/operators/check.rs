@@ -53,6 +53,9 @@ fn tolerance(dtype: DType) -> f64 {
     }
 }
 
+/// How many times one layer's rounding errors a whole network may have.
+const DEPTH_FACTOR: f64 = 5.0;
+
 /// What one output must be.
 pub struct Expected {
     name: &'static str,
@@ -96,20 +99,21 @@ impl Expected {
         Self::new(name, dtype, &[1], vec![(0, reference)])
     }
 
-    /// An output of which every element is within `distance` of `centre`.
-    pub fn near(
-        name: &'static str,
-        dtype: DType,
-        shape: &[usize],
-        centre: f64,
-        distance: f64,
-    ) -> Self {
-        let (value, scale) = (centre, distance);
+    /// An output that has no reference, but must be free of NaN and overflow.
+    pub fn bounded(name: &'static str, dtype: DType, shape: &[usize], bound: f64) -> Self {
+        let (value, scale) = (0.0, bound);
         let samples = (0..shape.iter().product()).map(|i| (i, Reference { value, scale }));
         Self {
             tolerance: 1.0,
             ..Self::new(name, dtype, shape, samples.collect())
         }
+    }
+
+    /// Allows the rounding errors of many layers, whose products may be TF32.
+    pub fn of_network(self) -> Self {
+        let mut loosened = self.or_tf32();
+        loosened.tolerance *= DEPTH_FACTOR;
+        loosened
     }
 
     /// Allows an f32 output to come from TF32 products, which have the precision of f16.

@@ -32,6 +32,16 @@ impl Host {
         }
     }
 
+    /// The matrix whose rows run along the last axis.
+    pub fn flatten(self) -> Self {
+        assert!(self.strides.is_none(), "a view is not flattened");
+        let columns = self.shape[self.shape.len() - 1];
+        Self {
+            shape: vec![self.elements() / columns, columns],
+            ..self
+        }
+    }
+
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }

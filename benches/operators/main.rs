@@ -8,6 +8,7 @@ mod check;
 mod driver;
 mod endurance;
 mod host;
+mod latency;
 mod machine;
 mod row;
 mod runner;
@@ -39,6 +40,15 @@ struct Options {
     /// its memory and its kernels in place of times.
     #[arg(long, value_name = "STEPS")]
     endurance: Option<usize>,
+    /// Does one half of each case, so that many processes can compile and check, and one then time.
+    #[arg(long, value_enum)]
+    only: Option<Half>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Half {
+    Check,
+    Time,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

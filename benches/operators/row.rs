@@ -10,6 +10,9 @@ pub enum Status {
     Ok,
     /// The case ran, and its result differs from the reference.
     Wrong,
+    /// The case was timed, and its result was not looked at.
+    #[allow(dead_code, reason = "the plugin's benchmark checks every case")]
+    Unchecked,
     /// The case panicked or returned an error.
     #[default]
     Failed,
@@ -59,6 +62,7 @@ impl fmt::Display for Row<'_> {
         }
         match self.status {
             Status::Ok => Ok(()),
+            Status::Unchecked => write!(f, " unchecked"),
             Status::Wrong => write!(f, " WRONG: {}", self.note),
             Status::Failed => write!(f, " FAILED: {}", self.note),
         }

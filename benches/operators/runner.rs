@@ -11,15 +11,16 @@ use burn_cubecl::CubeRuntime;
 use cubecl::MemoryAllocationMode;
 
 use crate::{
-    Options,
+    Half, Options,
     cases::Case,
     driver::{Bench, Flags},
     endurance,
     host::Host,
+    latency,
     machine::Machine,
     row::{Row, Status, rounded},
     timing,
-    workloads::{self, Work},
+    workloads::{self, Expect, Outputs, Work, Workload},
 };
 
 /// A case that moves less than this is served partly from L2, so its bandwidth is not memory's.
@@ -42,6 +43,7 @@ pub fn run<B: AutodiffBackend, R: CubeRuntime>(
     let runner = Runner::<B, R> {
         device: B::Device::default(),
         flags: &options.flags,
+        only: options.only,
         machine: &machine,
         runtime: PhantomData,
     };
@@ -51,6 +53,7 @@ pub fn run<B: AutodiffBackend, R: CubeRuntime>(
 struct Runner<'a, B: Backend, R> {
     device: B::Device,
     flags: &'a Flags,
+    only: Option<Half>,
     machine: &'a Machine,
     runtime: PhantomData<R>,
 }
@@ -60,26 +63,41 @@ impl<B: AutodiffBackend, R: CubeRuntime> Bench for Runner<'_, B, R> {
         let device = &self.device;
         let sync = || B::sync(device).map_err(|error| anyhow!("{error}"));
         B::seed(device, 0);
-        let mut workload = workloads::build::<B, R>(case, device)?;
-        let outputs = self.flags.first_call(&mut workload.call, sync, row)?;
-
-        let outputs: Vec<Host> = outputs.into_iter().map(|output| output.read()).collect();
-        let expected = (workload.expect)(&outputs);
-        ensure!(expected.len() == outputs.len(), "an output has no check");
-        let checks = expected.iter().zip(&outputs);
-        let faults: Vec<String> = checks.filter_map(|(want, got)| want.fault(got)).collect();
-        row.status = if faults.is_empty() {
-            Status::Ok
-        } else {
-            Status::Wrong
+        let single = latency::split(&case.op);
+        let called = Case {
+            op: single.map_or(&case.op[..], |(op, _)| op).into(),
+            ..case.clone()
         };
-        row.note = faults.join("; ");
-        let output_bytes: usize = outputs.into_iter().map(|output| output.bytes()).sum();
+        let Workload {
+            mut call,
+            expect,
+            work,
+        } = workloads::build::<B, R>(&called, device)?;
+        let outputs = self.flags.first_call(&mut call, sync, row)?;
+        let output_bytes: usize = outputs.iter().map(|output| output.bytes()).sum();
+
+        if self.only == Some(Half::Time) {
+            drop((outputs, expect));
+            row.status = Status::Unchecked;
+        } else {
+            check(outputs, expect, row)?;
+        }
+        if self.only == Some(Half::Check) {
+            // Later calls, and two in a row, can take kernels that the first did not.
+            let _outputs = [call(), call()];
+            return sync();
+        }
+        if let Some((_, pause)) = single {
+            let call_and_read = || call().into_iter().for_each(|output| drop(output.read()));
+            let seconds = latency::median_seconds(call_and_read, pause);
+            row.time_us = Some(rounded(seconds * 1e6, 2));
+            return sync();
+        }
 
         let outputs_that_fit = (self.flags.memory << 20) / output_bytes;
-        let seconds = timing::median_seconds(&mut workload.call, sync, outputs_that_fit)?;
+        let seconds = timing::median_seconds(&mut call, sync, outputs_that_fit)?;
         row.time_us = Some(rounded(seconds * 1e6, 2));
-        match workload.work {
+        match work {
             Work::Traffic { input_bytes } => {
                 let bytes = input_bytes + output_bytes;
                 let share = bytes as f64 / seconds / self.machine.copy_bandwidth;
@@ -89,7 +107,7 @@ impl<B: AutodiffBackend, R: CubeRuntime> Bench for Runner<'_, B, R> {
             Work::Model => {}
         }
         B::memory_cleanup(device);
-        let bytes = allocated_bytes::<R, _>(workload.call, sync)?;
+        let bytes = allocated_bytes::<R, _>(call, sync)?;
         row.allocated_mib = Some(rounded(bytes as f64 / f64::from(1 << 20), 2));
         Ok(())
     }
@@ -104,6 +122,22 @@ impl<B: AutodiffBackend, R: CubeRuntime> Bench for Runner<'_, B, R> {
         ensure!(two.at(0) == 2.0, "1 + 1 is not 2");
         Ok(())
     }
+}
+
+/// Compares the first call's outputs with the reference, and notes the outcome.
+fn check(outputs: Outputs, expect: Expect, row: &mut Row) -> Result<()> {
+    let outputs: Vec<Host> = outputs.into_iter().map(|output| output.read()).collect();
+    let expected = expect(&outputs);
+    ensure!(expected.len() == outputs.len(), "an output has no check");
+    let checks = expected.iter().zip(&outputs);
+    let faults: Vec<String> = checks.filter_map(|(want, got)| want.fault(got)).collect();
+    row.status = if faults.is_empty() {
+        Status::Ok
+    } else {
+        Status::Wrong
+    };
+    row.note = faults.join("; ");
+    Ok(())
 }
 
 /// The memory that one call takes beyond its inputs: its outputs, and what it frees again.

@@ -10,10 +10,10 @@ use burn::{
 };
 
 use super::{
-    Outputs, Pass, Workload,
+    Pass, Workload,
     inputs::{CENTRED, Inputs, LOGITS},
     lanes::Lanes,
-    loss_and_gradient,
+    logits::Logits,
     softmax::denominator,
 };
 use crate::{
@@ -48,17 +48,15 @@ pub fn cross_entropy<A: AutodiffBackend>(
     smoothing: Option<f32>,
 ) -> Result<Workload> {
     let shape @ [rows, classes] = case.dims()?;
-    let (x, host_x) = inputs.float(shape, LOGITS);
+    let (x, host_x) = Logits::new(&mut inputs, shape, LOGITS, pass);
     let (targets, host_targets) = inputs.targets([rows], classes);
     let config = CrossEntropyLossConfig::new().with_smoothing(smoothing);
     let (plain, tracked) = (config.init(&inputs.device), config.init(&inputs.device));
-    let call = move || -> Outputs {
-        match pass {
-            Pass::Forward => vec![Box::new(plain.forward(x.clone(), targets.clone()))],
-            Pass::Train => loss_and_gradient::<A>(&x, |x| {
-                tracked.forward(x, Tensor::from_inner(targets.clone()))
-            }),
-        }
+    let call = move || {
+        x.loss::<A>(
+            |x| plain.forward(x, targets.clone()),
+            |x| tracked.forward(x, Tensor::from_inner(targets.clone())),
+        )
     };
     Ok(Workload::new(inputs.traffic(), call, move |_| {
         let (x, targets) = (&host_x, &host_targets);
@@ -84,7 +82,7 @@ pub fn cross_entropy<A: AutodiffBackend>(
     }))
 }
 
-pub fn mean_cross_entropy(logits: &Host, targets: &Host) -> Reference {
+fn mean_cross_entropy(logits: &Host, targets: &Host) -> Reference {
     let lanes = Lanes::along(logits.shape(), 1);
     let row_loss = |row| {
         let lane = lanes.lane(row);
@@ -95,7 +93,7 @@ pub fn mean_cross_entropy(logits: &Host, targets: &Host) -> Reference {
 }
 
 /// The gradient of the mean cross-entropy in one row of the logits, by class.
-pub fn cross_entropy_gradient<'a>(
+fn cross_entropy_gradient<'a>(
     logits: &'a Host,
     targets: &Host,
     row: usize,
@@ -110,6 +108,17 @@ pub fn cross_entropy_gradient<'a>(
         let (value, scale) = (p - hit, p + hit);
         Reference { value, scale }.times(1.0 / lanes.count() as f64)
     }
+}
+
+/// The mean cross-entropy, and its gradient in the bias of each class.
+pub fn of_last_layer(logits: &Host, targets: &Host) -> [Expected; 2] {
+    let (count, dtype) = (targets.elements(), logits.dtype());
+    let rows = Vec::from_iter((0..count).map(|row| cross_entropy_gradient(logits, targets, row)));
+    let slope = |class| Reference::sum(count, |row| rows[row](class).value);
+    [
+        Expected::scalar("loss", dtype, mean_cross_entropy(logits, targets)),
+        Expected::sampled("bias gradient", dtype, &logits.shape()[1..], count, slope),
+    ]
 }
 
 /// What binary cross-entropy is given.
@@ -134,17 +143,15 @@ pub fn bce<A: AutodiffBackend>(
         Input::Probabilities => Distribution::Uniform(0.02, 0.98),
         Input::Logits => LOGITS,
     };
-    let (x, host_x) = inputs.float(shape, values);
+    let (x, host_x) = Logits::new(&mut inputs, shape, values, pass);
     let (targets, host_targets) = inputs.targets(shape, 2);
     let config = BinaryCrossEntropyLossConfig::new().with_logits(input == Input::Logits);
     let (plain, tracked) = (config.init(&inputs.device), config.init(&inputs.device));
-    let call = move || -> Outputs {
-        match pass {
-            Pass::Forward => vec![Box::new(plain.forward(x.clone(), targets.clone()))],
-            Pass::Train => loss_and_gradient::<A>(&x, |x| {
-                tracked.forward(x, Tensor::from_inner(targets.clone()))
-            }),
-        }
+    let call = move || {
+        x.loss::<A>(
+            |x| plain.forward(x, targets.clone()),
+            |x| tracked.forward(x, Tensor::from_inner(targets.clone())),
+        )
     };
     Ok(Workload::new(inputs.traffic(), call, move |_| {
         let count = host_x.elements();

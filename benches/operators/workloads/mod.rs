@@ -7,6 +7,7 @@ mod index;
 mod inputs;
 mod interpolate;
 mod lanes;
+mod logits;
 mod loss;
 mod models;
 mod norm;
@@ -36,10 +37,15 @@ use inputs::Inputs;
 
 /// A result on the device, of any rank and kind.
 pub trait Output {
+    fn bytes(&self) -> usize;
     fn read(self: Box<Self>) -> Host;
 }
 
 impl<B: Backend, const D: usize, K: BasicOps<B> + 'static> Output for Tensor<B, D, K> {
+    fn bytes(&self) -> usize {
+        self.shape().num_elements() * self.dtype().size()
+    }
+
     fn read(self: Box<Self>) -> Host {
         Host::new(self.into_data())
     }
@@ -47,7 +53,7 @@ impl<B: Backend, const D: usize, K: BasicOps<B> + 'static> Output for Tensor<B, 
 
 pub type Outputs = Vec<Box<dyn Output>>;
 
-type Expect = Box<dyn FnOnce(&[Host]) -> Vec<Expected>>;
+pub type Expect = Box<dyn FnOnce(&[Host]) -> Vec<Expected>>;
 
 /// What a case's time is set against.
 pub enum Work {
@@ -197,19 +203,6 @@ fn gradient<B: AutodiffBackend, const D: usize>(
     gradients: &B::Gradients,
 ) -> Box<dyn Output> {
     Box::new(leaf.grad(gradients).expect("the loss depends on the leaf"))
-}
-
-/// A loss of `x`, and its gradient.
-fn loss_and_gradient<A: AutodiffBackend>(
-    x: &Tensor<A::InnerBackend, 2>,
-    loss: impl FnOnce(Tensor<A, 2>) -> Tensor<A, 1>,
-) -> Outputs {
-    let x = leaf(x);
-    // A bare leaf takes another route through softmax than a model's tensors do. A reshape to the
-    // same shape makes it an inner node of the graph, and moves no data in either direction.
-    let loss = loss(x.clone().reshape(x.dims()));
-    let gradients = loss.backward();
-    vec![Box::new(loss.inner()), gradient(&x, &gradients)]
 }
 
 /// `(f(x) * m).sum()` and its gradient, which must be `expect`. `f` only picks and scales elements

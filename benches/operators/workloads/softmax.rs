@@ -10,10 +10,10 @@ use burn::tensor::{
 };
 
 use super::{
-    Workload,
+    Pass, Workload,
     inputs::{Inputs, LOGITS},
     lanes::{Lane, Lanes},
-    loss_and_gradient,
+    logits::Logits,
 };
 use crate::{
     cases::Case,
@@ -91,14 +91,15 @@ pub fn train<A: AutodiffBackend>(
     mut inputs: Inputs<A::InnerBackend>,
 ) -> Result<Workload> {
     let (shape, axis) = (case.dims::<2>()?, case.axis()?);
-    let (x, host_x) = inputs.float(shape, LOGITS);
+    let (x, host_x) = Logits::new(&mut inputs, shape, LOGITS, Pass::Train);
     let (w, host_w) = inputs.float(shape, Distribution::Uniform(0.0, 1.0));
     Ok(Workload::new(
         inputs.traffic(),
         move || {
-            loss_and_gradient::<A>(&x, |x| {
-                (softmax(x, axis) * Tensor::from_inner(w.clone())).sum()
-            })
+            x.loss::<A>(
+                |x| (softmax(x, axis) * w.clone()).sum(),
+                |x| (softmax(x, axis) * Tensor::from_inner(w.clone())).sum(),
+            )
         },
         move |_| {
             let (x, w) = (&host_x, &host_w);

@@ -16,7 +16,7 @@ mod workloads;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use burn::tensor::{Device, Tensor};
+use burn::tensor::{Device, Tensor, TensorData};
 use burn_jet_plugin as jet;
 use clap::Parser;
 use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig};
@@ -59,6 +59,10 @@ fn main() -> Result<ExitCode> {
     flags.run(&Runner(device, &flags), &cases, &machine)
 }
 
+fn read(outputs: Vec<workloads::Output>) -> Result<Vec<TensorData>> {
+    outputs.into_iter().map(|output| output()).collect()
+}
+
 struct Runner<'a>(Device, &'a Flags);
 
 impl Bench for Runner<'_> {
@@ -66,16 +70,19 @@ impl Bench for Runner<'_> {
         let Self(device, flags) = self;
         let sync = || Ok(device.sync()?);
         device.seed(0);
-        let mut call = workloads::build(case, device)?;
+        let mut call = workloads::build(case, device, false)?;
         let outputs = flags.first_call(&mut call, sync, row)?;
 
-        let outputs = outputs.into_iter().map(|output| output());
-        let outputs = outputs.collect::<Result<Vec<_>>>()?;
-        let samples = Samples::of(case, &outputs);
+        let outputs = read(outputs)?;
+        let mut samples = Samples::of(&outputs);
         let bytes = outputs.into_iter().map(|data| data.as_bytes().len());
         let outputs_that_fit = (flags.memory << 20) / bytes.sum::<usize>();
         let seconds = timing::median_seconds(call, sync, outputs_that_fit)?;
         row.time_us = Some(rounded(seconds * 1e6, 2));
+        if flags.backend == Peer::Stock && samples::is_coarse(case) {
+            device.seed(0);
+            samples = Samples::of(&read(workloads::build(case, device, true)?())?);
+        }
         (row.status, row.note) = match samples.judge(case, flags)? {
             None => (Status::Ok, String::new()),
             Some(fault) => (Status::Wrong, fault),

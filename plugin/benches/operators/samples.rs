@@ -13,19 +13,21 @@ use crate::{
 /// How many elements of each output are compared.
 const COUNT: usize = 64;
 
-/// Of each output, with how far they may differ as a share of the largest.
+/// Whether stock burn must compute the case's reference in f32. In halves, it sums the weight
+/// gradient of a grouped convolution, and squares the sum of a softmax.
+pub fn is_coarse(case: &Case) -> bool {
+    let is_grouped = case.op == "conv_train" && !case.params.ends_with(",1");
+    case.dtype != "f32" && (is_grouped || case.op == "softmax_train")
+}
+
+/// Of each output, with how far they may differ as a share of stock burn's largest.
 pub struct Samples(Vec<(Vec<f64>, f64)>);
 
 impl Samples {
-    pub fn of(case: &Case, outputs: &[TensorData]) -> Self {
-        // In halves, burn sums the weight gradient of a grouped convolution, and squares the sum of
-        // a softmax. The suite compares ours with f64 loops.
-        let is_grouped = case.op == "conv_train" && !case.params.ends_with(",1");
-        let is_coarse = is_grouped || case.op == "softmax_train";
+    pub fn of(outputs: &[TensorData]) -> Self {
         let sample = |data: &TensorData| {
             let step = data.num_elements().div_ceil(COUNT) | 1;
             let tolerance = match data.dtype() {
-                DType::F16 | DType::BF16 if is_coarse => 0.15,
                 DType::F16 | DType::BF16 => 0.03,
                 DType::F32 => 0.002,
                 _ => 0.0,
@@ -53,7 +55,7 @@ impl Samples {
             if theirs.len() < ours.len() {
                 return Ok(Some("stock burn's result is smaller".into()));
             }
-            let allowed = tolerance * ours.iter().fold(0.0, |most, x| x.abs().max(most));
+            let allowed = tolerance * theirs.iter().fold(0.0, |most, x| x.abs().max(most));
             let is_near = |(a, b): &(&f64, f64)| (*a - b).abs() <= allowed;
             if let Some((a, b)) = zip(ours, theirs).find(|pair| !is_near(pair)) {
                 return Ok(Some(format!(

@@ -18,7 +18,7 @@ use self::networks::{CLASSES, Network};
 use super::{
     Outputs, Work, Workload,
     inputs::{CENTRED, Inputs},
-    loss::{cross_entropy_gradient, mean_cross_entropy},
+    loss::of_last_layer,
 };
 use crate::{
     cases::Case,
@@ -27,8 +27,6 @@ use crate::{
 };
 
 const LEARNING_RATE: f64 = 0.01;
-/// How many times one layer's rounding errors a whole network may have.
-const DEPTH_FACTOR: f64 = 5.0;
 
 /// Gives each parameter a dtype. burn's modules take the device's, which the first use fixes.
 struct Cast(DType);
@@ -61,12 +59,8 @@ pub fn infer<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload>
     let expect = move || {
         let logits = reference::logits(&same, &host);
         let shape = [shape[0], logits.len()];
-        let loosened = logits.into_iter().map(|logit| Reference {
-            scale: logit.scale * DEPTH_FACTOR,
-            ..logit
-        });
-        let samples = ((shape[0] - 1) * shape[1]..).zip(loosened).collect();
-        Expected::new("logits", dtype, &shape, samples).or_tf32()
+        let samples = ((shape[0] - 1) * shape[1]..).zip(logits).collect();
+        Expected::new("logits", dtype, &shape, samples).of_network()
     };
     let call = move || network.logits(images.clone());
     Ok(Workload::single(Work::Model, call, expect))
@@ -80,7 +74,8 @@ pub fn train<A: AutodiffBackend>(
     let (dtype, shape @ [batch, _, height, width]) = (inputs.dtype, case.dims()?);
     let (images, _) = inputs.float(shape, CENTRED);
     let network = network::<A>(case, dtype, &inputs.device)?;
-    let (stem, of_pixels) = (network.stem.conv.weight.dims(), network.pixels.is_some());
+    let stem = Host::new(network.stem.conv.weight.val().into_data());
+    let of_pixels = network.pixels.is_some();
     let (targets, host_targets) = match of_pixels {
         true => inputs.targets([batch, height * width], 2),
         false => inputs.targets([1, batch], CLASSES),
@@ -109,43 +104,77 @@ pub fn train<A: AutodiffBackend>(
         let of_classes = network.classes.iter().flat_map(|head| &head.bias);
         let mut bias = of_classes.chain(network.pixels.iter().flat_map(|head| &head.bias));
         let slopes = bias.next().and_then(|bias| bias.grad(&gradients));
+        let of_stem = network.stem.conv.weight.grad(&gradients);
         let gradients = GradientsParams::from_grads(gradients, &network);
         let network = slot.insert(optimizer.step(LEARNING_RATE, network, gradients));
         vec![
             Box::new(logits.inner()),
             Box::new(loss.inner()),
             Box::new(slopes.expect("the head has a bias")),
+            Box::new(of_stem.expect("the loss depends on the stem")),
             Box::new(network.stem.conv.weight.val().inner()),
         ]
     };
     // Batch norm ties the images together, and a whole batch takes minutes in f64 loops. So the
-    // loss and the gradient of the last bias are checked from the device's logits, and those and
-    // the stem's update only for their size, which finds NaN and overflow. The test suite checks
-    // the gradients of such networks.
+    // logits are checked only for NaN and overflow, and the last layer from them. The test suite
+    // checks every gradient of such networks.
     Ok(Workload::new(Work::Model, step, move |outputs| {
         let logits = &outputs[0];
         let [loss, slopes] = match of_pixels {
             true => of_each_pixel(logits, &host_targets),
-            false => of_each_image(logits, &host_targets),
+            false => of_last_layer(logits, &host_targets),
         };
         vec![
-            Expected::near("logits", dtype, logits.shape(), 0.0, 100.0),
+            Expected::bounded("logits", dtype, logits.shape(), 100.0),
             loss,
             slopes,
-            Expected::near("stem", dtype, &stem, 0.0, 100.0),
+            orthogonal(&stem, &outputs[3]),
+            updated(&stem, &outputs[3]),
         ]
     }))
 }
 
-/// The cross-entropy, and its gradient in each class's bias.
-fn of_each_image(logits: &Host, targets: &Host) -> [Expected; 2] {
-    let (batch, dtype) = (targets.elements(), logits.dtype());
-    let rows = Vec::from_iter((0..batch).map(|row| cross_entropy_gradient(logits, targets, row)));
-    let slope = |class| Reference::sum(batch, |row| rows[row](class).value);
-    [
-        Expected::scalar("loss", dtype, mean_cross_entropy(logits, targets)),
-        Expected::sampled("bias gradient", dtype, &[CLASSES], batch, slope),
-    ]
+/// The gradient of weights that a batch norm follows. The norm undoes any scaling of a filter, so
+/// the filter's gradient is orthogonal to it. That gives one of its elements from the others.
+fn orthogonal(weights: &Host, gradient: &Host) -> Expected {
+    let (w, g) = (weights.to_vec(), gradient.to_vec());
+    let taps = w.len() / weights.shape()[0];
+    let length = |x: &[f64]| x.iter().map(|x| x * x).sum::<f64>().sqrt();
+    // Zeros are orthogonal to anything.
+    let is_empty = length(&g) == 0.0;
+    let sample = |(filter, (w, g)): (usize, (&[f64], &[f64]))| {
+        let largest = (0..taps)
+            .max_by(|&a, &b| w[a].abs().total_cmp(&w[b].abs()))
+            .unwrap_or(0);
+        let others: f64 = (0..taps)
+            .filter(|&i| i != largest)
+            .map(|i| w[i] * g[i])
+            .sum();
+        let value = if is_empty { f64::NAN } else { -others };
+        let product = Reference {
+            value,
+            scale: length(w) * length(g),
+        };
+        (filter * taps + largest, product.times(w[largest].recip()))
+    };
+    let samples = w.chunks(taps).zip(g.chunks(taps)).enumerate().map(sample);
+    Expected::new(
+        "stem's gradient",
+        weights.dtype(),
+        weights.shape(),
+        samples.collect(),
+    )
+    .of_network()
+}
+
+/// The weights after a step of SGD.
+fn updated(weights: &Host, gradient: &Host) -> Expected {
+    let step = |at| {
+        Reference::sum(2, |term| {
+            [weights.at(at), -LEARNING_RATE * gradient.at(at)][term]
+        })
+    };
+    Expected::sampled("stem", weights.dtype(), weights.shape(), 1, step)
 }
 
 /// The binary cross-entropy, and its gradient in the one bias.

@@ -26,16 +26,19 @@ fn single<const D: usize, K: Basic + 'static>(
 struct Inputs {
     device: Device,
     dtype: DType,
+    /// Whether the values are drawn in that dtype, and then computed with in f32.
+    widens: bool,
     trains: bool,
 }
 
 impl Inputs {
     fn uniform<const D: usize>(&self, shape: [usize; D], low: f64, high: f64) -> Tensor<D> {
-        Tensor::random(
-            shape,
-            Distribution::Uniform(low, high),
-            (&self.device, self.dtype),
-        )
+        let values = Distribution::Uniform(low, high);
+        let drawn = Tensor::<D>::random(shape, values, (&self.device, self.dtype));
+        match self.widens {
+            true => drawn.cast(DType::F32),
+            false => drawn,
+        }
     }
 
     fn targets<const D: usize>(&self, shape: [usize; D], classes: usize) -> Tensor<D, Int> {
@@ -63,7 +66,7 @@ impl Inputs {
     }
 }
 
-pub fn build(case: &Case, device: &Device) -> Result<Workload> {
+pub fn build(case: &Case, device: &Device, widens: bool) -> Result<Workload> {
     let dtype = match &case.dtype[..] {
         // These are made from floats.
         "f32" | "bool" | "i32" => DType::F32,
@@ -85,6 +88,7 @@ pub fn build(case: &Case, device: &Device) -> Result<Workload> {
             false => device.clone(),
         },
         dtype,
+        widens,
         trains,
     };
     match op.trim_end_matches("_train") {
