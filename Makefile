@@ -2,6 +2,7 @@
 # make test   runs the tests; ARGS go to cargo test: make test ARGS=softmax
 # make test-backend, make test-plugin  run those for burn 0.21 alone, or for 0.22
 # make test-install  packages the crates, and trains in new projects that depend on them
+# make gpu-bundle  builds target/gpu-bundle, which checks and times on a GPU without Rust
 # make lint   checks formatting, the Python, clippy, and each feature on its own
 #
 # Each target first installs what it needs and does not find.
@@ -9,7 +10,7 @@
 FEATURES := autodiff cuda wgpu vulkan autotune distributed
 PYTHON_TOOLS := target/python-tools/bin
 
-.PHONY: demo build-tests test test-backend test-plugin test-install
+.PHONY: demo build-tests test test-backend test-plugin test-install gpu-bundle
 .PHONY: lint lint-format lint-python lint-clippy lint-features
 
 demo:
@@ -39,6 +40,10 @@ test-install:
 	@bash .ci/setup linker vulkan
 	bash tests/consumer/check
 
+gpu-bundle:
+	@bash .ci/setup linker
+	PYTHONPATH=benches python3 gpu/pack.py $(ARGS)
+
 lint: lint-format lint-python lint-clippy lint-features
 
 lint-format:
@@ -48,9 +53,9 @@ lint-format:
 
 lint-python:
 	@bash .ci/setup python-tools
-	$(PYTHON_TOOLS)/ruff check --no-cache benches
-	$(PYTHON_TOOLS)/ruff format --no-cache --check benches
-	$(PYTHON_TOOLS)/mypy --config-file benches/pyproject.toml --cache-dir target/mypy benches/*.py
+	$(PYTHON_TOOLS)/ruff check --config benches/pyproject.toml --no-cache benches gpu
+	$(PYTHON_TOOLS)/ruff format --config benches/pyproject.toml --no-cache --check benches gpu
+	$(PYTHON_TOOLS)/mypy --config-file benches/pyproject.toml --cache-dir target/mypy benches/*.py gpu/*.py
 
 lint-clippy:
 	@bash .ci/setup linker clippy

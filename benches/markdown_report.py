@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterable, Sequence
 
+from families import ORDER, family
 from table import Case, Row, case_of
 
 TITLES = {
@@ -13,13 +14,20 @@ TITLES = {
 }
 
 
-def render(rows: Sequence[Row], routes: bool, mean: bool) -> str:
-    """Keeps the order of `rows`. With `routes`, adds the kernels that burn-jet took."""
+def side_by_side(rows: Iterable[Row]) -> dict[Case, dict[str, Row]]:
     by_case: dict[Case, dict[str, Row]] = {}
     for row in rows:
         by_case.setdefault(case_of(row), {})[row["peer"]] = row
+    return by_case
 
-    sections = []
+
+def markdown(lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def render(rows: Sequence[Row], routes: bool, mean: bool) -> str:
+    """Keeps the order of `rows`. With `routes`, adds the kernels that burn-jet took."""
+    by_case, sections = side_by_side(rows), []
     for set_ in dict.fromkeys(case.set for case in by_case):
         results = {case: peers for case, peers in by_case.items() if case.set == set_}
         sections.append(f"### {set_}\n\n{table(results, routes, mean)}")
@@ -38,25 +46,54 @@ def render(rows: Sequence[Row], routes: bool, mean: bool) -> str:
     return "\n\n".join(filter(None, [*sections, legend, "\n".join(machines), "\n".join(faults)]))
 
 
+def ratios_by_family(rows: Sequence[Row]) -> dict[tuple[str, str], dict[Case, float]]:
+    """For each family and rival, in the tables' order, the rival's times over burn-jet's."""
+    found: dict[tuple[str, str], dict[Case, float]] = {}
+    for case, peers in side_by_side(rows).items():
+        for rival in peers.keys() - {"jet"}:
+            if ratio(peers[rival], peers.get("jet")):
+                times = [float(peers[peer]["time_us"]) for peer in (rival, "jet")]
+                found.setdefault((family(case), rival), {})[case] = times[0] / times[1]
+    order = [(name, rival) for name in ORDER for rival in TITLES]
+    return {key: found[key] for key in order if key in found}
+
+
+def families(rows: Sequence[Row]) -> str:
+    """The geometric mean and the worst case of each family, against each rival."""
+    lines = [["Family", "Rival", "Cases", "Mean", "Worst", "Worst case"]]
+    lines.append(["---", "---", "---:", "---:", "---:", "---"])
+    last = ""
+    for (name, rival), ratios in ratios_by_family(rows).items():
+        worst, mean = (
+            min(ratios, key=ratios.__getitem__),
+            statistics.geometric_mean(ratios.values()),
+        )
+        figures = [str(len(ratios)), f"{mean:.2f}", f"{ratios[worst]:.2f}"]
+        lines.append(["" if name == last else name, TITLES[rival], *figures, str(worst)])
+        last = name
+    return markdown(lines)
+
+
 def summarise(rows: Sequence[Row]) -> str:
-    """For each kind of convolution, the geometric mean of each rival's ratio, and the lowest."""
-    ours = {case_of(row): row for row in rows if row["peer"] == "jet"}
-    kinds: dict[tuple[str, ...], list[float]] = {}
-    for row in rows:
-        case = case_of(row)
-        found = ratio(row, ours.get(case))
-        if row["peer"] != "jet" and case.op.startswith("conv") and found:
-            batch, channels = case.shape.split(",")[:2]
-            dense = "stem" if int(channels) <= 4 else "dense"
+    """For each kind of convolution, each pass's mean ratio to a rival, and its lowest."""
+    kinds: dict[tuple[str, ...], dict[str, list[float]]] = {}
+    for (name, rival), ratios in ratios_by_family(rows).items():
+        for case, found in ratios.items() if name == "convolutions" else ():
+            batch, channels, *_ = case.sizes
+            dense = "stem" if channels <= 4 else "dense"
             layers = dense if case.params.endswith(",1") else "grouped"
-            kind = (TITLES[row["peer"]], layers, case.dtype, batch, case.op)
-            kinds.setdefault(kind, []).append(float(found))
-    lines = [["rival", "layers", "dtype", "batch", "op", "cases", "mean ratio", "lowest"]]
-    lines.append(["---"] * 5 + ["---:"] * 3)
-    for key, ratios in sorted(kinds.items()):
-        mean = statistics.geometric_mean(ratios)
-        lines.append([*key, str(len(ratios)), f"{mean:.2f}", f"{min(ratios):.2f}"])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+            kind = (TITLES[rival], case.set, layers, case.dtype, str(batch))
+            kinds.setdefault(kind, {}).setdefault(case.op, []).append(found)
+    ops = sorted({op for passes in kinds.values() for op in passes})
+    lines = [["Rival", "Set", "Layers", "dtype", "Batch", "Count", *(f"`{op}`" for op in ops)]]
+    lines.append(["---"] * 4 + ["---:"] * (2 + len(ops)))
+    for key, passes in sorted(kinds.items()):
+        cells = {
+            op: f"{statistics.geometric_mean(xs):.2f} ({min(xs):.2f})" for op, xs in passes.items()
+        }
+        count = max(map(len, passes.values()))
+        lines.append([*key, str(count), *(cells.get(op, "") for op in ops)])
+    return markdown(lines)
 
 
 def table(results: dict[Case, dict[str, Row]], routes: bool, mean: bool) -> str:
@@ -75,7 +112,7 @@ def table(results: dict[Case, dict[str, Row]], routes: bool, mean: bool) -> str:
     if mean:
         means = [mean_ratio(results.values(), peer) for peer in rivals]
         lines.append(["geometric mean", *[""] * len(peers), *means, *[""] * len(extra)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown(lines)
 
 
 def mean_ratio(results: Iterable[dict[str, Row]], rival: str) -> str:

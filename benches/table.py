@@ -5,14 +5,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parent.parent
-CASES = ROOT / "benches/cases.tsv"
+BENCHES = Path(__file__).resolve().parent
+ROOT = BENCHES.parent
+CASES = BENCHES / "cases.tsv"
+# The sets of a network's convolutions. Each has a table of its name.
+LAYERS = ("resnet50", "mobilenet_v2")
 CACHE_DIR = ROOT / "target/bench-cache"
 
 FILTER_HELP = (
     "run the cases that match any filter. A filter is terms joined by ':', which must all hold. "
     "A term is a set, op, dtype or shape; 'conv*' matches a prefix and '-f16' excludes"
 )
+
+PEERS = ("jet", "stock", "pytorch", "torch_compile")
 
 # The exit code of a peer after a case that left the device unusable.
 DEVICE_LOST = 3
@@ -31,6 +36,10 @@ class Case(NamedTuple):
         params = f" ({self.params})" if self.params else ""
         return f"{self.op} {self.dtype} [{self.shape}]{params}"
 
+    @property
+    def sizes(self) -> list[int]:
+        return [int(size) for size in self.shape.split(",")]
+
     def matches(self, filter_: str) -> bool:
         return all(
             self._has(term.removeprefix("-")) != term.startswith("-") for term in filter_.split(":")
@@ -45,7 +54,8 @@ class Case(NamedTuple):
 
 COLUMNS = (
     *Case._fields,
-    "peer",  # jet, stock, pytorch or torch_compile
+    "peer",
+    # A peer that only compiles or only times says unchecked, and no such row is published.
     "status",  # ok; wrong: the result differs from the reference; failed: a panic or an error
     "time_us",  # the median time of a call
     "first_call_ms",  # includes whatever earlier cases of the run had not compiled or tuned
@@ -54,6 +64,8 @@ COLUMNS = (
     "allocated_mib",  # burn only: what one call allocates, its outputs included
     "copy_gb_s",  # a plain copy in the same process, bytes read plus bytes written
     "cache",  # cold, or kept from an earlier run
+    "commit",  # of the checkout that was timed
+    "date",  # of the run
     "gpu",
     "versions",
     "routes",  # jet only: the kernels of one call, and the reasons for its fallbacks
@@ -72,6 +84,12 @@ def load_cases(path: Path) -> list[Case]:
     return [case_of(row) for row in csv.DictReader(lines, delimiter="\t", restval="")]
 
 
+def published_cases() -> list[Case]:
+    """Those that the docs give on CUDA."""
+    layers = [case for name in LAYERS for case in load_cases(BENCHES / f"{name}.tsv")]
+    return load_cases(CASES) + load_cases(BENCHES / "indexing.tsv") + select(layers, ["f16"])
+
+
 def select(cases: Sequence[Case], filters: Sequence[str]) -> list[Case]:
     """The cases that match any filter, in the table's order; all of them if there is no filter."""
     for filter_ in filters:
@@ -83,6 +101,14 @@ def select(cases: Sequence[Case], filters: Sequence[str]) -> list[Case]:
 def read_rows(path: Path) -> list[Row]:
     with path.open(newline="") as file:
         return list(csv.DictReader(file, restval=""))
+
+
+def merge(old: Sequence[Row], new: Sequence[Row], table: Sequence[Case]) -> list[Row]:
+    """Replaces the rows that were run again, and sorts by the table; other rows come last."""
+    rows = {(case_of(row), row["peer"]): row for row in (*old, *new)}
+    places = {case: place for place, case in enumerate(table)}
+    keys = sorted(rows, key=lambda key: (places.get(key[0], len(table)), PEERS.index(key[1])))
+    return [rows[key] for key in keys]
 
 
 def write_rows(path: Path, rows: Iterable[Row]) -> None:

@@ -1,0 +1,26 @@
+"""Builds the checkout's programs, and tells which commit they are of."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from table import ROOT
+
+
+def build(*arguments: str) -> dict[str, Path]:
+    """The programs that `cargo test` or `cargo bench` would run, by their targets' names."""
+    command = ["cargo", *arguments, "--no-run", "--message-format=json-render-diagnostics"]
+    try:
+        built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise SystemExit(f"cannot build: {error}") from None
+    artifacts = map(json.loads, built.stdout.splitlines())
+    return {
+        it["target"]["name"]: Path(it["executable"]) for it in artifacts if it.get("executable")
+    }
+
+
+def commit() -> str:
+    """The name ends in `-dirty` if a tracked file has changed. It is empty without a repository."""
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
