@@ -3,7 +3,7 @@
 # make test-backend, make test-plugin  run those for burn 0.21 alone, or for 0.22
 # make test-install  packages the crates, and trains in new projects that depend on them
 # make gpu-bundle  builds target/gpu-bundle, which checks and times on a GPU without Rust
-# make lint   checks formatting, the Python, clippy, and each feature on its own
+# make lint   checks formatting, the Python, the docs' tables, clippy, and each feature on its own
 #
 # Each target first installs what it needs and does not find.
 
@@ -56,6 +56,7 @@ lint-python:
 	$(PYTHON_TOOLS)/ruff check --config benches/pyproject.toml --no-cache benches gpu
 	$(PYTHON_TOOLS)/ruff format --config benches/pyproject.toml --no-cache --check benches gpu
 	$(PYTHON_TOOLS)/mypy --config-file benches/pyproject.toml --cache-dir target/mypy benches/*.py gpu/*.py
+	python3 benches/publish.py --check
 
 lint-clippy:
 	@bash .ci/setup linker clippy

@@ -1,0 +1,200 @@
+"""The generated parts of the docs: which rows each is of, and what it shows of them."""
+
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+
+from families import family
+from markdown_report import (
+    TITLES,
+    cell,
+    families,
+    markdown,
+    ratios_by_family,
+    side_by_side,
+    summarise,
+    table,
+)
+from plot import Bars
+from table import BENCHES, Case, Row, case_of, read_rows
+
+RESULTS = BENCHES / "results"
+INDEXING = ("interpolate", "pool", "index")
+NOTHING = "Not measured yet."
+HEADLINES = {
+    "`sum` of 2^26 f32": "sum_all:f32:67108864",
+    "`max` of 2^26 f32": "max_all:f32:67108864",
+    "softmax of bf16 [32768, 4096]": "softmax:bf16:32768,4096",
+    "cross-entropy and its gradient, f32 [2048, 50257]": "ce_train:f32:2048,50257",
+    "conv2d of f16 [64, 256, 14, 14], 256 filters of 3\u00d73": "conv:f16:64,256,14,14",
+    "a training step of ResNet-18, f32, batch 64": "resnet18_train:f32",
+    "a training step of a 6-layer transformer": "transformer_train",
+}
+
+
+def rows_of(file: str, *filters: str) -> list[Row]:
+    rows = read_rows(RESULTS / f"{file}.csv")
+    return [row for row in rows if not filters or any(map(case_of(row).matches, filters))]
+
+
+def time_of(row: Row) -> float:
+    return float(row["time_us"])
+
+
+def span(values: Iterable[str]) -> str:
+    """Of values that are in order."""
+    first, *rest = values
+    return f"{first} to {rest[-1]}" if rest and rest[-1] != first else first
+
+
+def cases(rows: Sequence[Row]) -> str:
+    return table(side_by_side(rows), routes=False, mean=False) if rows else NOTHING
+
+
+def headlines() -> str:
+    peers = ["jet", "stock", "pytorch"]
+    lines = [["Case", *(TITLES[peer] for peer in peers)], ["---", *["---:"] * len(peers)]]
+    for title, filter_ in HEADLINES.items():
+        found = {row["peer"]: row | {"tflops": ""} for row in rows_of("h100", filter_)}
+        lines.append([title, *(cell(found.get(peer)) for peer in peers)])
+    return markdown(lines)
+
+
+def losses_to_stock(rows: Sequence[Row]) -> str:
+    def loses(found: dict[str, Row]) -> bool:
+        if not all(found.get(peer, {}).get("time_us") for peer in ("jet", "stock")):
+            return False
+        ours, theirs = time_of(found["jet"]), time_of(found["stock"])
+        return ours > 1.05 * theirs and ours > theirs + 2
+
+    pairs = side_by_side(row for row in rows if row["peer"] in ("jet", "stock"))
+    lost = {case: found for case, found in pairs.items() if loses(found)}
+    ratios = [
+        ratio
+        for (_, rival), found in ratios_by_family(rows).items()
+        for ratio in found.values()
+        if rival == "stock"
+    ]
+    text = (
+        f"On the {len(ratios)} cases that stock burn has run, its time over ours is "
+        f"{statistics.geometric_mean(ratios):.2f} in the geometric mean.\n"
+        f"We are slower by over 5% and 2 µs on {len(lost) or 'none'} of them"
+    )
+    return f"{text}:\n\n{table(lost, routes=False, mean=False)}" if lost else f"{text}."
+
+
+def bandwidth() -> str:
+    shares: dict[str, dict[Case, float]] = {}
+    for row in rows_of("h100"):
+        if row["peer"] == "jet" and row["copy_share"] and row["status"] == "ok":
+            case = case_of(row)
+            if not case.op.endswith(("_train", "_split")):
+                shares.setdefault(family(case), {})[case] = float(row["copy_share"])
+    lines = [["Family", "Cases", "Median", "Lowest", "Lowest case"], ["---", *["---:"] * 3, "---"]]
+    for name, found in shares.items():
+        lowest, median = min(found, key=found.__getitem__), statistics.median(found.values())
+        lines.append([name, str(len(found)), f"{median:.0%}", f"{found[lowest]:.0%}", str(lowest)])
+    return markdown(lines)
+
+
+def memory() -> str:
+    shares: dict[str, list[float]] = {}
+    for case, found in side_by_side(rows_of("h100", "models")).items():
+        ours, theirs = (found.get(peer, {}).get("allocated_mib") for peer in ("jet", "stock"))
+        if ours and theirs:
+            shares.setdefault(family(case), []).append(float(ours) / float(theirs))
+    spans = [f"{span(f'{x:.2f}' for x in sorted(xs))} for {name}" for name, xs in shares.items()]
+    return f"A call's `allocated_mib`, as a share of stock burn's, is {' and '.join(spans)}."
+
+
+def growth() -> str:
+    lines = [["Case", "µs", "Ten times the elements", "Times as long", "Times the memory"]]
+    lines.append(["---", *["---:"] * 4])
+    rows = [row for row in rows_of("h100", "growth") if row["peer"] == "jet"]
+    for usual, large in zip(rows[::2], rows[1::2], strict=True):
+        factors = [
+            f"{float(large[key]) / float(usual[key]):.1f}"
+            if large[key] and float(usual[key] or 0)
+            else ""
+            for key in ("time_us", "allocated_mib")
+        ]
+        lines.append([str(case_of(usual)), cell(usual), cell(large), *factors])
+    return markdown(lines)
+
+
+def first_step() -> str:
+    seconds: dict[str, dict[str, float]] = {}
+    for row in rows_of("h100_first_step"):
+        seconds.setdefault(row["dtype"], {})[row["cache"]] = float(row["first_call_ms"]) / 1e3
+    lines = [["dtype", "Cold", "With its kernels cached"], ["---", "---:", "---:"]]
+    lines += [[dtype, f"{s['cold']:.1f} s", f"{s['kept']:.2f} s"] for dtype, s in seconds.items()]
+    return markdown(lines)
+
+
+def other_gpus() -> str:
+    names = sorted({path.stem for path in RESULTS.glob("*.csv") if "_" not in path.stem} - {"h100"})
+    parts = [f"From `{name}.csv`:\n\n{families(rows_of(name))}\n\n{runs(name)}" for name in names]
+    return "\n\n".join(parts) or NOTHING
+
+
+def faults(*files: str) -> str:
+    rows = [row for file in files for row in rows_of(file) if row["status"] != "ok"]
+    lines = [f"- {TITLES[row['peer']]}, {case_of(row)}: {row['status']}" for row in rows]
+    return "\n".join(lines) or "Every result has passed its check."
+
+
+def runs(*files: str) -> str:
+    groups: dict[tuple[str, str, str], list[Row]] = {}
+    for row in (row for file in files for row in rows_of(file) if row["gpu"]):
+        groups.setdefault((row["peer"], row["gpu"], row["versions"]), []).append(row)
+    lines = [["Peer", "Rows", "Dates", "Commits", "GPU and versions"]]
+    lines.append(["---", "---:", "---", "---", "---"])
+    for (peer, gpu, versions), rows in groups.items():
+        commits = ", ".join(
+            dict.fromkeys(row["commit"] for row in sorted(rows, key=lambda row: row["date"]))
+        )
+        dates = span(sorted(row["date"] for row in rows))
+        lines.append([TITLES[peer], str(len(rows)), dates, commits, f"{gpu}; `{versions}`"])
+    return markdown(lines)
+
+
+TEXTS: dict[str, Callable[[], str]] = {
+    "headlines": headlines,
+    "families": lambda: families(rows_of("h100")),
+    "bandwidth": bandwidth,
+    "losses to stock": lambda: losses_to_stock(rows_of("h100")),
+    "memory": memory,
+    "latency": lambda: cases(rows_of("h100", "latency")),
+    "indexing": lambda: cases(rows_of("h100", *INDEXING)),
+    "growth": growth,
+    "first step": first_step,
+    "layers": lambda: summarise(rows_of("h100_layers")),
+    "vulkan": lambda: losses_to_stock(rows_of("h100_vulkan")),
+    "other GPUs": other_gpus,
+    "faults": lambda: faults("h100", "h100_layers", "h100_vulkan"),
+    "runs": lambda: runs("h100", "h100_layers", "h100_vulkan"),
+    "plugin families": lambda: families(rows_of("h100_plugin")),
+    "plugin losses": lambda: losses_to_stock(rows_of("h100_plugin")),
+    "plugin runs": lambda: f"{runs('h100_plugin')}\n\n{faults('h100_plugin')}",
+}
+
+
+def plots() -> dict[str, Bars]:
+    def by_family(rows: Sequence[Row]) -> Bars:
+        bars: Bars = {}
+        for (name, rival), ratios in ratios_by_family(rows).items():
+            bars.setdefault(name, {})[rival] = statistics.geometric_mean(ratios.values())
+        return bars
+
+    def by_case(rows: Sequence[Row]) -> Bars:
+        bars: Bars = {str(case_of(row)): {} for row in rows}
+        for (_, rival), ratios in ratios_by_family(rows).items():
+            for case, ratio in ratios.items():
+                bars[str(case)][rival] = ratio
+        return {label: found for label, found in bars.items() if found}
+
+    return {
+        "families": by_family(rows_of("h100")),
+        "plugin": by_family(rows_of("h100_plugin")),
+        "wgpu": by_case(rows_of("h100_vulkan")),
+        **{name: by_case(rows_of("h100", name)) for name in ("core", "models", "strided")},
+    }
