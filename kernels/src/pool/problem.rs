@@ -183,6 +183,11 @@ impl Side {
         self.filter == Filter::Adaptive && self.output == 1
     }
 
+    /// Whether each input is repeated the same number of times.
+    pub fn repeats(&self) -> bool {
+        self.filter == Filter::Nearest && self.output.is_multiple_of(self.input)
+    }
+
     /// The elements in a window.
     pub(super) fn size(&self) -> usize {
         -self.low as usize / self.dilation + 1

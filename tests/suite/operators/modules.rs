@@ -149,6 +149,7 @@ pub fn pooling<B: Backend>() -> Vec<Case<B>> {
         float adaptive_avg_pool2d(t.float(&[n, 4, 5, 3]), [3, 4]).is(resized(Filter::Adaptive, &[3, 4], false));
         float adaptive_avg_pool2d(t.float(&[n, 4, 5, 3]), [1, 1]).is(resized(Filter::Adaptive, &[1, 1], false));
         float interpolate(t.float(&[n, 4, 3, 5]), [7, 3], by(Mode::Nearest, true)).is(resized(Filter::Nearest, &[7, 3], true));
+        float interpolate(t.float(&[n, 4, 3, 5]), [6, 15], by(Mode::Nearest, true)).is(resized(Filter::Nearest, &[6, 15], true));
         float interpolate(t.float(&[n, 4, 3, 5]), [7, 3], by(Mode::Bilinear, true)).is(resized(Filter::Linear, &[7, 3], true));
         float interpolate(t.float(&[n, 3, 3, 5]), [6, 8], by(Mode::Bicubic, false)).is(resized(Filter::Cubic, &[6, 8], false));
         float interpolate(t.float(&[n, 4, 3, 5]), [6, 8], by(Mode::Lanczos3, false)).is(resized(Filter::Lanczos, &[6, 8], false));
