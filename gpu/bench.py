@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import peers
 from families import family, is_network
@@ -16,9 +15,6 @@ from process import Patience, Program
 from table import LAYERS, Case, Row, case_of, load_cases, published_cases, select, write_rows
 from workshop import Workshop, chunks
 
-# Each folder has a cache of its own: in a shared one, cubecl reads the whole file again for each
-# kernel that another process has added.
-OWN_CACHE = '[compilation]\ncache = "local"\n'
 # The share of the time left that a round may spend on compiling.
 COMPILING = 1 / 3
 # The seconds after which a case that has nothing left to compile counts as hung.
@@ -69,9 +65,8 @@ class Bench:
         has_burn = set(options.peers) & set(peers.BURN_PEERS)
         self.binary = workshop.unpack("operators") if has_burn else None
         self.rows: dict[tuple[str, Case], Row] = {}
-        # The rows of burn-jet's checks, and the folders in which each case has compiled.
+        # The rows of burn-jet's checks.
         self.checks: dict[Case, Row] = {}
-        self.folders: dict[Case, Path] = {}
         self.save()
 
     def run(self) -> None:
@@ -89,7 +84,6 @@ class Bench:
         self,
         peer: str,
         flags: Sequence[str],
-        folder: Path,
         cases: Sequence[Case],
         patience: Patience,
         take: Callable[[Row], None],
@@ -102,7 +96,7 @@ class Bench:
         words += ["--keep-cache"] if peer in ("jet", "torch_compile") else []
         # Each process would otherwise start a pool of compilers.
         variables = workshop.variables | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
-        program = Program(words, variables, folder)
+        program = Program(words, variables, workshop.folder())
         return Peer(peer, program, workshop.commit, take, workshop.log).run(cases, patience)
 
     def compile(self, steps: Sequence[tuple[str, list[Case]]]) -> None:
@@ -124,12 +118,8 @@ class Bench:
                 self.checks[case_of(row)] = row
 
         def work(peer: str, cases: Sequence[Case]) -> None:
-            if peer == "torch_compile":
-                flags, folder = ["--first-call-only"], self.workshop.folder()
-            else:
-                flags, folder = ["--only=check"], self.joined_caches(cases)
-                self.folders |= dict.fromkeys(cases, folder)
-            self.launch(peer, [*flags, "--memory=256"], folder, cases, patience, take)
+            half = "--first-call-only" if peer == "torch_compile" else "--only=check"
+            self.launch(peer, [half, "--memory=256"], cases, patience, take)
 
         self.workshop.side_by_side(partial(work, *batch) for batch in batches)
         # A case may have failed because the others had the GPU's memory.
@@ -139,17 +129,6 @@ class Bench:
             self.workshop.side_by_side(partial(work, "jet", cases) for cases in failed if cases)
         if batches:
             self.workshop.log(f"compiling has ended, with {len(self.checks)} cases checked so far")
-
-    def joined_caches(self, cases: Sequence[Case]) -> Path:
-        """A folder with the kernels of `cases`. cubecl's file is a plain sequence of entries."""
-        folder = self.workshop.folder(OWN_CACHE)
-        for source in dict.fromkeys(self.folders[case] for case in cases if case in self.folders):
-            for chunk in source.rglob("chunk0.cbor"):
-                target = folder / chunk.relative_to(source)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with target.open("ab") as file:
-                    file.write(chunk.read_bytes())
-        return folder
 
     def time(self, peer: str, cases: list[Case]) -> None:
         def take(row: Row) -> None:
@@ -167,9 +146,8 @@ class Bench:
         short = replace(patience, stall=min(patience.stall, COMPILED_STALL))
         for some, flags, allowed in ((checked, ["--only=time"], short), (others, [], patience)):
             if some and not patience.is_over:
-                folder = self.joined_caches(some) if peer == "jet" else self.workshop.folder()
                 flags = [*flags, f"--memory={self.options.memory}"]
-                if problem := self.launch(peer, flags, folder, some, allowed, take):
+                if problem := self.launch(peer, flags, some, allowed, take):
                     self.workshop.problems.append(problem)
 
     def save(self) -> None:

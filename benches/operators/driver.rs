@@ -48,7 +48,7 @@ pub struct Flags {
     /// Reuses what burn's autotuner found in earlier runs, where by default it starts cold.
     #[arg(long)]
     keep_cache: bool,
-    /// Where each backend has its autotune cache.
+    /// Where each backend has its caches: of kernels, and of autotuning.
     #[arg(long, value_name = "DIR", default_value = "target/bench-cache")]
     pub cache_dir: PathBuf,
     /// The CSV to write, in place of standard output.

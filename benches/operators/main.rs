@@ -98,14 +98,21 @@ fn main() -> Result<ExitCode> {
         Peer::Stock => runner::run::<Autodiff<runtime::Stock>, runtime::Runtime>,
     };
 
-    configure_cubecl(&options)?;
+    configure(&options)?;
     options.flags.start_clock();
     run(&options, &cases)
 }
 
-fn configure_cubecl(options: &Options) -> Result<()> {
+fn configure(options: &Options) -> Result<()> {
     let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
-    config.autotune.cache = CacheConfig::File(options.flags.cache()?);
+    let cache = options.flags.cache()?;
+    #[cfg(feature = "cuda")]
+    match options.endurance {
+        // It counts the kernels that compile.
+        Some(_) => burn_jet::Config::from_env()?.cache(false).install(),
+        None => burn_jet::Config::from_env()?.cache_dir(&cache).install(),
+    }
+    config.autotune.cache = CacheConfig::File(cache);
     if options.endurance.is_some() {
         fs::create_dir_all(&options.flags.cache_dir)?;
         config.compilation.logger.level = CompilationLogLevel::Basic;

@@ -11,7 +11,7 @@ use burn_cubecl::CubeRuntime;
 use cubecl::MemoryAllocationMode;
 
 use crate::{
-    Half, Options,
+    Device, Half, Options,
     cases::Case,
     driver::{Bench, Flags},
     endurance,
@@ -32,6 +32,10 @@ pub fn run<B: AutodiffBackend, R: CubeRuntime>(
 ) -> Result<ExitCode> {
     if let Some(steps) = options.endurance {
         return endurance::run::<B, R>(options, cases, steps);
+    }
+    if options.device == Device::Cuda {
+        // burn-jet's kernel cache serves a device that the backend itself has opened.
+        B::name(&Default::default());
     }
     let machine = Machine::measure::<R>(options)?;
     let shared = Row {
