@@ -15,7 +15,7 @@ use crate::{
 #[cube]
 fn cubic(distance: f32) -> f32 {
     let near = (distance * 1.25 - 2.25) * distance * distance + 1.0;
-    let far = ((distance * -0.75 + 3.75) * distance - 6.0) * distance + 3.0;
+    let far = ((distance * -0.75f32 + 3.75) * distance - 6.0) * distance + 3.0;
     select(distance <= 1.0, near, far)
 }
 
