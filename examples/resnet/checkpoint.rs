@@ -2,15 +2,17 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    env, fs, io,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use burn::prelude::Backend;
 use burn_store::{BurnToPyTorchAdapter, ModuleSnapshot, PyTorchToBurnAdapter, SafetensorsStore};
-use hf_hub::api::sync::ApiBuilder;
+use hf_hub::{Cache, api::sync::ApiBuilder};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tempfile::NamedTempFile;
+use ureq::RedirectAuthHeaders;
 
 use crate::{
     images::Preparation,
@@ -92,17 +94,38 @@ pub fn save<B: Backend>(model: &ResNet<B>, config: &Config, folder: &Path) -> Re
     write().with_context(|| format!("cannot write to {}", folder.display()))
 }
 
-/// The file in the hub's cache, which Python's tools share.
+/// The file in the hub's cache, where Python's tools leave it too, or else in a folder beside that.
 fn download(model: &str, file: &str) -> Result<PathBuf> {
-    let mut hub = ApiBuilder::from_env();
-    // hf-hub reads the token of a login, but not this variable.
-    if let Ok(token) = env::var("HF_TOKEN")
-        && !token.is_empty()
-    {
-        hub = hub.with_token(Some(token));
+    let cache = Cache::from_env();
+    let own = cache.path().with_file_name("burn-jet").join(model);
+    let path = cache
+        .model(model.into())
+        .get(file)
+        .unwrap_or(own.join(file));
+    // hf-hub's own download needs headers that mirrors of the hub may leave out.
+    let fetch = || -> Result<()> {
+        let url = ApiBuilder::from_env()
+            .build()?
+            .model(model.into())
+            .url(file);
+        let agent = ureq::builder().redirect_auth_headers(RedirectAuthHeaders::SameHost);
+        let mut request = agent.try_proxy_from_env(true).build().get(&url);
+        let token = env::var("HF_TOKEN").ok().filter(|token| !token.is_empty());
+        if let Some(token) = token.or_else(|| cache.token()) {
+            request = request.set("Authorization", &format!("Bearer {token}"));
+        }
+        let mut body = request.call()?.into_reader();
+        eprintln!("Downloading {url} to {}", own.display());
+        fs::create_dir_all(&own)?;
+        let mut partial = NamedTempFile::new_in(&own)?;
+        io::copy(&mut body, &mut partial)?;
+        partial.persist(&path)?;
+        Ok(())
+    };
+    if !path.exists() {
+        fetch().with_context(|| format!("the Hugging Face hub did not give {file} of {model}"))?;
     }
-    let path = hub.build()?.model(model.into()).get(file);
-    path.with_context(|| format!("the Hugging Face hub did not give {file} of {model}"))
+    Ok(path)
 }
 
 fn parse<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -139,13 +162,11 @@ mod tests {
                 let lines = BufReader::new(&stream).lines().map(Result::unwrap);
                 let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
                 let status = match head.contains(&"Authorization: Bearer secret".into()) {
-                    true => "206 Partial Content",
+                    true => "200 OK",
                     false => "401 Unauthorized",
                 };
-                let reply = format!(
-                    "HTTP/1.1 {status}\r\nConnection: close\r\nETag: \"e\"\r\nX-Repo-Commit: c\r\n\
-                     Content-Range: bytes 0-0/1\r\nContent-Length: 1\r\n\r\n7"
-                );
+                let reply =
+                    format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: 1\r\n\r\n7");
                 stream.write_all(reply.as_bytes()).unwrap();
             }
         });
