@@ -18,4 +18,5 @@ pub(crate) mod nan;
 pub(crate) mod powers;
 pub(crate) mod quantized;
 pub(crate) mod remainder;
+pub(crate) mod sampling;
 pub(crate) mod strides;

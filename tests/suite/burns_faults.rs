@@ -5,7 +5,7 @@ use burn::{
     tensor::{
         BasicOps, DType, Transaction, activation,
         module::{avg_pool2d, ctc_loss},
-        ops::{GridSampleOptions, InterpolateMode},
+        ops::{GridSampleOptions, GridSamplePaddingMode, InterpolateMode},
         quantization::QuantScheme,
     },
 };
@@ -37,6 +37,8 @@ trials! {
     powers_have_gradients_at_zero,
     a_power_takes_any_exponent,
     a_remainder_is_exact,
+    a_grid_may_reach_infinity,
+    a_grid_of_halves_tells_pixels_apart for [DType::F16, DType::BF16],
     running_sums_of_halves_are_taken_in_f32 for [DType::F16, DType::BF16],
     a_loss_without_parameters_has_no_gradients,
     f64_is_right_or_refused_by_name for [DType::F64],
@@ -295,6 +297,31 @@ fn a_remainder_is_exact() {
     assert_eq!(values(x % 7), [2.0, 6.0, 0.0]);
 }
 
+fn a_grid_may_reach_infinity() {
+    fn check<B: Backend>() {
+        let image = Array::new(&[1, 1, 1, 2], [5.0, 7.0]);
+        let grid = Array::new(&[1, 1, 2, 2], [f64::INFINITY, 0.0, -1e30, 0.0]);
+        for (padding, expected) in [
+            (GridSamplePaddingMode::Zeros, [0.0, 0.0]),
+            (GridSamplePaddingMode::Border, [7.0, 5.0]),
+        ] {
+            let [image, grid] = [&image, &grid].map(|x| upload::<B, 4, Float>(x, DType::F32));
+            let options = GridSampleOptions::default().with_padding_mode(padding);
+            assert_eq!(values(image.grid_sample_2d(grid, options)), expected);
+        }
+    }
+    check::<Jet>();
+    check::<Fused>();
+}
+
+/// The place is 6143.5, between a 1 and a 0.
+fn a_grid_of_halves_tells_pixels_apart(dtype: DType) {
+    let stripes = Array::from_fn(&[1, 1, 1, 8192], |at| (at[3] % 2) as f64);
+    let grid = row(&[0.5, 0.0], dtype).reshape([1, 1, 1, 2]);
+    let sample = floats::<4>(&stripes, dtype).grid_sample_2d(grid, GridSampleOptions::default());
+    assert_eq!(values(sample), [0.5]);
+}
+
 fn running_sums_of_halves_are_taken_in_f32(dtype: DType) {
     assert_eq!(values(row(&[1.0; 4096], dtype).cumsum(0))[4095], 4096.0);
 }
@@ -322,7 +349,7 @@ fn f64_is_right_or_refused_by_name(dtype: DType) {
     assert_eq!(values(x().is_nan()), [0.0, 1.0, 0.0]);
     assert_eq!(values(x().is_inf()), [0.0, 0.0, 1.0]);
     let first = x().slice(0..1);
-    assert_eq!(values(first.clone() % 1), [(1.0 + 1e-12) % 1.0]);
+    assert_eq!(values(first.clone() % 0.5), [(1.0 + 1e-12) % 0.5]);
     assert_eq!(values(first.max_dim(0) * 2), [2.0 + 2e-12]);
 }
 

@@ -13,6 +13,7 @@ use crate::{
     workarounds::{
         gradients::{lookups, powers, repeats, running_product},
         powers::of_floats_by_scalar,
+        sampling,
     },
 };
 
@@ -209,6 +210,18 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         })
     }
 
+    fn float_grid_sample_2d(
+        images: Tensor<B, C>,
+        grid: Tensor<B, C>,
+        options: GridSampleOptions,
+    ) -> Tensor<B, C> {
+        sampling::grid_sample_2d::<Self>([images, grid], options, |images, grid, options| {
+            step([images, grid], |[x, grid]| {
+                Burn::<B, C>::float_grid_sample_2d(x, grid, options)
+            })
+        })
+    }
+
     fn float_cumprod(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
         step([tensor], |[x]| running_product::cumprod::<B, C>(x, dim))
     }
@@ -336,9 +349,6 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         fn float_argtopk(
             tensor: FloatTensor<Self>, dim: usize, k: usize, out_dtype: IntDType,
         ) -> IntTensor<Self>;
-        fn float_grid_sample_2d(
-            tensor: FloatTensor<Self>, grid: FloatTensor<Self>, options: GridSampleOptions,
-        ) -> FloatTensor<Self>;
         fn float_atan2(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
     }
 

@@ -13,7 +13,7 @@ use crate::{
         softmax,
         sort::{self, Kept},
     },
-    workarounds::{empty, functions, halves, nan, powers, remainder, strides},
+    workarounds::{empty, functions, halves, nan, powers, remainder, sampling, strides},
 };
 
 /// Defers functions of one tensor.
@@ -261,19 +261,12 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         grid: JetTensor<B>,
         options: GridSampleOptions,
     ) -> JetTensor<B> {
-        const NAME: &str = "grid_sample_2d";
-        let mode = &options.mode;
-        assert!(
-            matches!(mode, InterpolateMode::Bilinear),
-            "burn-jet: burn's {NAME} is bilinear only, but the mode is {mode:?}"
-        );
-        let shape = || [&images.dims()[..2], &grid.dims()[1..3]].concat().into();
-        empty::product(&[&images, &grid], shape).unwrap_or_else(|| {
-            in_order!(float_grid_sample_2d(
-                images,
-                strides::row_major(NAME, grid),
-                options
-            ))
+        sampling::grid_sample_2d::<Self>([images, grid], options, |images, grid, options| {
+            let shape = || [&images.dims()[..2], &grid.dims()[1..3]].concat().into();
+            empty::product(&[&images, &grid], shape).unwrap_or_else(|| {
+                let grid = strides::row_major("grid_sample_2d", grid);
+                in_order!(float_grid_sample_2d(images, grid, options))
+            })
         })
     }
 

@@ -1,0 +1,34 @@
+//! burn's `grid_sample_2d` takes places in the images' own type, where bf16 cannot tell neighbouring
+//! pixels apart, and gives NaN for an infinite place. For a mode that it lacks, it panics on the device's
+//! thread.
+
+use burn_backend::Backend;
+
+use crate::backend::shared::*;
+
+/// A place this far out meets no pixel of an image of any size.
+const FAR: i32 = 3;
+
+/// What `by_burn` samples, given places that it takes well.
+pub(crate) fn grid_sample_2d<B: Backend>(
+    operands: [FloatTensor<B>; 2],
+    options: GridSampleOptions,
+    by_burn: impl FnOnce(FloatTensor<B>, FloatTensor<B>, GridSampleOptions) -> FloatTensor<B>,
+) -> FloatTensor<B> {
+    let (mode, dtype) = (&options.mode, operands[0].dtype());
+    assert!(
+        matches!(mode, InterpolateMode::Bilinear),
+        "burn-jet: burn's grid_sample_2d is bilinear only, but the mode is {mode:?}"
+    );
+    let is_half = matches!(dtype, DType::F16 | DType::BF16);
+    let cast = |tensor, dtype| match is_half {
+        true => B::float_cast(tensor, dtype),
+        false => tensor,
+    };
+    let [images, grid] = operands.map(|tensor| cast(tensor, FloatDType::F32));
+    let grid = match options.padding_mode {
+        GridSamplePaddingMode::Reflection => grid,
+        _ => B::float_clamp(grid, (-FAR).into(), FAR.into()),
+    };
+    cast(by_burn(images, grid, options), dtype.into())
+}
