@@ -8,6 +8,8 @@
 # Each target first installs what it needs and does not find.
 
 FEATURES := autodiff cuda wgpu vulkan autotune distributed
+# Most kernels of our suite run once, so software Vulkan would spend its time optimising them.
+QUICK_SHADERS := GALLIVM_PERF=nopt
 PYTHON_TOOLS := target/python-tools/bin
 
 .PHONY: demo build-tests test test-backend test-plugin test-install gpu-bundle
@@ -29,7 +31,7 @@ test:
 
 test-backend:
 	@bash .ci/setup linker vulkan
-	cargo test --workspace $(ARGS)
+	$(QUICK_SHADERS) cargo test --workspace $(ARGS)
 	bash tests/burn_suite/run wgpu $(filter-out -%,$(firstword $(ARGS)))
 
 test-plugin:
