@@ -121,7 +121,9 @@ fn what_follows_a_convolution_matches_ndarray() {
     let expected = tour::<NdArray>();
     // burn's matmul may round to TF32.
     compare(&tour::<Jet>(), &expected, 200.0);
-    Config::default().disable(Family::Layout).install();
+    // Our pooling would still copy its images to channels-last.
+    let config = Config::default().disable(Family::Layout);
+    config.disable(Family::Pool).install();
     compare(&without(Family::Layout, tour::<Jet>), &expected, 200.0);
 }
 

@@ -50,7 +50,7 @@ pub(super) fn maximum_kernel<A: Float, N: Size>(
     }
     let target = flat_position() * N::value();
     output.write::<A, N>(target, largest);
-    if comptime!(places.len() > 0) {
+    if comptime!(places.len() == 1) {
         places.index_mut(0usize).write::<u32, N>(target, found);
     }
 }

@@ -101,7 +101,7 @@ pub(super) fn merge_kernel<A: Numeric>(
 
     if rank < pass.merged_width {
         let mut position = run;
-        if comptime!(order.len() > 0) {
+        if comptime!(order.len() == 1) {
             position = order.index(0usize).index_at(own);
         }
         let target = (group * pass.merged_width + rank) * pass.target_stride;

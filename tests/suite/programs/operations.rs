@@ -31,6 +31,10 @@ fn function<B: Backend>(m: &mut Machine<B>, x: Value<B>) -> Value<B> {
         5 => x.abs().log1p(),
         6 => sigmoid(x),
         7 | 8 => relu(x),
+        // burn's own gradient is that of an approximation.
+        9 if B::name(&x.device()).contains("ndarray") => {
+            x.clone() * ((x / std::f64::consts::SQRT_2).erf() + 1) / 2
+        }
         9 => gelu(x),
         10 => log_sigmoid(x),
         11 => x.clamp(-0.5, 0.75),
