@@ -213,7 +213,8 @@ pub(crate) fn is_nan<A: Numeric, N: Size>(x: Vector<A, N>) -> Vector<bool, N> {
     }
 }
 
-#[cfg(test)]
+// They build cubecl 0.10's properties by hand.
+#[cfg(all(test, not(cubecl_0_11)))]
 mod tests {
     use cubecl::{
         ir::{HardwareProperties, MemoryDeviceProperties},

@@ -8,6 +8,7 @@ use crate::deferred::{Deferred, Layer};
 
 /// Passes calls on after the deferred operations that came before them, so that burn fuses the
 /// same stream of operations as it would without us.
+#[cfg(feature = "autodiff")]
 macro_rules! pass_on {
     (to $below:ty; $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {$(
         fn $name($($argument: $type),*) -> $result {
