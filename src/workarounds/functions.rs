@@ -1,5 +1,6 @@
-//! Functions that burn takes from a shader's own, which drop a NaN, are undefined for a negative base
-//! or give four digits, and its log-sigmoid, which is NaN at `-inf`. Our kernel computes them.
+//! Functions that burn takes from a shader's own, which drop a NaN, are undefined for a negative base,
+//! give four digits or reduce an angle in f16, and its log-sigmoid, which is NaN at `-inf`. Our kernel
+//! computes them.
 
 use burn_jet_kernels::transform::{Binary, Unary};
 
@@ -15,7 +16,9 @@ pub(crate) fn needs_our_kernel<B: Inner>(op: &Elementwise<B>, shape: &Shape) -> 
     let on_shaders = |x: &JetTensor<B>| device::runs_shaders::<B>(x.device());
     let (x, is_wrong) = match op {
         Elementwise::Unary(LogSigmoid, x, _) => (x, true),
-        Elementwise::Unary(Erf, x, _) => (x, x.dtype() != DType::F32 && on_shaders(x)),
+        Elementwise::Unary(Cos | Erf | Sin | Tan, x, _) => {
+            (x, x.dtype() != DType::F32 && on_shaders(x))
+        }
         Elementwise::Unary(Acos | Acosh | Asin | Atan | Log1p, x, _)
         | Elementwise::Binary(Binary::Pow, x, _)
         | Elementwise::Scalar(Binary::Pow, x, _) => (x, on_shaders(x)),

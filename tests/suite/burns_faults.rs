@@ -33,6 +33,7 @@ trials! {
     the_gradient_of_a_repeat_sums_its_copies,
     a_mask_broadcasts_its_tensor,
     clamp_keeps_nan,
+    large_powers_keep_six_digits,
     a_running_product_has_a_gradient_at_zero,
     powers_have_gradients_at_zero,
     a_power_takes_any_exponent,
@@ -268,6 +269,23 @@ fn clamp_keeps_nan() {
     ] {
         Tolerance::EXACT.check(&read(result), &expected);
     }
+    let x = || row(&[f64::NAN, -9.0, 9.0], DType::F32);
+    for bounded in [
+        |x: Tensor<Jet, 1>| x.clamp_min(-2),
+        |x: Tensor<Jet, 1>| x.clamp_max(6),
+    ] {
+        let nan = Array::new(&[1], [f64::NAN]);
+        Tolerance::EXACT.check(&read(bounded(x()).slice(..1)), &nan);
+        Tolerance::EXACT.check(&read(bounded(x()).sum_dim(0)), &nan);
+    }
+}
+
+fn large_powers_keep_six_digits() {
+    let bases: [f64; 6] = [2.0, 0.5, 1.0009765625, 10000.0, 8.5, 1.0e20f32.into()];
+    let exponents = [100.0, 120.25, 2000.0, -0.96875, 30.5, 1.75];
+    let powers = row(&bases, DType::F32).powf(row(&exponents, DType::F32));
+    let expected = Array::from_fn(&[6], |at| bases[at[0]].powf(exponents[at[0]]));
+    Tolerance::FEW_BITS.check(&read(powers), &expected);
 }
 
 fn a_running_product_has_a_gradient_at_zero() {

@@ -3,7 +3,7 @@
 use super::{
     exact::{integer_power, remainder},
     math::{log_sigmoid, log1p, quick_exp, quick_log},
-    shaders::{acos, acosh, asin, atan, atan2, power},
+    shaders::{acos, acosh, asin, atan, atan2, power, unless_nan},
 };
 use crate::compat::*;
 
@@ -121,11 +121,13 @@ pub(super) fn binary<A: Float, N: Size>(
         Binary::Atan2 => atan2::<A, N>(a, b),
         Binary::IntegerPow => integer_power::<A, N>(a, b),
         Binary::Remainder => remainder::<A, N>(a, b),
-        Binary::Equal => indicator::<A, N>(equal::<A, N>(a, b)),
-        Binary::Greater => indicator::<A, N>(greater_than::<A, N>(a, b)),
-        Binary::GreaterEqual => indicator::<A, N>(greater_equal::<A, N>(a, b)),
-        Binary::Lower => indicator::<A, N>(less_than::<A, N>(a, b)),
-        Binary::LowerEqual => indicator::<A, N>(less_equal::<A, N>(a, b)),
+        Binary::Equal => indicator::<A, N>(unless_nan::<A, N>(equal::<A, N>(a, b), a, b)),
+        Binary::Greater => indicator::<A, N>(unless_nan::<A, N>(greater_than::<A, N>(a, b), a, b)),
+        Binary::GreaterEqual => {
+            indicator::<A, N>(unless_nan::<A, N>(greater_equal::<A, N>(a, b), a, b))
+        }
+        Binary::Lower => indicator::<A, N>(unless_nan::<A, N>(less_than::<A, N>(a, b), a, b)),
+        Binary::LowerEqual => indicator::<A, N>(unless_nan::<A, N>(less_equal::<A, N>(a, b), a, b)),
     }
 }
 
@@ -136,8 +138,10 @@ pub(super) fn clamped<A: Float, N: Size>(
     low: Vector<A, N>,
     high: Vector<A, N>,
 ) -> Vector<A, N> {
-    let capped = select_many(greater_than::<A, N>(x, high), high, x);
-    select_many(less_than::<A, N>(capped, low), low, capped)
+    let is_above = unless_nan::<A, N>(greater_than::<A, N>(x, high), x, high);
+    let capped = select_many(is_above, high, x);
+    let is_below = unless_nan::<A, N>(less_than::<A, N>(capped, low), x, low);
+    select_many(is_below, low, capped)
 }
 
 #[cube]

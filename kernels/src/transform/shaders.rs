@@ -1,8 +1,9 @@
 //! Functions that shaders leave undefined at zeros, negative values, infinities or NaN, or compute to
 //! four digits only. These follow C's definitions. CUDA's own do too, and it keeps them.
 
-use std::f32::consts::{FRAC_PI_2, PI};
+use std::f32::consts::{FRAC_PI_2, LN_2, LOG2_E, PI};
 
+use super::math::log_of_normal;
 use crate::{
     compat::*,
     device::{is_nan, may_use_fast_math},
@@ -56,6 +57,22 @@ fn both<N: Size>(a: Vector<bool, N>, b: Vector<bool, N>) -> Vector<bool, N> {
 #[cube]
 fn either<N: Size>(a: Vector<bool, N>, b: Vector<bool, N>) -> Vector<bool, N> {
     select_many(a, a, b)
+}
+
+/// The comparison `holds` of `a` and `b`, false where either is NaN. NVIDIA's shader compiler turns a
+/// plain comparison and a choice into `min` or `max`, which drop a NaN.
+#[cube]
+pub(super) fn unless_nan<A: Float, N: Size>(
+    holds: Vector<bool, N>,
+    a: Vector<A, N>,
+    b: Vector<A, N>,
+) -> Vector<bool, N> {
+    if may_use_fast_math().comptime() {
+        let has_nan = either::<N>(is_nan::<A, N>(a), is_nan::<A, N>(b));
+        select_many(has_nan, Vector::new(false), holds)
+    } else {
+        holds
+    }
 }
 
 #[cube]
@@ -128,6 +145,32 @@ pub(super) fn acosh<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
     }
 }
 
+/// `x^y` for a positive, finite `x`. A shader's `pow` multiplies its logarithm's error by `y`. Here
+/// the power of two in `x` is multiplied exactly, and the rest has an accurate logarithm.
+#[cube]
+fn positive_power<N: Size>(x: Vector<f32, N>, y: Vector<f32, N>) -> Vector<f32, N> {
+    let bits = Vector::<i32, N>::reinterpret(x);
+    let lowest = Vector::new(comptime!((2.0f32 / 3.0).to_bits() as i32));
+    let scale = (bits - lowest) & Vector::new(comptime!(-1i32 << 23));
+    let near_one = Vector::<f32, N>::reinterpret(bits - scale);
+    let exponent = Vector::<f32, N>::cast_from(scale) * Vector::new(comptime!(0.5f32.powi(23)));
+    let log = log_of_normal::<f32, N>(near_one, near_one - Vector::new(1.0));
+
+    let leading = Vector::<i32, N>::reinterpret(y) & Vector::new(comptime!(-1i32 << 12));
+    let leading = Vector::<f32, N>::reinterpret(leading);
+    let exact = leading * exponent;
+    let rest = (y - leading) * exponent + y * log * Vector::new(LOG2_E);
+    let whole = (exact + rest).round();
+    let is_normal = both::<N>(
+        less_than::<f32, N>(whole.abs(), Vector::new(126.0)),
+        greater_than::<f32, N>(x, Vector::new(comptime!(f32::MIN_POSITIVE))),
+    );
+    let biased = Vector::<i32, N>::cast_from(whole) + Vector::new(127);
+    let two_to_whole = Vector::<f32, N>::reinterpret(biased * Vector::new(comptime!(1i32 << 23)));
+    let power = (((exact - whole) + rest) * Vector::new(LN_2)).exp() * two_to_whole;
+    select_many(is_normal, power, x.powf(y))
+}
+
 #[cube]
 pub(super) fn power<A: Float, N: Size>(x: Vector<A, N>, y: Vector<A, N>) -> Vector<A, N> {
     if may_use_fast_math().comptime() {
@@ -143,7 +186,10 @@ pub(super) fn power<A: Float, N: Size>(x: Vector<A, N>, y: Vector<A, N>) -> Vect
         let power = select_many(
             is_limit,
             or_special::<A, N>(zero, grows, INFINITY),
-            size.powf(y),
+            Vector::cast_from(positive_power::<N>(
+                Vector::cast_from(size),
+                Vector::cast_from(y),
+            )),
         );
         let power = select_many(equal::<A, N>(size, one), one, power);
 
