@@ -1,15 +1,11 @@
 //! The settings, from code or from the environment. The plugin builds this file too.
 
-use std::{
-    env,
-    ffi::OsString,
-    fmt,
-    sync::{PoisonError, RwLock},
-};
+use std::{env, ffi::OsString};
 #[cfg(feature = "cuda")]
 use std::{path::Path, sync::Arc};
 
-use crate::pending;
+use parking_lot::RwLock;
+use strum::{Display, EnumCount, EnumString, VariantNames};
 
 #[cfg(feature = "cuda")]
 const CACHE: &str = "BURN_JET_CACHE";
@@ -18,7 +14,21 @@ const STRICT: &str = "BURN_JET_STRICT";
 const TF32: &str = "BURN_JET_TF32";
 
 /// A group of operators that can be handed back to burn as one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    EnumCount,
+    EnumString,
+    VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 #[non_exhaustive]
 pub enum Family {
     /// Sums, means, products, extremes and their indices, `any` and `all`; the norms.
@@ -35,36 +45,10 @@ pub enum Family {
     Index,
     /// Pooling and interpolation.
     Pool,
-}
-
-impl Family {
-    const ALL: [Self; 7] = [
-        Self::Reduce,
-        Self::Softmax,
-        Self::Loss,
-        Self::Conv2d,
-        Self::Layout,
-        Self::Index,
-        Self::Pool,
-    ];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Reduce => "reduce",
-            Self::Softmax => "softmax",
-            Self::Loss => "loss",
-            Self::Conv2d => "conv2d",
-            Self::Layout => "layout",
-            Self::Index => "index",
-            Self::Pool => "pool",
-        }
-    }
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
+    /// Arithmetic, functions, comparisons, logic and casts.
+    Elementwise,
+    /// The operators that are always burn's, such as matmul.
+    Other,
 }
 
 /// Where compiled kernels are kept.
@@ -98,7 +82,7 @@ pub struct ConfigError {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use = "a configuration has no effect until it is installed"]
 pub struct Config {
-    disabled: [bool; Family::ALL.len()],
+    disabled: [bool; Family::COUNT],
     pub(crate) strict: bool,
     pub(crate) tf32: bool,
     #[cfg(feature = "cuda")]
@@ -163,10 +147,8 @@ impl Config {
         Self { cache, ..self }
     }
 
-    /// Puts these settings in force for the calls that follow.
-    pub fn install(self) {
-        pending::submit();
-        *INSTALLED.write().unwrap_or_else(PoisonError::into_inner) = Some(self);
+    pub(crate) fn put_in_force(self) {
+        *INSTALLED.write() = Some(self);
     }
 
     /// The settings in force.
@@ -175,11 +157,11 @@ impl Config {
     }
 
     pub(crate) fn try_current() -> Result<Self, ConfigError> {
-        if let Some(config) = &*INSTALLED.read().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(config) = &*INSTALLED.read() {
             return Ok(config.clone());
         }
         let config = Self::from_env()?;
-        let mut installed = INSTALLED.write().unwrap_or_else(PoisonError::into_inner);
+        let mut installed = INSTALLED.write();
         Ok(installed.get_or_insert(config).clone())
     }
 
@@ -224,14 +206,12 @@ impl Config {
             .map(str::trim)
             .filter(|name| !name.is_empty())
         {
-            let mut families = Family::ALL.into_iter();
-            let family = families.find(|family| name.eq_ignore_ascii_case(family.name()));
-            config = config.disable(family.ok_or_else(|| ConfigError {
+            config = config.disable(name.parse().map_err(|_| ConfigError {
                 variable: DISABLE,
                 value: name.into(),
                 expected: format!(
                     "any of {}, with commas between",
-                    Family::ALL.map(Family::name).join(", ")
+                    Family::VARIANTS.join(", ")
                 ),
             })?);
         }
@@ -283,7 +263,7 @@ mod tests {
         assert_eq!(
             parse(&[(DISABLE, "loss,conv")]).unwrap_err().to_string(),
             "BURN_JET_DISABLE cannot be \"conv\": it takes any of reduce, softmax, loss, conv2d, \
-             layout, index, pool, with commas between"
+             layout, index, pool, elementwise, other, with commas between"
         );
         assert_eq!(
             parse(&[(TF32, "2")]).unwrap_err().to_string(),

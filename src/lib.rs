@@ -52,31 +52,47 @@
 
 #![warn(missing_docs)]
 
-#[macro_use]
-mod backend;
-#[cfg(feature = "autodiff")]
-mod autodiff;
+// Each module imports only from those before it; `tests/suite/structure.rs` holds that.
+mod config;
+
+mod report;
+
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cache;
-mod config;
-mod deferred;
-pub mod ops;
-mod pending;
-mod report;
-mod route;
+
+mod runtime;
+
+#[macro_use]
+mod graph;
+
+#[cfg(feature = "autodiff")]
+mod tape;
+
 mod workarounds;
+
+pub mod ops;
+
+mod backend;
+
+#[cfg(feature = "autodiff")]
+mod autodiff;
+
+mod pending;
 
 #[cfg(feature = "autodiff")]
 pub use autodiff::Autodiff;
-pub use backend::Jet;
+pub use backend::{Base, CubeScope};
 pub use config::{Config, ConfigError, Family};
+pub use graph::{Inner, Jet};
 pub use pending::report;
 pub use report::{Report, Route, Row};
 
 /// In place of `burn::backend::Cuda`, with the same type parameters and device type.
 #[cfg(feature = "cuda")]
-pub type Cuda<F = f32, I = i32> = Jet<burn_cuda::Cuda<F, I>>;
+pub type Cuda<F = f32, I = i32> =
+    Jet<burn_cubecl::CubeBackend<cubecl::cuda::CudaRuntime, F, I, u8>>;
 
 /// In place of `burn::backend::Wgpu`, with the same type parameters and device type.
 #[cfg(feature = "wgpu")]
-pub type Wgpu<F = f32, I = i32, B = u32> = Jet<burn_wgpu::Wgpu<F, I, B>>;
+pub type Wgpu<F = f32, I = i32, B = u32> =
+    Jet<burn_cubecl::CubeBackend<cubecl::wgpu::WgpuRuntime, F, I, B>>;

@@ -1,14 +1,17 @@
 //! The work that a program has asked for, and that the settings and the report must not overtake.
 
-use crate::{Report, deferred::queue, report::so_far, route::device};
+use crate::{Config, Report, graph::queue, report::so_far, runtime};
 
-/// Hands on the waiting calls, which then keep the settings that they were made under.
-pub(crate) fn submit() {
-    queue::flush_all();
+impl Config {
+    /// Puts these settings in force for the calls that follow.
+    pub fn install(self) {
+        queue::flush_all();
+        self.put_in_force();
+    }
 }
 
-/// For each operator that burn-jet replaces: its calls so far in this process, the kernel taken,
-/// and each fallback to burn with its reason.
+/// For each operator: its calls so far in this process, and the kernel taken or the reason why
+/// burn computed it.
 ///
 /// It first waits for the work that this thread has asked for, so that all of it is counted.
 ///
@@ -25,6 +28,6 @@ pub(crate) fn submit() {
 /// ```
 pub fn report() -> Report {
     queue::compute_all();
-    device::wait_for_all();
+    runtime::wait_for_all();
     so_far()
 }

@@ -4,12 +4,13 @@ use std::{
     collections::BTreeMap,
     fmt,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
 };
 
 use comfy_table::{CellAlignment, Table, presets};
+use parking_lot::Mutex;
 
 use crate::Family;
 
@@ -67,7 +68,9 @@ impl Report {
     /// The calls made after an `earlier` report.
     pub fn since(&self, earlier: &Self) -> Self {
         let newer = |row: &Row| {
-            let same = |old: &&Row| (old.operator, &old.route) == (row.operator, &row.route);
+            let same = |old: &&Row| {
+                (old.family, old.operator, &old.route) == (row.family, row.operator, &row.route)
+            };
             let before = earlier.rows.iter().find(same).map_or(0, |old| old.calls);
             let calls = row.calls.saturating_sub(before);
             (calls > 0).then(|| Row {
@@ -84,7 +87,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.rows.is_empty() {
-            return f.write_str("burn-jet has seen no reduction, softmax, loss or convolution.");
+            return f.write_str("burn-jet has seen no call of an operator.");
         }
         let mut table = Table::new();
         table.load_preset(presets::ASCII_MARKDOWN);
@@ -114,7 +117,7 @@ static CALLS: Mutex<BTreeMap<(Family, &'static str, Route), Counter>> = Mutex::n
 
 /// The calls that have been counted.
 pub(crate) fn so_far() -> Report {
-    let calls = CALLS.lock().unwrap_or_else(PoisonError::into_inner);
+    let calls = CALLS.lock();
     let rows = calls.iter().map(|((family, operator, route), calls)| Row {
         family: *family,
         operator,
@@ -134,7 +137,7 @@ impl Counter {
     /// The counter of a row. A new row goes to `tracing`, and so does every fallback.
     pub fn of(family: Family, operator: &'static str, route: Route) -> Self {
         let (counter, first) = {
-            let mut calls = CALLS.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut calls = CALLS.lock();
             let rows = calls.len();
             let counter = calls.entry((family, operator, route.clone())).or_default();
             (counter.clone(), calls.len() > rows)

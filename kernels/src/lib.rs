@@ -21,6 +21,7 @@ pub mod layer_norm;
 mod layout;
 pub mod loss;
 pub mod map;
+pub mod patterns;
 pub mod pool;
 pub mod reduce;
 #[cfg(not(cubecl_0_11))]

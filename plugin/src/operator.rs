@@ -1,1 +1,1 @@
-../../src/route/reduce/operator.rs
+../../src/ops/reduce/operator.rs

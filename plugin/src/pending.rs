@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use burn_cubecl::{CubeBackend, CubeDevice};
 use burn_fusion::get_client;
 
-use crate::{Report, report::so_far};
+use crate::{Config, Report, report::so_far};
 
 static DEVICES: Mutex<Vec<CubeDevice>> = Mutex::new(Vec::new());
 
@@ -18,13 +18,21 @@ pub(crate) fn watch(device: &CubeDevice) {
 }
 
 /// Has burn launch the operations of this thread that wait to be fused.
-pub(crate) fn submit() {
+fn submit() {
     let devices = DEVICES.lock().unwrap_or_else(PoisonError::into_inner);
     let copy = devices.clone();
     // burn's thread takes the lock for each new stream.
     drop(devices);
     for device in copy {
         get_client::<CubeBackend>(&device).sync(|| ());
+    }
+}
+
+impl Config {
+    /// Puts these settings in force for the calls that follow.
+    pub fn install(self) {
+        submit();
+        self.put_in_force();
     }
 }
 

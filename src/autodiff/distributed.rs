@@ -9,12 +9,14 @@ use burn_backend::{
     },
 };
 
-use super::{Autodiff, Burn, Tensor};
-use crate::backend::{Inner, Jet, delegate::Wrapper};
+use super::Autodiff;
+use crate::{
+    backend::Base,
+    graph::{Inner, Jet},
+    tape::{Burn, Tensor},
+};
 
-impl<B: Inner + DistributedBackend, C: CheckpointStrategy> DistributedBackend
-    for Autodiff<Jet<B>, C>
-{
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> DistributedBackend for Autodiff<J, C> {
     fn start_communication_server(devices: &[B::Device], config: DistributedConfig) {
         Jet::<B>::start_communication_server(devices, config)
     }
@@ -40,9 +42,9 @@ impl<B: Inner + DistributedBackend, C: CheckpointStrategy> DistributedBackend
         op: ReduceOperation,
         devices: Vec<DeviceId>,
     ) -> CollectiveTensor<Self> {
-        let reduced = Burn::<B, C>::all_reduce(Wrapper::<Self>::into_inner(tensor), op, devices);
+        let reduced = Burn::<B, C>::all_reduce(tensor.into_value(), op, devices);
         // SAFETY: it becomes a collective tensor again, which is as unresolved.
-        CollectiveTensor::new(Tensor::ready(unsafe { reduced.assume_resolved() }))
+        CollectiveTensor::new(Tensor::tracked(unsafe { reduced.assume_resolved() }))
     }
 
     fn sync_collective(device: &B::Device) {

@@ -1,16 +1,11 @@
 //! A wrapper of burn's `Autodiff` that sees a call before that splits it, and records one backward
 //! step with a kernel of ours in its place.
 
-mod batch_norm;
+#[macro_use]
+mod delegate;
 #[cfg(feature = "distributed")]
 mod distributed;
-mod layer_norm;
-mod loss;
-mod op;
 mod ops;
-mod reduce;
-mod softmax;
-pub(crate) mod steps;
 
 use std::marker::PhantomData;
 
@@ -20,12 +15,18 @@ use burn_autodiff::{
 };
 #[cfg(feature = "distributed")]
 use burn_backend::distributed::{DistributedParamId, DistributedParams};
-use burn_backend::{AutodiffBackend, Backend, BackendTypes, DTypeUsageSet, ExecutionError};
+use burn_backend::{
+    AutodiffBackend, Backend, BackendTypes, DType, DTypeUsageSet, ExecutionError, TensorData,
+    TensorMetadata,
+    ops::{FloatTensorOps, TransactionOps, TransactionPrimitive, TransactionPrimitiveData},
+    tensor::FloatTensor,
+};
 
-use self::op::Op;
 use crate::{
-    backend::{Inner, Jet, Ready, delegate::Wrapper, shared::*},
-    deferred::{Deferred, JetTensor, Layer},
+    backend::Base,
+    graph::{Inner, Jet, JetTensor},
+    ops::{bce, cross_entropy},
+    tape::{self, Burn, Tensor, Tracked},
 };
 
 /// In place of `burn::backend::Autodiff` over a backend of burn-jet, with fused gradients.
@@ -42,39 +43,47 @@ use crate::{
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Autodiff<B, C = NoCheckpointing>(PhantomData<(B, C)>);
 
-/// The backend below ours.
-pub(crate) type Burn<B, C> = burn_autodiff::Autodiff<Jet<B>, C>;
-/// A float tensor of that backend: a value, and its node in the graph.
-pub(crate) type Node<B> = FloatTensor<Burn<B, NoCheckpointing>>;
-/// Our float tensor.
-type Tensor<B, C> = Deferred<Autodiff<Jet<B>, C>>;
-
-containers!([B: Inner, C: CheckpointStrategy] Autodiff<Jet<B>, C> => Burn<B, C>);
-
-impl<B: Inner, C> Wrapper<Autodiff<Jet<B>, C>> for JetTensor<B> {
-    type Inner = Self;
-
-    fn into_inner(self) -> Self {
-        self
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> Autodiff<J, C> {
+    /// A float tensor as one of `burn::backend::Autodiff` over the same backend, with its place in the
+    /// backward pass. A backward step that a project has written for that type can then take it.
+    pub fn into_burn(tensor: FloatTensor<Self>) -> FloatTensor<burn_autodiff::Autodiff<Jet<B>, C>> {
+        tensor.into_value()
     }
 
-    fn from_inner(inner: Self) -> Self {
-        inner
+    /// The reverse of [`into_burn`](Self::into_burn). Both types share their int and bool tensors.
+    pub fn from_burn(tensor: FloatTensor<burn_autodiff::Autodiff<Jet<B>, C>>) -> FloatTensor<Self> {
+        Tensor::tracked(tensor)
     }
 }
 
-impl<B: Inner, C: CheckpointStrategy> BackendTypes for Autodiff<Jet<B>, C> {
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> bce::Fused for Autodiff<J, C> {
+    fn fused_bce(loss: bce::Elements<Tensor<B, C>>) -> Option<Tensor<B, C>> {
+        tape::flush();
+        Burn::<B, C>::fused_bce(loss.map(Tensor::into_value)).map(Tensor::tracked)
+    }
+}
+
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> cross_entropy::Fused for Autodiff<J, C> {
+    fn fused_cross_entropy(
+        loss: cross_entropy::Losses<Tensor<B, C>, JetTensor<B>>,
+    ) -> Option<Tensor<B, C>> {
+        tape::flush();
+        Burn::<B, C>::fused_cross_entropy(loss.map(Tensor::into_value)).map(Tensor::tracked)
+    }
+}
+
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> BackendTypes for Autodiff<J, C> {
     type Device = B::Device;
     type FloatTensorPrimitive = Tensor<B, C>;
-    type FloatElem = B::FloatElem;
+    type FloatElem = J::FloatElem;
     type IntTensorPrimitive = JetTensor<B>;
-    type IntElem = B::IntElem;
+    type IntElem = J::IntElem;
     type BoolTensorPrimitive = JetTensor<B>;
-    type BoolElem = B::BoolElem;
-    type QuantizedTensorPrimitive = Ready<B>;
+    type BoolElem = J::BoolElem;
+    type QuantizedTensorPrimitive = JetTensor<B>;
 }
 
-impl<B: Inner, C: CheckpointStrategy> Backend for Autodiff<Jet<B>, C> {
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> Backend for Autodiff<J, C> {
     fn sync(device: &Self::Device) -> Result<(), ExecutionError> {
         Jet::<B>::sync(device)
     }
@@ -95,26 +104,31 @@ impl<B: Inner, C: CheckpointStrategy> Backend for Autodiff<Jet<B>, C> {
         Jet::<B>::staging(data, device)
     }
 
-    pass_on_quietly! {
-        to Burn<B, C>;
-        fn name(device: &Self::Device) -> String;
+    fn name(device: &Self::Device) -> String {
+        Burn::<B, C>::name(device)
+    }
+
+    fn ad_enabled(_: &Self::Device) -> bool {
+        true
+    }
+
+    to_jet! {
         fn seed(device: &Self::Device, seed: u64) -> ();
         fn memory_cleanup(device: &Self::Device) -> ();
-        fn ad_enabled(device: &Self::Device) -> bool;
         fn supports_dtype(device: &Self::Device, dtype: DType) -> bool;
         fn dtype_usage(device: &Self::Device, dtype: DType) -> DTypeUsageSet;
         fn device_count(type_id: u16) -> usize;
     }
 }
 
-impl<B: Inner, C: CheckpointStrategy> TransactionOps<Self> for Autodiff<Jet<B>, C> {
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> TransactionOps<Self> for Autodiff<J, C> {
     fn tr_execute(
         transaction: TransactionPrimitive<Self>,
     ) -> impl Future<Output = Result<TransactionPrimitiveData, ExecutionError>> + Send {
-        Self::flush();
+        tape::flush();
         let floats = transaction.read_floats.into_iter();
         Jet::<B>::tr_execute(TransactionPrimitive::new(
-            floats.map(|tensor| tensor.into_ready().primitive).collect(),
+            floats.map(|tensor| tensor.into_value().primitive).collect(),
             transaction.read_qfloats,
             transaction.read_ints,
             transaction.read_bools,
@@ -132,20 +146,20 @@ macro_rules! unconverted {
 }
 
 // With burn's `distributed` feature, its `Autodiff` asks more of the backend below.
-impl<B: Inner, C: CheckpointStrategy> AutodiffBackend for Autodiff<Jet<B>, C>
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> AutodiffBackend for Autodiff<J, C>
 where
     Burn<B, C>: AutodiffBackend<
             InnerBackend = Jet<B>,
             Gradients = Gradients,
-            FloatTensorPrimitive = Node<B>,
+            FloatTensorPrimitive = Tracked<B>,
         >,
 {
-    type InnerBackend = Jet<B>;
+    type InnerBackend = J;
     type Gradients = Gradients;
 
     fn backward(tensor: Tensor<B, C>) -> Gradients {
-        Self::flush();
-        let mut root = tensor.into_ready();
+        tape::flush();
+        let mut root = tensor.into_value();
         if !root.is_tracked() {
             // burn starts from a step, and we record none for what needs no gradient.
             let shape = root.shape();
@@ -155,30 +169,30 @@ where
     }
 
     fn grad(tensor: &Tensor<B, C>, grads: &Gradients) -> Option<JetTensor<B>> {
-        tensor.clone().into_ready().grad(grads)
+        tensor.clone().into_value().grad(grads)
     }
 
     fn grad_remove(tensor: &Tensor<B, C>, grads: &mut Gradients) -> Option<JetTensor<B>> {
-        tensor.clone().into_ready().grad_remove(grads)
+        tensor.clone().into_value().grad_remove(grads)
     }
 
     fn grad_replace(tensor: &Tensor<B, C>, grads: &mut Gradients, grad: JetTensor<B>) {
-        tensor.clone().into_ready().grad_replace(grads, grad);
+        tensor.clone().into_value().grad_replace(grads, grad);
     }
 
     fn inner(tensor: Tensor<B, C>) -> JetTensor<B> {
-        Self::flush();
-        tensor.into_ready().primitive
+        tape::flush();
+        tensor.into_value().primitive
     }
 
     fn from_inner(tensor: JetTensor<B>) -> Tensor<B, C> {
-        Tensor::ready(Node::<B>::new(tensor))
+        Tensor::tracked(Tracked::<B>::new(tensor))
     }
 
     #[cfg(feature = "distributed")]
     fn set_distributed_params(tensor: Tensor<B, C>, id: DistributedParamId) -> Tensor<B, C> {
-        Tensor::ready(Burn::<B, C>::set_distributed_params(
-            tensor.into_ready(),
+        Tensor::tracked(Burn::<B, C>::set_distributed_params(
+            tensor.into_value(),
             id,
         ))
     }
@@ -186,7 +200,7 @@ where
     #[cfg(feature = "distributed")]
     fn distributed_params(tensor: &Tensor<B, C>) -> Option<DistributedParams> {
         // The result of an operation is no parameter.
-        let node = (!tensor.is_recorded()).then(|| tensor.clone().into_ready())?;
+        let node = (!tensor.is_recorded()).then(|| tensor.clone().into_value())?;
         Burn::<B, C>::distributed_params(&node)
     }
 
@@ -196,5 +210,5 @@ where
     }
 
     unconverted!(int_inner, int_from_inner, bool_inner, bool_from_inner: JetTensor<B>);
-    unconverted!(q_inner, q_from_inner: Ready<B>);
+    unconverted!(q_inner, q_from_inner: JetTensor<B>);
 }

@@ -8,18 +8,21 @@ use burn_backend::{
     },
 };
 
-use super::{Inner, Jet, delegate::Wrapper};
-use crate::deferred::JetTensor;
+use super::ops::has_collectives;
+use crate::graph::{
+    Cube, Inner, Jet, JetTensor,
+    burn::{Scope, Wrapper},
+};
 
 /// Without collectives, burn would only log a panic, and leave each device with its own gradients.
 fn check_devices<B: Inner>(count: usize) {
     assert!(
-        count <= 1 || B::HAS_COLLECTIVES,
+        count <= 1 || has_collectives::<B>(),
         "burn-jet: only CUDA can reduce over {count} devices; `ExecutionStrategy::multi` needs no collectives"
     );
 }
 
-impl<B: Inner + DistributedBackend> DistributedBackend for Jet<B> {
+impl<B: Inner> DistributedBackend for Jet<B> {
     fn start_communication_server(devices: &[B::Device], config: DistributedConfig) {
         check_devices::<B>(devices.len());
         start_distributed_sync_server::<Self>(devices, config);
@@ -28,7 +31,7 @@ impl<B: Inner + DistributedBackend> DistributedBackend for Jet<B> {
     fn submit_gradient_sync(tensor: TensorRef<Self>, params: DistributedParams) {
         // The server has a thread of its own, and our queue belongs to this one.
         // SAFETY: burn lends the gradient to this call, and the server does not have it yet.
-        unsafe { Self::float_from_ref(&tensor) }.compute();
+        unsafe { Self::float_from_ref(&tensor) }.value();
         if let Some(client) = get_distributed_sync_client::<Self>() {
             client.submit_gradient_sync(tensor, params);
         }
@@ -43,14 +46,19 @@ impl<B: Inner + DistributedBackend> DistributedBackend for Jet<B> {
         if devices.len() <= 1 {
             return CollectiveTensor::new(tensor);
         }
-        let reduced = B::all_reduce(Wrapper::<Self>::into_inner(tensor), op, devices);
+        let mut scope = Scope::on(None);
+        let tensor = Wrapper::<Self>::lower(tensor.for_update(), &mut scope);
+        let reduced = scope.run("all_reduce", || Cube::<B>::all_reduce(tensor, op, devices));
         // SAFETY: it becomes a collective tensor again, which is as unresolved.
-        CollectiveTensor::new(JetTensor::ready(unsafe { reduced.assume_resolved() }))
+        CollectiveTensor::new(Wrapper::<Self>::lift(
+            unsafe { reduced.assume_resolved() },
+            &scope,
+        ))
     }
 
     fn sync_collective(device: &B::Device) {
-        if B::HAS_COLLECTIVES {
-            B::sync_collective(device)
+        if has_collectives::<B>() {
+            Cube::<B>::sync_collective(device)
         }
     }
 }

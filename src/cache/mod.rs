@@ -14,7 +14,6 @@ use std::{
     any::TypeId,
     env, io,
     path::{self, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use cubecl::{
@@ -24,6 +23,7 @@ use cubecl::{
     device_handle::DeviceHandle,
 };
 use cubecl_cuda::CudaRuntime;
+use parking_lot::Mutex;
 
 use self::{spool::Spool, store::Store};
 use crate::{Config, config::CachePlace};
@@ -32,10 +32,6 @@ type CudaServer = <CudaRuntime as Runtime>::Server;
 
 /// The cache of each device that has one.
 static CACHES: Mutex<Vec<(Spool, Store)>> = Mutex::new(Vec::new());
-
-fn caches() -> MutexGuard<'static, Vec<(Spool, Store)>> {
-    CACHES.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Opens a CUDA device with its cache. Any other device is left for cubecl to open, as is one that
 /// cannot have a cache.
@@ -49,14 +45,14 @@ pub(crate) fn open<R: Runtime>(device: &R::Device) {
     };
     let root = root(&config.cache, &CubeClRuntimeConfig::get());
     match root.and_then(|root| attach(device.to_id(), root)) {
-        Ok(cache) => caches().push(cache),
+        Ok(cache) => CACHES.lock().push(cache),
         Err(reason) => tracing::info!(target: "burn_jet", ?device, %reason, "no kernel cache"),
     }
 }
 
 /// Stores the kernels that were compiled since the last call.
 pub(crate) fn save() {
-    for (spool, store) in caches().iter_mut() {
+    for (spool, store) in CACHES.lock().iter_mut() {
         for kernel in spool.take_new() {
             match store.save(kernel.id, &kernel.entry) {
                 Ok(()) => tracing::debug!(target: "burn_jet", name = kernel.name, "kernel stored"),

@@ -1,49 +1,25 @@
 //! Fused losses that burn has no call for.
 
-mod bce;
-mod cross_entropy;
+// Each operator has a file or a folder here: its checks, pattern, launch and gradient.
+#[cfg(feature = "autodiff")]
+pub(crate) mod batch_norm;
+pub(crate) mod bce;
+pub(crate) mod conv2d;
+pub(crate) mod cross_entropy;
+pub(crate) mod index;
+pub(crate) mod layer_norm;
+pub(crate) mod parts;
+pub(crate) mod pool;
+pub(crate) mod reduce;
 mod reduction;
+pub(crate) mod softmax;
+pub(crate) mod sort;
 
-pub use bce::{BceOptions, bce};
-pub use cross_entropy::{CrossEntropyOptions, cross_entropy};
+pub use bce::call::{BceOptions, bce};
+pub use cross_entropy::call::{CrossEntropyOptions, cross_entropy};
 pub use reduction::{Mean, Reduction, Sum, Unreduced};
 
-use self::sealed::Losses;
-use crate::{
-    backend::{Inner, Jet},
-    deferred::JetTensor,
-    route::{self, bce::Elements, cross_entropy::Rows},
-};
-
 /// A backend of burn-jet, alone or under either `Autodiff`.
-pub trait JetBackend: Losses {}
+pub trait JetBackend: bce::Fused + cross_entropy::Fused {}
 
-impl<B: Losses> JetBackend for B {}
-
-pub(crate) mod sealed {
-    use burn_backend::{
-        Backend,
-        tensor::{FloatTensor, IntTensor},
-    };
-
-    use super::{Elements, Rows};
-
-    /// The kernels behind this module. Each gives nothing if burn's operations are to be used.
-    pub trait Losses: Backend {
-        fn fused_bce(loss: Elements<FloatTensor<Self>>) -> Option<FloatTensor<Self>>;
-
-        fn fused_cross_entropy(
-            loss: Rows<FloatTensor<Self>, IntTensor<Self>>,
-        ) -> Option<FloatTensor<Self>>;
-    }
-}
-
-impl<B: Inner> Losses for Jet<B> {
-    fn fused_bce(loss: Elements<JetTensor<B>>) -> Option<JetTensor<B>> {
-        (!route::bce::falls_back(&loss)).then(|| loss.defer())
-    }
-
-    fn fused_cross_entropy(loss: Rows<JetTensor<B>, JetTensor<B>>) -> Option<JetTensor<B>> {
-        (!loss.falls_back()).then(|| loss.forward(false).0)
-    }
-}
+impl<B: bce::Fused + cross_entropy::Fused> JetBackend for B {}

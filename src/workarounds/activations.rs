@@ -3,9 +3,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use burn_backend::Backend;
-
-use crate::backend::shared::*;
+use burn_backend::{Backend, FloatDType, TensorMetadata, tensor::FloatTensor};
 
 /// In f32, as burn's is.
 pub(crate) fn sigmoid<B: Backend>(x: FloatTensor<B>) -> FloatTensor<B> {

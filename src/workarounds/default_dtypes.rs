@@ -3,26 +3,19 @@
 //!
 //! burn converts the values before a backend sees them, so such a call can only be refused.
 
-use std::sync::{Mutex, PoisonError};
-
 use burn_backend::{DType, Element, get_device_settings};
 
-use crate::{backend::Inner, route::device};
-
-/// The element types of our backends that have made a tensor on one device.
-#[derive(Default)]
-pub(crate) struct Users(Mutex<Vec<DType>>);
+use crate::{graph::Inner, runtime::Device};
 
 /// Panics if a new tensor has `dtype` only because another of our backends came first. A default
 /// that a program has set itself is no such case.
-pub(crate) fn check<B: Inner>(device: &B::Device, dtype: DType) {
+pub(crate) fn check<B: Inner>(device: &Device<B::Runtime>, dtype: DType) {
     let own = match dtype {
         DType::Bool(_) | DType::QFloat(_) => return,
         _ if dtype.is_float() => B::FloatElem::dtype(),
         _ => B::IntElem::dtype(),
     };
-    let users = device::users::<B>(device);
-    let mut users = users.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let (mut users, device) = (device.elements.lock(), &device.name);
     for element in [B::FloatElem::dtype(), B::IntElem::dtype()] {
         if !users.contains(&element) {
             users.push(element);

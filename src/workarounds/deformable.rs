@@ -1,21 +1,18 @@
 //! burn's gradients of a deformable convolution in its offsets and its mask take the first tap's
 //! weights for every tap. Here they are composed from a product and lookups.
 
-use burn_backend::get_device_settings;
-use burn_jet_kernels::index::Form;
+use burn_backend::{Slice, TensorData, TensorMetadata, get_device_settings, ops::*};
 
 use super::halves::{narrowed, widened};
-use crate::{
-    backend::{Inner, Jet, shared::*},
-    deferred::JetTensor,
-    route::index,
-};
+use crate::graph::{Inner, Jet, JetTensor};
 
-/// The gradients in the `offset` and the `mask`, given that in the output.
+/// The gradients in the `offset` and the `mask`, given that in the output. `gather` takes a table and
+/// indices along its last axis, and gives 0 for one out of range.
 pub(crate) fn gradients<B: Inner>(
     operands: [JetTensor<B>; 4],
     mask: Option<JetTensor<B>>,
     options: &DeformConvOptions<2>,
+    gather: impl Fn([JetTensor<B>; 2]) -> JetTensor<B>,
 ) -> (JetTensor<B>, Option<JetTensor<B>>) {
     type J<B> = Jet<B>;
     let dtype = operands[0].dtype();
@@ -25,7 +22,7 @@ pub(crate) fn gradients<B: Inner>(
     let [.., rows, columns] = gradient.dims().dims::<4>();
     let (taps, pixels) = (taps_down * taps_across, rows * columns);
     let (groups, parts) = (options.offset_groups, options.weight_groups);
-    let settings = get_device_settings::<B>(x.device());
+    let settings = get_device_settings::<B>(&x.device().name);
     let reshape = |tensor, shape: &[usize]| J::<B>::float_reshape(tensor, shape.to_vec().into());
 
     // The gradient in each value that a tap has sampled.
@@ -51,7 +48,7 @@ pub(crate) fn gradients<B: Inner>(
                 - options.padding[axis] as f64
         });
         let regular = TensorData::new(regular.collect(), [1, 1, 1, taps * pixels]);
-        let regular = J::<B>::float_from_data(regular.convert_dtype(x.dtype()), x.device());
+        let regular = J::<B>::float_from_data(regular.convert_dtype(x.dtype()), &x.device().name);
         let own = [Slice::full(), Slice::full(), Slice::from(axis..axis + 1)];
         let own = reshape(J::<B>::float_slice(offset.clone(), &own), &places);
         let place = J::<B>::float_add(own, regular);
@@ -76,7 +73,7 @@ pub(crate) fn gradients<B: Inner>(
             J::<B>::int_mask_fill(at, is_beside, (-1).into()),
             samples.into(),
         );
-        let corner = index::gather(Form::Elements(3), [x.clone(), at], 0.0);
+        let corner = gather([x.clone(), at]);
         J::<B>::float_sum_dim(J::<B>::float_mul(corner, sampled.clone()), 2)
     });
 

@@ -1,91 +1,20 @@
 //! Tensors without elements. burn broadcasts a length of 0 to 1, divides by such lengths, and asks
 //! CUDA for empty grids and copies, which fail. So it only ever allocates them.
 
-use burn_backend::ops::conv::{calculate_conv_output_size, calculate_conv_transpose_output_size};
+use burn_backend::{
+    Shape, Slice, TensorMetadata,
+    ops::{
+        conv::{calculate_conv_output_size, calculate_conv_transpose_output_size},
+        *,
+    },
+};
 use burn_std::{SliceOps, calculate_matmul_output};
 
-use crate::{
-    backend::{Inner, Jet, shared::*},
-    deferred::JetTensor,
-    route::check,
-};
-
-pub(crate) fn is_empty<B: Inner>(tensor: &JetTensor<B>) -> bool {
-    tensor.dims().contains(&0)
-}
-
-/// Zeros of any kind and `shape`, on the device of `like`.
-pub(crate) fn zeros<B: Inner>(like: &JetTensor<B>, shape: Shape, dtype: DType) -> JetTensor<B> {
-    let device = like.device();
-    JetTensor::ready(match (shape.contains(&0), dtype) {
-        (true, DType::Bool(_)) => B::bool_empty(shape, device, dtype.into()),
-        (false, DType::Bool(_)) => B::bool_zeros(shape, device, dtype.into()),
-        (true, _) if dtype.is_float() => B::float_empty(shape, device, dtype.into()),
-        (false, _) if dtype.is_float() => B::float_zeros(shape, device, dtype.into()),
-        (true, _) => B::int_empty(shape, device, dtype.into()),
-        (false, _) => B::int_zeros(shape, device, dtype.into()),
-    })
-}
-
-/// Zeros of the type of `like`.
-pub(crate) fn zeros_as<B: Inner>(like: &JetTensor<B>, shape: impl Into<Shape>) -> JetTensor<B> {
-    zeros(like, shape.into(), like.dtype())
-}
+use crate::graph::{Inner, Jet, JetTensor};
 
 /// The result of `shape` that an operation makes of `tensor`, if it is empty.
 pub(crate) fn result<B: Inner>(tensor: &JetTensor<B>, shape: &[usize]) -> Option<JetTensor<B>> {
-    shape.contains(&0).then(|| zeros_as(tensor, shape.to_vec()))
-}
-
-/// What a read of `tensor` gives, if it is empty.
-pub(crate) fn data(tensor: &impl TensorMetadata) -> Option<TensorData> {
-    let (shape, dtype) = (tensor.shape(), tensor.dtype());
-    shape
-        .contains(&0)
-        .then(|| TensorData::new(Vec::<f32>::new(), shape).convert_dtype(dtype))
-}
-
-/// An argument of an operation whose result has the shape that its tensors broadcast to.
-pub(crate) trait Argument<B: Inner> {
-    fn tensor(&self) -> Option<&JetTensor<B>> {
-        None
-    }
-
-    /// The result's type, if this names it.
-    fn result_type(&self) -> Option<DType> {
-        None
-    }
-}
-
-impl<B: Inner> Argument<B> for JetTensor<B> {
-    fn tensor(&self) -> Option<&Self> {
-        Some(self)
-    }
-}
-
-impl<B: Inner> Argument<B> for IntDType {
-    fn result_type(&self) -> Option<DType> {
-        Some((*self).into())
-    }
-}
-
-impl<B: Inner> Argument<B> for BoolDType {
-    fn result_type(&self) -> Option<DType> {
-        Some((*self).into())
-    }
-}
-
-impl<B: Inner> Argument<B> for Scalar {}
-impl<B: Inner> Argument<B> for usize {}
-impl<B: Inner> Argument<B> for &[usize] {}
-
-/// The result of such an operation, if it is empty.
-pub(crate) fn broadcast<B: Inner>(arguments: &[&dyn Argument<B>]) -> Option<JetTensor<B>> {
-    let tensors = || arguments.iter().filter_map(|argument| argument.tensor());
-    let first = tensors().next().filter(|_| tensors().any(is_empty))?;
-    let shape = tensors().fold(first.shape(), |shape, x| check::broadcast(first, &shape, x));
-    let dtype = arguments.iter().find_map(|argument| argument.result_type());
-    Some(zeros(first, shape, dtype.unwrap_or(first.dtype())))
+    shape.contains(&0).then(|| tensor.zeros_as(shape.to_vec()))
 }
 
 /// Zeros of `shape`, if any of the factors of a product is empty.
@@ -93,7 +22,7 @@ pub(crate) fn product<B: Inner>(
     factors: &[&JetTensor<B>],
     shape: impl FnOnce() -> Shape,
 ) -> Option<JetTensor<B>> {
-    (factors.iter().copied().any(is_empty)).then(|| zeros_as(factors[0], shape()))
+    (factors.iter().any(|factor| factor.is_empty())).then(|| factors[0].zeros_as(shape()))
 }
 
 pub(crate) fn matmul<B: Inner>(a: &JetTensor<B>, b: &JetTensor<B>) -> Option<JetTensor<B>> {
@@ -111,12 +40,12 @@ pub(crate) fn slice<B: Inner>(tensor: &JetTensor<B>, slices: &[Slice]) -> Option
 
 /// The tensors that add something to a concatenation, or else its empty result.
 pub(crate) fn cat<B: Inner>(tensors: &mut Vec<JetTensor<B>>, axis: usize) -> Option<JetTensor<B>> {
-    if !tensors.iter().any(is_empty) {
+    if !tensors.iter().any(|tensor| tensor.is_empty()) {
         return None;
     }
-    let shape = Shape::cat(tensors.iter().map(JetTensor::dims), axis).ok()?;
+    let shape = Shape::cat(tensors.iter().map(|tensor| tensor.dims()), axis).ok()?;
     let nothing = result(&tensors[0], &shape);
-    tensors.retain(|tensor| !is_empty(tensor));
+    tensors.retain(|tensor| !tensor.is_empty());
     nothing
 }
 
@@ -195,8 +124,8 @@ pub(crate) fn deform_conv2d_backward<B: Inner>(
     [x, offset, weight, gradient]: [&JetTensor<B>; 4],
     [mask, bias]: [&Option<JetTensor<B>>; 2],
 ) -> Option<DeformConv2dBackward<Jet<B>>> {
-    let none = |tensor: &JetTensor<B>| zeros_as(tensor, tensor.shape());
-    is_empty(gradient).then(|| {
+    let none = |tensor: &JetTensor<B>| tensor.zeros_as(tensor.shape());
+    gradient.is_empty().then(|| {
         let [mask, bias] = [mask, bias].map(|tensor| tensor.as_ref().map(none));
         DeformConv2dBackward::new(none(x), none(offset), none(weight), mask, bias)
     })
@@ -214,7 +143,7 @@ pub(crate) fn attention<B: Inner>([query, value]: [&JetTensor<B>; 2]) -> Option<
 /// The targets of a CTC loss, with a column that nothing reads if they have none.
 pub(crate) fn ctc_targets<B: Inner>(targets: JetTensor<B>) -> JetTensor<B> {
     match targets.dims()[..] {
-        [batch, 0] => zeros_as(&targets, [batch, 1]),
+        [batch, 0] => targets.zeros_as([batch, 1]),
         _ => targets,
     }
 }

@@ -1,10 +1,9 @@
 //! burn's running sums and products of f16 and bf16 round after every term, so that a sum of ones
 //! stops at 256 in bf16, and its Fourier transforms panic for them on the device's thread.
 
-use crate::{
-    backend::{Inner, Jet, shared::*},
-    deferred::JetTensor,
-};
+use burn_backend::{DType, FloatDType, ops::FloatTensorOps};
+
+use crate::graph::{Inner, Jet, JetTensor};
 
 /// `tensor` in at least 32 bits.
 pub(crate) fn widened<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {

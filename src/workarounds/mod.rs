@@ -1,22 +1,18 @@
 //! What works around a fault of burn 0.21's: a file for each kind, which says what goes wrong, and
 //! can go when burn's fix arrives.
 //!
-//! Lookups, scatters, sorts, pooling and interpolation have kernels of our own instead, in `route`.
+//! Elementwise work, lookups, scatters, sorts, pooling and interpolation have kernels of our own instead, in `ops`.
 
 pub(crate) mod activations;
-pub(crate) mod bools;
 pub(crate) mod default_dtypes;
 pub(crate) mod deformable;
 pub(crate) mod doubles;
 pub(crate) mod empty;
-pub(crate) mod functions;
 #[cfg(feature = "autodiff")]
 pub(crate) mod gradients;
 pub(crate) mod halves;
-pub(crate) mod masks;
 pub(crate) mod nan;
 pub(crate) mod powers;
 pub(crate) mod quantized;
-pub(crate) mod remainder;
 pub(crate) mod sampling;
 pub(crate) mod strides;

@@ -4,21 +4,18 @@
 //! reshapes go wrong on CUDA's pitched rows, unless they only add leading axes.
 
 use burn_backend::{
-    QTensorPrimitive,
-    quantization::{BlockSize, QuantLevel, QuantScheme, QuantStore},
+    FloatDType, QTensorPrimitive, TensorMetadata,
+    ops::QTensorOps,
+    quantization::{QuantScheme, QuantStore},
 };
 
-use super::strides::swap;
-use crate::{
-    backend::{Inner, Jet, Ready, shared::*},
-    deferred::{JetTensor, queue},
-};
+use crate::graph::{Inner, Jet, JetTensor, burn::count, queue, views::swap};
 
 /// `operation` on the values of `tensor`, quantized anew, as burn does for its other operators.
 pub(crate) fn through_floats<B: Inner>(
-    tensor: Ready<B>,
+    tensor: JetTensor<B>,
     operation: impl FnOnce(JetTensor<B>) -> JetTensor<B>,
-) -> Ready<B> {
+) -> JetTensor<B> {
     let scheme = *tensor.scheme();
     let values = dequantize::<B>(tensor, FloatDType::F32);
     Jet::<B>::quantize_dynamic(operation(values), &scheme)
@@ -39,41 +36,26 @@ pub(crate) fn storable(shape: &[usize], scheme: &QuantScheme) -> QuantScheme {
 }
 
 /// The packed axis of `tensor`, unless that is the last or there is none.
-fn moved_axis<B: Inner>(tensor: &Ready<B>) -> Option<usize> {
+fn moved_axis<B: Inner>(tensor: &JetTensor<B>) -> Option<usize> {
     match tensor.scheme().store {
         QuantStore::PackedU32(from_end @ 1..) => Some(tensor.rank() - 1 - from_end),
         _ => None,
     }
 }
 
-/// Gives the `view` of a permutation by `axes` the scheme that its buffer has now. burn's stream
-/// would go on with the old one.
-pub(crate) fn permuted<B: Inner>(mut view: Ready<B>, axes: &[usize]) -> Ready<B> {
-    let (mut scheme, last) = (*view.scheme(), axes.len() - 1);
-    if let QuantStore::PackedU32(from_end) = &mut scheme.store {
-        let packed = axes.iter().position(|&axis| axis == last - *from_end);
-        *from_end = last - packed.expect("the axes are a permutation");
-    }
-    if let QuantLevel::Block(block) = &mut scheme.level {
-        let sides = block.to_dim_vec(axes.len());
-        *block = BlockSize::new_trim(Vec::from_iter(axes.iter().map(|&axis| sides[axis])));
-    }
-    view.dtype = DType::QFloat(scheme);
-    view
-}
-
-pub(crate) fn dequantize<B: Inner>(tensor: Ready<B>, dtype: FloatDType) -> JetTensor<B> {
+pub(crate) fn dequantize<B: Inner>(tensor: JetTensor<B>, dtype: FloatDType) -> JetTensor<B> {
     queue::flush();
     let Some(packed) = moved_axis::<B>(&tensor) else {
-        return JetTensor::ready(B::dequantize(tensor, dtype));
+        count("dequantize");
+        return by_burn!(dequantize(tensor, dtype));
     };
     let axes = swap(tensor.rank(), packed, tensor.rank() - 1);
     let values = dequantize::<B>(Jet::<B>::q_permute(tensor, &axes), dtype);
-    Jet::<B>::float_permute(values, &axes)
+    values.permuted(&axes)
 }
 
 /// `tensor` as the host takes it.
-pub(crate) fn readable<B: Inner>(tensor: Ready<B>) -> Ready<B> {
+pub(crate) fn readable<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
     match moved_axis::<B>(&tensor) {
         Some(_) => through_floats::<B>(tensor, |values| values),
         None => tensor,

@@ -2,9 +2,11 @@
 //! pixels apart, and gives NaN for an infinite place. For a mode that it lacks, it panics on the device's
 //! thread.
 
-use burn_backend::Backend;
-
-use crate::backend::shared::*;
+use burn_backend::{
+    Backend, DType, FloatDType, TensorMetadata,
+    ops::{GridSampleOptions, GridSamplePaddingMode, InterpolateMode},
+    tensor::FloatTensor,
+};
 
 /// A place this far out meets no pixel of an image of any size.
 const FAR: i32 = 3;

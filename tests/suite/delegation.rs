@@ -21,16 +21,25 @@ trials! {
 type Methods = BTreeMap<String, BTreeSet<String>>;
 
 fn every_method_of_the_inner_backend_is_implemented() -> Skippable {
-    let inner = implemented(&sources_of("burn-fusion")?, "Fusion");
+    let inner = implemented(&sources_of("burn-cubecl")?, "CubeBackend");
     let ours = implemented(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), "Jet");
     assert!(inner["FloatTensorOps"].contains("float_mean") && inner["Backend"].contains("sync"));
 
     let mut missing = Vec::new();
-    for (name, methods) in &inner {
+    // Their defaults are elementwise operations, which our graph fuses.
+    let fused = ["float_sign", "int_sign", "float_is_nan", "float_is_inf"];
+    let is_burns = |name: &String| {
+        name.ends_with("Ops") || name.ends_with("Backend") && name != "FusionBackend"
+    };
+    for (name, methods) in inner.iter().filter(|(name, _)| is_burns(name)) {
         let own = ours
             .get(name)
             .unwrap_or_else(|| panic!("Jet does not implement {name}"));
-        missing.extend(methods.difference(own));
+        missing.extend(
+            methods
+                .difference(own)
+                .filter(|name| !fused.contains(&&name[..])),
+        );
     }
     assert!(missing.is_empty(), "left on the default: {missing:?}");
     Ok(())
@@ -98,7 +107,7 @@ pub fn sources_of(package: &str) -> Result<PathBuf, &'static str> {
     Ok(Path::new(found["manifest_path"].as_str().unwrap()).with_file_name("src"))
 }
 
-fn rust_files(folder: &Path) -> Vec<PathBuf> {
+pub fn rust_files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder)
         .unwrap()
         .map(|entry| entry.unwrap().path());

@@ -1,11 +1,13 @@
-//! What a device cannot do is an error that names its cause, and the backend goes on.
+//! What a device cannot do is an error of the tensors that it concerns, and names its cause.
+
+use std::{panic, thread};
 
 use burn::{
     prelude::*,
     tensor::{
         DType,
         activation::softmax,
-        module::{conv2d, max_pool2d},
+        module::{conv2d, ctc_loss, max_pool2d},
         ops::ConvOptions,
     },
 };
@@ -23,6 +25,9 @@ trials! {
     an_unsupported_dtype_is_named,
     a_tensor_past_the_devices_limit_is_named,
     a_lack_of_memory_is_named,
+    cached_memory_is_freed_before_the_device_is_full,
+    a_launch_past_a_limit_fails_alone,
+    sync_returns_a_failure_that_no_read_has,
     the_backend_works_after_bad_shapes,
 }
 
@@ -51,32 +56,72 @@ pub fn provoke(task: &str) {
             fails(&[&limit], || {
                 Tensor::<Jet, 1>::zeros([len], &device()).slice(0..2) + 1
             });
+            fails(&[&limit], || {
+                Tensor::<Jet, 1, Int>::empty([len], &device())
+                    .flip([0])
+                    .max()
+                    .float()
+            });
         }
         "memory" => fails(&["out of memory"], || {
             // A buffer on CUDA takes up to a quarter of the memory.
             let held = [(); 6].map(|()| softmax(spread(largest() / 5), 1));
             Tensor::cat(Vec::from(held.each_ref().map(|x| x.clone().max())), 0)
         }),
+        "refill" => {
+            // cubecl has a pool for each range of sizes, and a free page of one does not serve another.
+            for (parts, count) in [(80, 192), (5, 12), (80, 192)] {
+                let held =
+                    Vec::from_iter((0..count).map(|_| softmax(spread(largest() / 4 / parts), 1)));
+                let maxima = Tensor::cat(Vec::from_iter(held.iter().map(|x| x.clone().max())), 0);
+                assert_eq!(values(maxima.min() * 1024), [1.0]);
+            }
+        }
+        "launch" => {
+            let most = client().properties().hardware.max_cube_count.0 as usize;
+            for (batch, labels) in [(2, 30_000), (most + 1, 1)]
+                .into_iter()
+                .filter(|case| case.0 < 1 << 20)
+            {
+                let lengths = |len: usize| Tensor::full([batch], len as i64, &device());
+                let log_probs = Tensor::<Jet, 3>::zeros([2, batch, 2], &device()) - 0.7;
+                let targets = Tensor::ones([batch, labels], &device());
+                fails(&["ctc_loss failed"], || {
+                    ctc_loss(log_probs, targets, lengths(2), lengths(1), 0)
+                });
+            }
+        }
         _ => panic!("there is no task {task:?}"),
     }
 }
 
-/// Every read of `result` fails with `parts` in its message, and after a clean-up all is well.
+/// Every read of `result`, and of what is computed from it, fails with `parts` in its message. Nothing
+/// else does.
 fn fails(parts: &[&str], result: impl FnOnce() -> Tensor<Jet, 1>) {
-    let earlier = row(&[1.0, 2.0], F32) * 2;
-    Jet::sync(&device()).unwrap();
+    let earlier = softmax(row(&[1.0, 1.0], F32), 0);
+    let hook = panic::take_hook();
+    panic::set_hook(Box::new(|_| ()));
     let result = result();
-    // A routine clean-up does not hide what nobody has been told.
-    Jet::memory_cleanup(&device());
-    _ = Stock::sync(&device());
-    Jet::memory_cleanup(&device());
-    for _ in 0..2 {
-        let error = result.clone().try_into_data().unwrap_err().to_string();
+    let later = softmax(row(&[2.0, 2.0], F32), 0);
+    assert_eq!([values(earlier.clone()), values(later)], [[0.5; 2]; 2]);
+    panic::set_hook(hook);
+    let has_failed = |tensor: Tensor<Jet, 1>| {
+        let error = tensor.try_into_data().unwrap_err().to_string();
         assert!(parts.iter().all(|part| error.contains(part)), "{error}");
-    }
-    drop(result);
+    };
+    thread::scope(|scope| _ = scope.spawn(|| has_failed(result.clone())));
+    has_failed(result.clone());
     Jet::memory_cleanup(&device());
-    assert_eq!(values(earlier.sum()), [6.0]);
+    has_failed(result.clone());
+    has_failed((result.clone().sum() + earlier.clone()).flip([0]));
+    has_failed(
+        result
+            .slice(0..1)
+            .reshape([1, 1])
+            .matmul(Tensor::ones([1, 1], &device()))
+            .flatten(0, 1),
+    );
+    assert_eq!(values(earlier.sum()), [1.0]);
 }
 
 fn passes(task: &str) -> Skippable {
@@ -136,6 +181,31 @@ fn a_lack_of_memory_is_named() -> Skippable {
         true => passes("memory"),
         false => Err("only on CUDA does the size of a buffer tell that of the memory"),
     }
+}
+
+fn cached_memory_is_freed_before_the_device_is_full() -> Skippable {
+    match limits().asynchronous_copies {
+        true => passes("refill"),
+        false => Err("only on CUDA does the size of a buffer tell that of the memory"),
+    }
+}
+
+fn a_launch_past_a_limit_fails_alone() -> Skippable {
+    passes("launch")
+}
+
+fn sync_returns_a_failure_that_no_read_has() {
+    let len = client().properties().memory.max_page_size as usize;
+    let too_large = || Tensor::<Jet, 1>::empty([len], &device());
+    drop(too_large());
+    thread::spawn(|| Jet::sync(&device()).unwrap())
+        .join()
+        .unwrap();
+    let error = Jet::sync(&device()).unwrap_err().to_string();
+    assert!(error.contains("empty failed: a tensor of"), "{error}");
+    Jet::sync(&device()).unwrap();
+    assert!(too_large().try_into_data().is_err());
+    Jet::sync(&device()).unwrap();
 }
 
 fn the_backend_works_after_bad_shapes() {

@@ -12,8 +12,9 @@ mod conv2d;
 mod conv_kinds;
 mod convergence;
 mod cross_entropy;
-mod deferred;
 mod delegation;
+mod elementwise;
+mod extension;
 mod failures;
 mod gradients;
 mod graphs;
@@ -36,11 +37,13 @@ mod repeats;
 mod settings;
 mod softmax;
 mod strided;
+mod structure;
 mod tensors;
 mod threads;
 mod training;
 mod transforms;
 mod unported;
+mod waiting;
 
 use std::process::ExitCode;
 
@@ -63,13 +66,16 @@ pub fn run() -> ExitCode {
         plans::conv2d::trials(),
         plans::conv2d::tensor_core_trials(),
         delegation::trials(),
+        structure::trials(),
         operators::trials(),
         passed_on::trials(),
         burns_faults::trials(),
         indexing::trials(),
         pooling::trials(),
         unported::trials(),
-        deferred::trials(),
+        waiting::trials(),
+        elementwise::trials(),
+        extension::trials(),
         repeats::trials(),
         settings::trials(),
         #[cfg(feature = "cuda")]

@@ -1,4 +1,4 @@
-//! What we pass on, or defer and then hand to burn, gives what stock burn gives.
+//! What we pass on, and our elementwise operations, give what stock burn gives.
 
 use burn::{
     prelude::*,
@@ -20,7 +20,7 @@ trials! {
     elementwise_operations_match_stock_burn for [DType::F32, DType::F16, DType::F64],
     other_operations_match_stock_burn,
     a_seed_gives_stock_burns_numbers,
-    a_transaction_reads_deferred_tensors,
+    a_transaction_reads_waiting_tensors,
 }
 
 fn compare(ours: Vec<Array>, stock: Vec<Array>, dtype: DType) {
@@ -118,11 +118,11 @@ fn a_seed_gives_stock_burns_numbers() {
     assert_eq!(draw::<Jet>(), draw::<Stock>());
     assert_eq!(
         Jet::name(&device()),
-        format!("jet<{}>", Stock::name(&device()))
+        Stock::name(&device()).replace("fusion<", "jet<")
     );
 }
 
-fn a_transaction_reads_deferred_tensors() {
+fn a_transaction_reads_waiting_tensors() {
     let x = floats::<2>(&Array::new(&[2, 2], [1.0, 4.0, 3.0, 2.0]), DType::F32);
     let read = Transaction::default()
         .register(x.clone().argmax(1))

@@ -130,10 +130,12 @@ fn the_environment_reaches_the_report_and_tracing() {
     let (success, report, log) = child::run("report", &[("BURN_JET_DISABLE", "SoftMax,layout")]);
     assert!(success, "{log}");
     let table = "\
-| family  | operator | calls | computed by                  |
-|---------|----------|-------|------------------------------|
-| reduce  | sum      |     2 | jet: rows                    |
-| softmax | softmax  |     2 | burn: the family is disabled |
+| family      | operator    | calls | computed by                        |
+|-------------|-------------|-------|------------------------------------|
+| reduce      | sum         |     2 | jet: rows                          |
+| softmax     | softmax     |     2 | burn: the family is disabled       |
+| elementwise | elementwise |     2 | jet: straight, 1 operation on load |
+| other       | cumsum      |     2 | burn: not replaced                 |
 ";
     assert_eq!(report, table);
     for event in [

@@ -1,4 +1,4 @@
-//! Eight threads share tensors, deferred ones too.
+//! Eight threads share tensors, waiting ones too.
 
 use std::{array, sync::Barrier, thread};
 
@@ -6,14 +6,13 @@ use burn::{
     prelude::*,
     tensor::{DType, activation::softmax, module::conv2d, ops::ConvOptions},
 };
-use cubecl::stream_id::StreamId;
 
 use super::{
     compare::Tolerance,
-    deferred::{MEBIBYTE, mebibyte},
     gradients::{Fused, gradient},
     harness::{client, device},
     tensors::{floats, random, read, values},
+    waiting::{MEBIBYTE, mebibyte},
 };
 use crate::{
     Jet,
@@ -94,7 +93,6 @@ fn a_buffer_is_not_written_while_another_thread_has_yet_to_read_it() {
         let shared = floats::<2>(&x, F32);
         let lent = shared.clone();
         let reader = thread::spawn(move || lent.swap_dims(0, 1).flip([0]).flip([0]));
-        // This launches the reader's kernels, which then wait in its stream.
         let result = reader.join().unwrap().swap_dims(0, 1);
         write(shared);
         Tolerance::EXACT.check(&read(result), &x);
@@ -115,13 +113,14 @@ fn threads_take_gradients_through_shared_constants() {
 }
 
 fn a_tensor_is_freed_after_its_threads_have_ended() {
-    // Each thread's stream has memory of its own.
-    let in_use = || client().memory_usage().unwrap().bytes_in_use;
-    let make = move || (StreamId::current(), in_use(), mebibyte(1.0).flip([0]));
-    let (stream, before, tensor) = thread::spawn(make).join().unwrap();
+    let in_use = || {
+        Jet::sync(&device()).unwrap();
+        client().memory_usage().unwrap().bytes_in_use
+    };
+    let before = in_use();
+    let tensor = thread::spawn(|| mebibyte(1.0).flip([0])).join().unwrap();
     on_each_thread(tensor.clone(), |_, x| assert_eq!(values(x.min()), [1.0]));
-    assert!(stream.executes(in_use) >= before + MEBIBYTE);
+    assert!(in_use() >= before + MEBIBYTE);
     drop(tensor);
-    Jet::sync(&device()).unwrap();
-    assert!(stream.executes(in_use) < before + MEBIBYTE);
+    assert!(in_use() < before + MEBIBYTE);
 }

@@ -2,6 +2,7 @@ use cubecl::server::Handle;
 
 use super::{
     Plan, Problem,
+    outputs::OutputsLaunch,
     plan::UNITS,
     straight::{self, straight_kernel},
     tiled::{self, SideLaunch, tiled_kernel},
@@ -9,21 +10,24 @@ use super::{
 use crate::{
     Direction, Error, Layout, Limits, View,
     compat::*,
+    error::ensure,
     layout::{Axis, BufferArg, indexer},
     transform::{Source, program, reader},
 };
 
-/// Runs `problem` on the tensors in `handles`, as `plan` says.
+/// Runs `problem` on the tensors in `handles`, as `plan` says. Returns its outputs.
 pub fn launch<R: Runtime>(
     client: &ComputeClient<R>,
     limits: &Limits,
     problem: &Problem,
     plan: &Plan,
     handles: &[Handle],
-) -> Result<View, Error> {
-    let output = View::empty(client, problem.output.clone());
-    launch_into(client, limits, problem, plan, handles, &output.handle)?;
-    Ok(output)
+) -> Result<Vec<View>, Error> {
+    let outputs = problem.outputs();
+    let outputs = Vec::from_iter(outputs.map(|(_, layout)| View::empty(client, layout)));
+    let targets = Vec::from_iter(outputs.iter().map(|output| output.handle.clone()));
+    launch_into(client, limits, problem, plan, handles, &targets)?;
+    Ok(outputs)
 }
 
 /// Copies `view`, which begins `from` elements into its buffer, to a new tensor with the layout of
@@ -38,7 +42,7 @@ pub fn copy<R: Runtime>(
     let problem = Problem::new(Source::plain(view.layout), output)?.starting(from, 0);
     let plan = super::plan(&problem, limits);
     Ok((
-        launch(client, limits, &problem, &plan, &[view.handle])?,
+        launch(client, limits, &problem, &plan, &[view.handle])?.remove(0),
         plan,
     ))
 }
@@ -50,7 +54,7 @@ pub fn launch_into<R: Runtime>(
     problem: &Problem,
     plan: &Plan,
     handles: &[Handle],
-    target: &Handle,
+    targets: &[Handle],
 ) -> Result<(), Error> {
     let (source, output, [from, to]) = (&problem.source, &problem.output, problem.starts);
     plan.check(problem, limits)?;
@@ -58,7 +62,23 @@ pub fn launch_into<R: Runtime>(
     for (tensor, handle) in source.tensors.iter().zip(handles) {
         tensor.check_from(from, handle)?;
     }
-    output.check_from(to, target)?;
+    let (steps, layouts): (Vec<_>, Vec<_>) = problem.outputs().unzip();
+    let (given, wanted) = (targets.len(), layouts.len());
+    ensure!(
+        given == wanted,
+        Problem,
+        "{given} buffers for {wanted} outputs"
+    );
+    for (layout, target) in layouts.iter().zip(targets) {
+        layout.check_from(to, target)?;
+    }
+    let outputs = |vector| {
+        let buffer = |(layout, target): (&Layout, _)| BufferArg::new(target, layout.dtype, vector);
+        OutputsLaunch::new(
+            layouts.iter().zip(targets).map(buffer).collect(),
+            steps.clone(),
+        )
+    };
     let address = limits.address_type((source.extent() + from).max(output.extent() + to))?;
     let (arithmetic, units) = (problem.arithmetic(), CubeDim::new_1d(UNITS as u32));
 
@@ -88,7 +108,7 @@ pub fn launch_into<R: Runtime>(
                         vector,
                         false,
                     ),
-                    BufferArg::new(target, output.dtype, vector),
+                    outputs(vector),
                     straight::WorkLaunch::new(columns, rows, lanes, from, to),
                     in_flight,
                     arithmetic.into(),
@@ -131,7 +151,7 @@ pub fn launch_into<R: Runtime>(
                     vectors[1],
                     handles.iter().enumerate().map(buffer).collect(),
                     program::<R>(&source.expression),
-                    BufferArg::new(target, output.dtype, vectors[0]),
+                    outputs(vectors[0]),
                     tiled::WorkLaunch::new(side(0), side(1), indexer::<R>(&rest), cubes, from, to),
                     stages.clone(),
                     arithmetic.into(),

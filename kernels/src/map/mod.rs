@@ -2,6 +2,7 @@
 //! of its tensors. A copy is the expression that only reads.
 
 mod launch;
+mod outputs;
 mod plan;
 mod problem;
 mod straight;

@@ -105,11 +105,11 @@ impl Plan {
     /// Checks that the plan can run `problem` within its buffers and the device's limits.
     pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
         limits.check_units(UNITS)?;
-        let tensors = problem.source.tensors.len();
+        let (tensors, outputs) = (problem.source.tensors.len(), 1 + problem.further.len());
         ensure!(
-            tensors < limits.buffers,
+            tensors + outputs <= limits.buffers,
             Plan,
-            "it reads {tensors} tensors, and the device binds {} buffers",
+            "it reads {tensors} tensors and writes {outputs}, and the device binds {} buffers",
             limits.buffers
         );
         match *self {

@@ -4,7 +4,7 @@ use crate::{
     Direction, Error, Layout, Limits, dtype,
     error::ensure,
     layout::{Axis, Geometry},
-    transform::{Expression, Source},
+    transform::{Expression, Source, Value},
 };
 
 /// A checked elementwise expression, with the layout of its result.
@@ -12,6 +12,8 @@ use crate::{
 pub struct Problem {
     pub(super) source: Source,
     pub(super) output: Layout,
+    /// Steps that are stored too, each in its type and with the output's strides.
+    pub(super) further: Vec<(Value, ElemType)>,
     /// The elements that come before the first in each tensor's buffer, and in the output's.
     pub(super) starts: [usize; 2],
     /// The normal form of the tensors and then the output, whose innermost axis alone is kept.
@@ -33,9 +35,30 @@ impl Problem {
         );
         Ok(Self {
             geometry: Geometry::following(&source.tensors, &output),
+            further: Vec::new(),
             starts: [0; 2],
             source,
             output,
+        })
+    }
+
+    /// The same, storing these steps too, each in its type.
+    pub fn storing(self, further: Vec<(Value, ElemType)>) -> Self {
+        Self { further, ..self }
+    }
+
+    /// The step and the layout of each output, the expression's own first.
+    pub(super) fn outputs(&self) -> impl Iterator<Item = (Value, Layout)> {
+        let own = (self.source.expression.result(), self.output.dtype);
+        let all = [own].into_iter().chain(self.further.iter().copied());
+        all.map(|(value, dtype)| {
+            (
+                value,
+                Layout {
+                    dtype,
+                    ..self.output.clone()
+                },
+            )
         })
     }
 
@@ -51,8 +74,8 @@ impl Problem {
     /// The type in which the steps are computed. A copy converts nothing, and so keeps every bit.
     pub(super) fn arithmetic(&self) -> ElemType {
         let Self { source, output, .. } = self;
-        match source.expression == Expression::identity() && source.tensors[0].dtype == output.dtype
-        {
+        let is_copy = source.expression == Expression::identity() && self.further.is_empty();
+        match is_copy && source.tensors[0].dtype == output.dtype {
             true => output.dtype,
             false => dtype::widened(source.dtype),
         }
@@ -96,6 +119,8 @@ impl Problem {
             .iter()
             .filter(streamed)
             .map(|&t| self.dtype(t).size());
+        let further = self.further.iter().filter(|_| moving.contains(&output));
+        let sizes = sizes.chain(further.map(|(_, dtype)| dtype.size()));
         let sizes = limits.vectors(16 / sizes.max().unwrap_or(4));
         let fits = move |vector: usize| {
             let aligned = |&tensor: &usize| {

@@ -4,12 +4,8 @@
 //! neighbouring units stay neighbours in memory at any width. What depends on the column alone,
 //! such as a channel's scale, is computed once for all of a unit's rows.
 
-use super::plan::UNITS;
-use crate::{
-    compat::*,
-    layout::{Buffer, Divisor},
-    transform::Reader,
-};
+use super::{outputs::Outputs, plan::UNITS};
+use crate::{compat::*, layout::Divisor, transform::Reader};
 
 /// The sizes of a launch.
 #[derive(CubeType, CubeLaunch)]
@@ -26,7 +22,7 @@ pub(super) struct Work {
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub(super) fn straight_kernel<A: Float, N: Size>(
     reader: &Reader,
-    output: &mut Buffer,
+    outputs: &mut Outputs,
     work: &Work,
     #[comptime] in_flight: usize,
     #[define(A)] _arithmetic: StorageType,
@@ -57,9 +53,9 @@ pub(super) fn straight_kernel<A: Float, N: Size>(
         #[unroll]
         for turn in 0..in_flight {
             let row = next + work.lanes * turn;
-            let value = reader.program.evaluate::<A, N>(fetched.index(turn));
+            let values = reader.program.values::<A, N>(fetched.index(turn));
             if row < work.rows {
-                output.write::<A, N>(target + reader.reduced.offset(row, place), value);
+                outputs.write::<A, N>(target + reader.reduced.offset(row, place), &values);
             }
         }
         next += work.lanes * in_flight;

@@ -4,7 +4,7 @@
 //! tensors. Those are loaded down the tile into shared memory, and read from there across it. The
 //! others, and the output, are touched across it alone. So each moves once, in whole vectors.
 
-use super::plan::UNITS;
+use super::{outputs::Outputs, plan::UNITS};
 use crate::{
     compat::*,
     layout::{Buffer, Divisor, Indexer},
@@ -80,7 +80,7 @@ fn place(
 pub(super) fn tiled_kernel<A: Float, N: Size, M: Size>(
     inputs: &Sequence<Buffer>,
     program: &Program,
-    output: &mut Buffer,
+    outputs: &mut Outputs,
     work: &Work,
     #[comptime] stages: Vec<Option<usize>>,
     #[define(A)] _arithmetic: StorageType,
@@ -158,10 +158,10 @@ pub(super) fn tiled_kernel<A: Float, N: Size, M: Size>(
                 values.push(value);
             }
         }
-        let value = program.evaluate::<A, N>(&values);
+        let steps = program.values::<A, N>(&values);
         if tile.left + x < work.across.len && tile.top + y < work.down.len {
             let at = tile.offset(work, x, y, comptime!([across, 1]), tensors);
-            output.write::<A, N>(at + work.to, value);
+            outputs.write::<A, N>(at + work.to, &steps);
         }
     }
 }

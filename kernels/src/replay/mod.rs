@@ -125,9 +125,9 @@ impl<R: Runtime> Recording<R> {
     /// # Safety
     ///
     /// Each buffer must have the size of the recorded one, and start at a multiple of 16 bytes.
-    pub unsafe fn replay(
+    pub unsafe fn replay<Q: Runtime<Compiler = R::Compiler>>(
         &self,
-        client: &ComputeClient<R>,
+        client: &ComputeClient<Q>,
         mut buffers: Vec<Handle>,
     ) -> impl Iterator<Item = Handle> {
         buffers.extend(self.allocations.iter().map(|&size| client.empty(size)));

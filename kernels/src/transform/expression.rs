@@ -1,6 +1,6 @@
 use cubecl::ir::ElemType;
 
-use super::{Binary, Stage, Step, Unary, Value, step::uniform};
+use super::{Binary, Exact, Stage, Step, Unary, Value, step::uniform};
 
 /// Arithmetic on some tensors, as a list of steps. Its value is the last step's.
 ///
@@ -11,6 +11,8 @@ pub struct Expression {
     pub(super) steps: Vec<Step>,
     /// The bits of each f32, so that NaN equals itself and the zeros differ.
     pub(super) constants: Vec<u32>,
+    /// The bits of the other constants.
+    pub(super) exact: Vec<(Exact, u64)>,
     stages: Vec<Stage>,
     picks: Option<usize>,
 }
@@ -37,6 +39,14 @@ impl Expression {
         Value(self.steps.len() - 1)
     }
 
+    /// `x` as the value of the whole expression so far.
+    pub fn last(&mut self, x: Value) -> Value {
+        match x == self.result() {
+            true => x,
+            false => self.push(Step::Same(x)),
+        }
+    }
+
     /// An element of a tensor.
     pub fn input(&mut self, tensor: usize) -> Value {
         self.push(Step::Input(tensor))
@@ -46,6 +56,25 @@ impl Expression {
     pub fn constant(&mut self, value: f32) -> Value {
         self.constants.push(value.to_bits());
         self.push(Step::Constant(self.constants.len() - 1))
+    }
+
+    /// An integer of `dtype`, in two's complement.
+    pub fn integer(&mut self, bits: u64, dtype: ElemType) -> Value {
+        match dtype.size() {
+            8 => self.exact(Exact::Long, bits),
+            _ => self.exact(Exact::Word, bits),
+        }
+    }
+
+    /// A number in an expression over f64.
+    pub fn double(&mut self, value: f64) -> Value {
+        self.exact(Exact::Double, value.to_bits())
+    }
+
+    fn exact(&mut self, kind: Exact, bits: u64) -> Value {
+        let place = self.exact.iter().filter(|(own, _)| *own == kind).count();
+        self.exact.push((kind, bits));
+        self.push(Step::Exact(kind, place))
     }
 
     /// `op(x)`.
@@ -68,10 +97,10 @@ impl Expression {
         self.push(Step::Clamp(x, low, high))
     }
 
-    /// `x` as it would be after a store to a tensor of `dtype`. Only floats and signed integers of
-    /// fewer than 32 bits change it.
+    /// `x` as it would be after a store to a tensor of `dtype`. Only types of fewer than 32 bits
+    /// change it.
     pub fn round(&mut self, x: Value, dtype: ElemType) -> Value {
-        match dtype.size() < 4 && !dtype.is_unsigned_int() {
+        match dtype.size() < 4 {
             true => self.push(Step::Round(dtype, x)),
             false => x,
         }

@@ -13,9 +13,9 @@ mod step;
 
 pub use expression::Expression;
 pub(crate) use math::{log_of_normal, log1p, quick_exp};
-pub use ops::{Binary, Unary};
+pub use ops::{Binary, Bits, Unary};
 pub(crate) use program::{Program, program};
 pub(crate) use reader::{Reader, reader};
 pub use source::Source;
 pub use step::Value;
-pub(crate) use step::{Stage, Step, reads};
+pub(crate) use step::{Exact, Stage, Step, reads};

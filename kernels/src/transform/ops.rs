@@ -55,11 +55,23 @@ pub enum Binary {
     IntegerPow,
     /// With the sign of the divisor.
     Remainder,
+    /// An operation on the bits of integers.
+    Bits(Bits),
     Equal,
     Greater,
     GreaterEqual,
     Lower,
     LowerEqual,
+}
+
+/// The operations on the bits of integers. A shift to the right keeps the sign.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Bits {
+    And,
+    Or,
+    Xor,
+    ShiftLeft,
+    ShiftRight,
 }
 
 impl Binary {
@@ -121,6 +133,7 @@ pub(super) fn binary<A: Float, N: Size>(
         Binary::Atan2 => atan2::<A, N>(a, b),
         Binary::IntegerPow => integer_power::<A, N>(a, b),
         Binary::Remainder => remainder::<A, N>(a, b),
+        Binary::Bits(op) => bits::<A, N>(op, a, b),
         Binary::Equal => indicator::<A, N>(unless_nan::<A, N>(equal::<A, N>(a, b), a, b)),
         Binary::Greater => indicator::<A, N>(unless_nan::<A, N>(greater_than::<A, N>(a, b), a, b)),
         Binary::GreaterEqual => {
@@ -129,6 +142,26 @@ pub(super) fn binary<A: Float, N: Size>(
         Binary::Lower => indicator::<A, N>(unless_nan::<A, N>(less_than::<A, N>(a, b), a, b)),
         Binary::LowerEqual => indicator::<A, N>(unless_nan::<A, N>(less_equal::<A, N>(a, b), a, b)),
     }
+}
+
+define_scalar!(Integer);
+define_size!(IntegerSize);
+
+/// `A` is an integer here, but its bound has no operators for bits.
+#[cube]
+fn bits<A: Float, N: Size>(#[comptime] op: Bits, a: Vector<A, N>, b: Vector<A, N>) -> Vector<A, N> {
+    let dtype = elem_type_of::<A>();
+    set_polyfill::<Integer, IntegerSize>(comptime!(vector_type(dtype.elem_type(), 1)));
+    let a = Vector::<Integer, N>::cast_from(a);
+    let b = Vector::<Integer, N>::cast_from(b);
+    let result = match op {
+        Bits::And => a & b,
+        Bits::Or => a | b,
+        Bits::Xor => a ^ b,
+        Bits::ShiftLeft => a << b,
+        Bits::ShiftRight => a >> b,
+    };
+    Vector::cast_from(result)
 }
 
 /// A NaN stays, which a device's own `clamp` would drop.

@@ -1,7 +1,7 @@
 //! An [`Expression`] inside a kernel.
 
 use super::{
-    Expression, Step, Value,
+    Exact, Expression, Step, Value,
     ops::{binary, clamped, indicator, unary},
 };
 use crate::{
@@ -14,8 +14,31 @@ define_scalar!(Narrow);
 define_size!(NarrowSize);
 
 #[derive(CubeType, CubeLaunch)]
+pub(crate) struct Constants {
+    floats: Sequence<f32>,
+    words: Sequence<u32>,
+    longs: Sequence<u64>,
+    doubles: Sequence<f64>,
+}
+
+#[cube]
+impl Constants {
+    fn exact<A: Float, N: Size>(
+        &self,
+        #[comptime] kind: Exact,
+        #[comptime] place: usize,
+    ) -> Vector<A, N> {
+        match kind {
+            Exact::Word => Vector::new(A::cast_from(*self.words.index(place))),
+            Exact::Long => Vector::new(A::cast_from(*self.longs.index(place))),
+            Exact::Double => Vector::new(A::cast_from(*self.doubles.index(place))),
+        }
+    }
+}
+
+#[derive(CubeType, CubeLaunch)]
 pub(crate) struct Program {
-    constants: Sequence<f32>,
+    constants: Constants,
     #[cube(comptime)]
     pub steps: Vec<Step>,
 }
@@ -69,7 +92,7 @@ impl Program {
 fn step<A: Float, N: Size>(
     #[comptime] step: Step,
     inputs: &Sequence<Vector<A, N>>,
-    constants: &Sequence<f32>,
+    constants: &Constants,
     values: &Sequence<Vector<A, N>>,
     totals: &Sequence<Vector<A, N>>,
     hit: Vector<bool, N>,
@@ -78,7 +101,8 @@ fn step<A: Float, N: Size>(
         Step::Total(total) => *totals.index(total),
         Step::Hit => indicator::<A, N>(hit),
         Step::Input(tensor) => *inputs.index(tensor),
-        Step::Constant(constant) => Vector::cast_from(*constants.index(constant)),
+        Step::Constant(constant) => Vector::cast_from(*constants.floats.index(constant)),
+        Step::Exact(kind, place) => constants.exact::<A, N>(kind, place),
         Step::Unary(op, x) => unary::<A, N>(op, *values.index(comptime!(x.0))),
         Step::Binary(op, a, b) => binary::<A, N>(
             op,
@@ -111,6 +135,7 @@ fn step<A: Float, N: Size>(
                 *values.index(comptime!(x.0)),
             ))
         }
+        Step::Same(x) => *values.index(comptime!(x.0)),
         Step::NonPositive(x) => non_positive::<A, N>(*values.index(comptime!(x.0))),
     }
 }
@@ -141,9 +166,16 @@ fn value_or<A: Float, N: Size>(
 
 /// The launch argument for `expression`.
 pub(crate) fn program<R: Runtime>(expression: &Expression) -> Arg<R, Program> {
-    let constants = expression.constants.iter().copied();
-    ProgramLaunch::new(
-        constants.map(f32::from_bits).collect(),
-        expression.steps.clone(),
-    )
+    let floats = expression.constants.iter().copied().map(f32::from_bits);
+    let exact = |wanted: Exact| {
+        let all = expression.exact.iter();
+        all.filter_map(move |&(kind, bits)| (kind == wanted).then_some(bits))
+    };
+    let constants = ConstantsLaunch::new(
+        floats.collect(),
+        exact(Exact::Word).map(|bits| bits as u32).collect(),
+        exact(Exact::Long).collect(),
+        exact(Exact::Double).map(f64::from_bits).collect(),
+    );
+    ProgramLaunch::new(constants, expression.steps.clone())
 }

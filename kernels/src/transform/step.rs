@@ -12,6 +12,8 @@ pub struct Value(pub(crate) usize);
 pub(crate) enum Step {
     Input(usize),
     Constant(usize),
+    /// A constant that an f32 cannot hold, by its place among those of its kind.
+    Exact(Exact, usize),
     /// One of the row's totals, counted over all stages.
     Total(usize),
     /// 1 at the row's picked position, and 0 elsewhere.
@@ -24,8 +26,20 @@ pub(crate) enum Step {
     /// floor of the logarithms.
     Bce(Value, Value, Option<Value>, Option<Value>),
     Round(ElemType, Value),
+    /// An earlier value again.
+    Same(Value),
     /// A value that is never above zero, in a form that fast math cannot reorder with its uses.
     NonPositive(Value),
+}
+
+/// The kinds of constants other than f32.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Exact {
+    /// An integer of up to 32 bits, of either sign.
+    Word,
+    /// The same of 64 bits.
+    Long,
+    Double,
 }
 
 /// The totals that one reading of a row gives.
@@ -39,8 +53,10 @@ pub(crate) struct Stage {
 impl Step {
     pub fn operands(self) -> impl Iterator<Item = usize> {
         let operands = match self {
-            Self::Input(_) | Self::Constant(_) | Self::Total(_) | Self::Hit => [None; 4],
-            Self::Unary(_, a) | Self::Round(_, a) | Self::NonPositive(a) => {
+            Self::Input(_) | Self::Constant(_) | Self::Exact(..) | Self::Total(_) | Self::Hit => {
+                [None; 4]
+            }
+            Self::Unary(_, a) | Self::Round(_, a) | Self::Same(a) | Self::NonPositive(a) => {
                 [Some(a), None, None, None]
             }
             Self::Binary(_, a, b) => [Some(a), Some(b), None, None],

@@ -1,12 +1,9 @@
-use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
 use burn_jet_kernels::{softmax::Form, transform::Unary};
 
-use crate::{
-    autodiff::{Autodiff, Burn, Op, Tensor, softmax},
-    backend::{Inner, Jet, shared::*},
-};
+use super::*;
+use crate::{ops::softmax::gradient as softmax, tape::Op};
 
-impl<B: Inner, C: CheckpointStrategy> ActivationOps<Self> for Autodiff<Jet<B>, C> {
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> ActivationOps<Self> for Autodiff<J, C> {
     fn softmax(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
         softmax::call(tensor, dim, Form::Softmax)
     }
@@ -16,11 +13,10 @@ impl<B: Inner, C: CheckpointStrategy> ActivationOps<Self> for Autodiff<Jet<B>, C
     }
 
     fn log_sigmoid(tensor: Tensor<B, C>) -> Tensor<B, C> {
-        Op::Unary(Unary::LogSigmoid, tensor, Burn::<B, C>::log_sigmoid).defer()
+        Op::Unary(Unary::LogSigmoid, Burn::<B, C>::log_sigmoid).record([tensor])
     }
 
-    pass_on! {
-        to Burn<B, C>;
+    to_burn! {
         fn gelu(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn relu(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn sigmoid(tensor: FloatTensor<Self>) -> FloatTensor<Self>;

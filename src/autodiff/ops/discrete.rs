@@ -1,32 +1,21 @@
-use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
+use super::*;
 
-use crate::{
-    autodiff::{Autodiff, Burn},
-    backend::{Inner, Jet, shared::*},
-};
-
-impl<B: Inner, C: CheckpointStrategy> IntTensorOps<Self> for Autodiff<Jet<B>, C> {
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> IntTensorOps<Self> for Autodiff<J, C> {
     fn int_device(tensor: &IntTensor<Self>) -> Device<Self> {
-        tensor.device().clone()
+        tensor.device().name.clone()
     }
 
-    pass_on_quietly! {
-        to Burn<B, C>;
+    quietly_to_burn! {
         fn int_into_float(tensor: IntTensor<Self>, out_dtype: FloatDType) -> FloatTensor<Self>;
     }
 
-    pass_on_quietly! {
-        to Jet<B>;
+    to_jet! {
         fn int_gather(
             dim: usize, tensor: IntTensor<Self>, indices: IntTensor<Self>,
         ) -> IntTensor<Self>;
         fn int_reshape(tensor: IntTensor<Self>, shape: Shape) -> IntTensor<Self>;
         fn int_swap_dims(tensor: IntTensor<Self>, dim1: usize, dim2: usize) -> IntTensor<Self>;
         fn int_permute(tensor: IntTensor<Self>, axes: &[usize]) -> IntTensor<Self>;
-    }
-
-    pass_on! {
-        to Jet<B>;
         fn int_add(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
         fn int_sub(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
         fn int_mul(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
@@ -93,23 +82,99 @@ impl<B: Inner, C: CheckpointStrategy> IntTensorOps<Self> for Autodiff<Jet<B>, C>
         fn int_sort_with_indices(
             tensor: IntTensor<Self>, dim: usize, descending: bool,
         ) -> (IntTensor<Self>, IntTensor<Self>);
+        fn int_from_data(data: TensorData, device: &Device<Self>) -> IntTensor<Self>;
+        fn int_to_device(tensor: IntTensor<Self>, device: &Device<Self>) -> IntTensor<Self>;
+        fn int_empty(shape: Shape, device: &Device<Self>, dtype: IntDType) -> IntTensor<Self>;
+        fn int_zeros(shape: Shape, device: &Device<Self>, dtype: IntDType) -> IntTensor<Self>;
+        fn int_ones(shape: Shape, device: &Device<Self>, dtype: IntDType) -> IntTensor<Self>;
+        fn int_full(
+            shape: Shape, fill_value: Scalar, device: &Device<Self>, dtype: IntDType,
+        ) -> IntTensor<Self>;
+        fn int_random(
+            shape: Shape, distribution: Distribution, device: &Device<Self>, dtype: IntDType,
+        ) -> IntTensor<Self>;
+        fn int_expand(tensor: IntTensor<Self>, shape: Shape) -> IntTensor<Self>;
+        fn int_slice_assign(
+            tensor: IntTensor<Self>, slices: &[Slice], value: IntTensor<Self>,
+        ) -> IntTensor<Self>;
+        fn int_unfold(
+            tensor: IntTensor<Self>, dim: usize, size: usize, step: usize,
+        ) -> IntTensor<Self>;
+        fn int_slice(tensor: IntTensor<Self>, slices: &[Slice]) -> IntTensor<Self>;
+        fn int_repeat_dim(tensor: IntTensor<Self>, dim: usize, times: usize) -> IntTensor<Self>;
+        fn int_matmul(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn int_equal(
+            lhs: IntTensor<Self>, rhs: IntTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn int_equal_elem(
+            lhs: IntTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn int_greater(
+            lhs: IntTensor<Self>, rhs: IntTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn int_greater_elem(
+            lhs: IntTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn int_greater_equal(
+            lhs: IntTensor<Self>, rhs: IntTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn int_greater_equal_elem(
+            lhs: IntTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn int_lower(
+            lhs: IntTensor<Self>, rhs: IntTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn int_lower_elem(
+            lhs: IntTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn int_lower_equal(
+            lhs: IntTensor<Self>, rhs: IntTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn int_lower_equal_elem(
+            lhs: IntTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn int_add_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn int_clamp(tensor: IntTensor<Self>, min: Scalar, max: Scalar) -> IntTensor<Self>;
+        fn int_sub_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn int_mul_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn int_div_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn int_cumsum(tensor: IntTensor<Self>, dim: usize) -> IntTensor<Self>;
+        fn int_cumprod(tensor: IntTensor<Self>, dim: usize) -> IntTensor<Self>;
+        fn int_cummin(tensor: IntTensor<Self>, dim: usize) -> IntTensor<Self>;
+        fn int_cummax(tensor: IntTensor<Self>, dim: usize) -> IntTensor<Self>;
+        fn int_abs(tensor: IntTensor<Self>) -> IntTensor<Self>;
+        fn int_flip(tensor: IntTensor<Self>, axes: &[usize]) -> IntTensor<Self>;
+        fn bitwise_and(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn bitwise_and_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn bitwise_or(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn bitwise_or_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn bitwise_xor(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn bitwise_xor_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn bitwise_not(tensor: IntTensor<Self>) -> IntTensor<Self>;
+        fn bitwise_left_shift(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn bitwise_left_shift_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn bitwise_right_shift(lhs: IntTensor<Self>, rhs: IntTensor<Self>) -> IntTensor<Self>;
+        fn bitwise_right_shift_scalar(lhs: IntTensor<Self>, rhs: Scalar) -> IntTensor<Self>;
+        fn int_cast(tensor: IntTensor<Self>, dtype: IntDType) -> IntTensor<Self>;
     }
 
-    shared_int!(autodiff, Jet<B>);
+    fn int_into_data(
+        tensor: JetTensor<B>,
+    ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send {
+        Jet::<B>::int_into_data(tensor)
+    }
 }
 
-impl<B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<Jet<B>, C> {
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<J, C> {
     fn bool_device(tensor: &BoolTensor<Self>) -> Device<Self> {
-        tensor.device().clone()
+        tensor.device().name.clone()
     }
 
-    pass_on_quietly! {
-        to Burn<B, C>;
+    quietly_to_burn! {
         fn bool_into_float(tensor: BoolTensor<Self>, out_dtype: FloatDType) -> FloatTensor<Self>;
     }
 
-    pass_on_quietly! {
-        to Jet<B>;
+    to_jet! {
         fn bool_gather(
             dim: usize, tensor: BoolTensor<Self>, indices: IntTensor<Self>,
         ) -> BoolTensor<Self>;
@@ -119,10 +184,6 @@ impl<B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<Jet<B>, C
         ) -> BoolTensor<Self>;
         fn bool_permute(tensor: BoolTensor<Self>, axes: &[usize]) -> BoolTensor<Self>;
         fn bool_not(tensor: BoolTensor<Self>) -> BoolTensor<Self>;
-    }
-
-    pass_on! {
-        to Jet<B>;
         fn bool_select(
             tensor: BoolTensor<Self>, dim: usize, indices: IntTensor<Self>,
         ) -> BoolTensor<Self>;
@@ -146,18 +207,46 @@ impl<B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<Jet<B>, C
         ) -> BoolTensor<Self>;
         fn bool_cat(tensors: Vec<BoolTensor<Self>>, dim: usize) -> BoolTensor<Self>;
         fn bool_equal_elem(lhs: BoolTensor<Self>, rhs: Scalar) -> BoolTensor<Self>;
+        fn bool_from_data(data: TensorData, device: &Device<Self>) -> BoolTensor<Self>;
+        fn bool_to_device(tensor: BoolTensor<Self>, device: &Device<Self>) -> BoolTensor<Self>;
+        fn bool_empty(
+            shape: Shape, device: &Device<Self>, dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn bool_zeros(
+            shape: Shape, device: &Device<Self>, dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn bool_ones(shape: Shape, device: &Device<Self>, dtype: BoolDType) -> BoolTensor<Self>;
+        fn bool_expand(tensor: BoolTensor<Self>, shape: Shape) -> BoolTensor<Self>;
+        fn bool_slice_assign(
+            tensor: BoolTensor<Self>, slices: &[Slice], value: BoolTensor<Self>,
+        ) -> BoolTensor<Self>;
+        fn bool_unfold(
+            tensor: BoolTensor<Self>, dim: usize, size: usize, step: usize,
+        ) -> BoolTensor<Self>;
+        fn bool_slice(tensor: BoolTensor<Self>, slices: &[Slice]) -> BoolTensor<Self>;
+        fn bool_repeat_dim(
+            tensor: BoolTensor<Self>, dim: usize, times: usize,
+        ) -> BoolTensor<Self>;
+        fn bool_into_int(tensor: BoolTensor<Self>, out_dtype: IntDType) -> IntTensor<Self>;
+        fn bool_equal(lhs: BoolTensor<Self>, rhs: BoolTensor<Self>) -> BoolTensor<Self>;
+        fn bool_and(lhs: BoolTensor<Self>, rhs: BoolTensor<Self>) -> BoolTensor<Self>;
+        fn bool_or(lhs: BoolTensor<Self>, rhs: BoolTensor<Self>) -> BoolTensor<Self>;
+        fn bool_flip(tensor: BoolTensor<Self>, axes: &[usize]) -> BoolTensor<Self>;
     }
 
-    shared_bool!(autodiff, Jet<B>);
+    fn bool_into_data(
+        tensor: JetTensor<B>,
+    ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send {
+        Jet::<B>::bool_into_data(tensor)
+    }
 }
 
-impl<B: Inner, C: CheckpointStrategy> QTensorOps<Self> for Autodiff<Jet<B>, C> {
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> QTensorOps<Self> for Autodiff<J, C> {
     fn q_device(tensor: &QuantizedTensor<Self>) -> Device<Self> {
         Jet::<B>::q_device(tensor)
     }
 
-    pass_on! {
-        to Burn<B, C>;
+    to_burn! {
         fn quantize_dynamic(
             tensor: FloatTensor<Self>, scheme: &QuantScheme,
         ) -> QuantizedTensor<Self>;
@@ -192,14 +281,13 @@ impl<B: Inner, C: CheckpointStrategy> QTensorOps<Self> for Autodiff<Jet<B>, C> {
         ) -> TensorPrimitive<Self>;
     }
 
-    pass_on_read! {
-        to Burn<B, C>;
-        fn q_into_data(tensor: QuantizedTensor<Self>);
+    to_jet! {
+        fn q_to_device(tensor: JetTensor<B>, device: &Device<Self>) -> JetTensor<B>;
     }
 
-    pass_on_move! {
-        to Burn<B, C>;
-        fn q_to_device(QuantizedTensor<Self>)
-            with q_device, q_into_data, q_from_data;
+    fn q_into_data(
+        tensor: JetTensor<B>,
+    ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send {
+        Jet::<B>::q_into_data(tensor)
     }
 }

@@ -1,31 +1,35 @@
-use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
 use burn_jet_kernels::{
     index::{Form, scatter::Update},
     transform::{Binary, Unary},
 };
 
-use super::step;
+use super::*;
 use crate::{
-    autodiff::{Autodiff, Burn, Node, Op, Tensor, batch_norm, loss, reduce, softmax},
-    backend::{Inner, Jet, delegate::Wrapper, shared::*},
-    deferred::JetTensor,
-    route::{check, index, reduce::Operator},
+    graph::check,
+    ops::{
+        batch_norm::pattern as batch_norm,
+        bce::gradient as bce,
+        cross_entropy,
+        index::{self, gradient as lookups},
+        reduce::{Operator, gradient as reduce},
+    },
+    tape::{Op, steps},
     workarounds::{
-        gradients::{lookups, powers, repeats, running_product},
+        gradients::{powers, repeats, running_product},
         powers::of_floats_by_scalar,
         sampling,
     },
 };
 
-/// Defers arithmetic with a tensor and its twin with a scalar.
+/// Holds back arithmetic with a tensor and its twin with a scalar.
 macro_rules! arithmetic {
     ($($tensor:ident, $scalar:ident => $op:ident;)*) => {$(
         fn $tensor(lhs: Tensor<B, C>, rhs: Tensor<B, C>) -> Tensor<B, C> {
-            batch_norm::complete(loss::complete(Op::Binary(Binary::$op, lhs, rhs).defer()))
+            batch_norm::complete(bce::complete(Op::Binary(Binary::$op).record([lhs, rhs])))
         }
 
         fn $scalar(lhs: Tensor<B, C>, rhs: Scalar) -> Tensor<B, C> {
-            Op::Scalar(Binary::$op, lhs, rhs).defer()
+            Op::Scalar(Binary::$op, rhs).record([lhs])
         }
     )*};
 }
@@ -34,11 +38,11 @@ macro_rules! arithmetic {
 macro_rules! with_gradient {
     ($($whole:ident, $along:ident => $operator:ident;)*) => {$(
         fn $whole(tensor: Tensor<B, C>) -> Tensor<B, C> {
-            reduce::values(tensor, Operator::$operator, None, Jet::<B>::$whole)
+            step([tensor], |[x]| reduce::values::<B, C>(x, Operator::$operator, None, Jet::<B>::$whole))
         }
 
         fn $along(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
-            reduce::values(tensor, Operator::$operator, Some(dim), |x| Jet::<B>::$along(x, dim))
+            step([tensor], |[x]| reduce::values::<B, C>(x, Operator::$operator, Some(dim), |x| Jet::<B>::$along(x, dim)))
         }
     )*};
 }
@@ -47,12 +51,12 @@ macro_rules! with_gradient {
 macro_rules! without_gradient {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
         fn $name(tensor: Tensor<B, C>, $($argument: $type),*) -> JetTensor<B> {
-            Jet::<B>::$name(Wrapper::<Self>::into_inner(tensor).primitive, $($argument),*)
+            Jet::<B>::$name(tensor.into_value().primitive, $($argument),*)
         }
     )*};
 }
 
-impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, C> {
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<J, C> {
     with_gradient! {
         float_sum, float_sum_dim => Sum;
         float_prod, float_prod_dim => Prod;
@@ -71,47 +75,51 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
     }
 
     fn float_mean(tensor: Tensor<B, C>) -> Tensor<B, C> {
-        reduce::values(tensor, Operator::Mean, None, Jet::<B>::float_mean)
+        step([tensor], |[x]| {
+            reduce::values::<B, C>(x, Operator::Mean, None, Jet::<B>::float_mean)
+        })
     }
 
     fn float_mean_dim(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
         if dim == 1 && batch_norm::rows(&tensor).is_some() {
             let shape = Shape::new([tensor.dims()[0], 1]);
-            return Op::RowMean(tensor, Default::default()).defer_as(shape);
+            return Op::RowMean(Default::default()).record_as([tensor], shape);
         }
         let forward = |x| Jet::<B>::float_mean_dim(x, dim);
-        reduce::values(tensor, Operator::Mean, Some(dim), forward)
+        step([tensor], |[x]| {
+            reduce::values::<B, C>(x, Operator::Mean, Some(dim), forward)
+        })
     }
 
     fn float_swap_dims(tensor: Tensor<B, C>, dim1: usize, dim2: usize) -> Tensor<B, C> {
         if dim1 + dim2 == 1 && batch_norm::may_start(&tensor) {
             let mut shape = tensor.shape();
             shape[..].swap(0, 1);
-            return Op::Swap(tensor).defer_as(shape);
+            return Op::Swap.record_as([tensor], shape);
         }
-        call_below!(Burn<B, C>, float_swap_dims(tensor, dim1, dim2))
+        below!(float_swap_dims(tensor, dim1, dim2))
     }
 
     fn float_reshape(tensor: Tensor<B, C>, shape: Shape) -> Tensor<B, C> {
         if batch_norm::may_reshape(&tensor, &shape) {
             return batch_norm::reshape(tensor, shape);
         }
-        let node = Wrapper::<Self>::into_inner(tensor);
-        Tensor::ready(match node.is_tracked() {
+        let node = tensor.into_value();
+        Tensor::tracked(match node.is_tracked() {
             true => Burn::<B, C>::float_reshape(node, shape),
-            false => Node::<B>::new(Jet::<B>::float_reshape(node.primitive, shape)),
+            false => Tracked::<B>::new(Jet::<B>::float_reshape(node.primitive, shape)),
         })
     }
 
     fn float_detach(tensor: Tensor<B, C>) -> Tensor<B, C> {
         match batch_norm::detached(&tensor) {
-            Some(statistic) => Tensor::ready(statistic),
-            None => call_below!(Burn<B, C>, float_detach(tensor)),
+            Some(statistic) => Tensor::tracked(statistic),
+            None => below!(float_detach(tensor)),
         }
     }
 
     fn float_sqrt(tensor: Tensor<B, C>) -> Tensor<B, C> {
-        Op::Unary(Unary::Sqrt, tensor, Burn::<B, C>::float_sqrt).defer()
+        Op::Unary(Unary::Sqrt, Burn::<B, C>::float_sqrt).record([tensor])
     }
 
     fn float_max_dim_with_indices(
@@ -119,7 +127,10 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         dim: usize,
         dtype: IntDType,
     ) -> (Tensor<B, C>, JetTensor<B>) {
-        reduce::with_index(tensor, Operator::Max, dim, dtype)
+        tape::flush();
+        let (values, indices) =
+            reduce::with_index::<B, C>(tensor.into_value(), Operator::Max, dim, dtype);
+        (Tensor::tracked(values), indices)
     }
 
     fn float_min_dim_with_indices(
@@ -127,7 +138,10 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         dim: usize,
         dtype: IntDType,
     ) -> (Tensor<B, C>, JetTensor<B>) {
-        reduce::with_index(tensor, Operator::Min, dim, dtype)
+        tape::flush();
+        let (values, indices) =
+            reduce::with_index::<B, C>(tensor.into_value(), Operator::Min, dim, dtype);
+        (Tensor::tracked(values), indices)
     }
 
     arithmetic! {
@@ -138,23 +152,23 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
     }
 
     fn float_log(tensor: Tensor<B, C>) -> Tensor<B, C> {
-        Op::Unary(Unary::Log, tensor, Burn::<B, C>::float_log).defer()
+        Op::Unary(Unary::Log, Burn::<B, C>::float_log).record([tensor])
     }
 
     fn float_log1p(tensor: Tensor<B, C>) -> Tensor<B, C> {
-        Op::Unary(Unary::Log1p, tensor, Burn::<B, C>::float_log1p).defer()
+        Op::Unary(Unary::Log1p, Burn::<B, C>::float_log1p).record([tensor])
     }
 
     fn float_clamp_min(tensor: Tensor<B, C>, min: Scalar) -> Tensor<B, C> {
-        Op::ClampMin(tensor, min).defer()
+        Op::ClampMin(min).record([tensor])
     }
 
     fn float_mask_fill(tensor: Tensor<B, C>, mask: JetTensor<B>, value: Scalar) -> Tensor<B, C> {
-        Op::MaskFill(tensor, mask, value).defer()
+        Op::MaskFill(mask, value).record([tensor])
     }
 
     fn float_gather(dim: usize, tensor: Tensor<B, C>, indices: JetTensor<B>) -> Tensor<B, C> {
-        softmax::gather(dim, tensor, indices)
+        cross_entropy::gradient::gather(dim, tensor, indices)
     }
 
     fn float_scatter_add(
@@ -205,7 +219,7 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
     fn float_cross(lhs: Tensor<B, C>, rhs: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
         let shape = check::broadcast(&lhs, lhs.dims(), &rhs);
         step([lhs, rhs], |operands| {
-            let [a, b] = operands.map(|x| repeats::whole::<B, C>(x, &shape));
+            let [a, b] = operands.map(|x| steps::whole::<B, C>(x, &shape));
             Burn::<B, C>::float_cross(a, b, dim)
         })
     }
@@ -248,16 +262,35 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
     }
 
     fn float_device(tensor: &Tensor<B, C>) -> Device<Self> {
-        tensor.device().clone()
+        tensor.device().name.clone()
     }
 
     fn float_is_require_grad(tensor: &Tensor<B, C>) -> bool {
         // The result of an operation is no leaf.
-        !tensor.is_recorded() && Burn::<B, C>::float_is_require_grad(&tensor.clone().into_ready())
+        !tensor.is_recorded() && Burn::<B, C>::float_is_require_grad(&tensor.clone().into_value())
     }
 
-    pass_on_quietly! {
-        to Burn<B, C>;
+    fn float_into_data(
+        tensor: Tensor<B, C>,
+    ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send {
+        Jet::<B>::float_into_data(Self::into_burn(tensor).primitive)
+    }
+
+    quietly_to_burn! {
+        fn float_from_data(data: TensorData, device: &Device<Self>) -> FloatTensor<Self>;
+        fn float_random(
+            shape: Shape, distribution: Distribution, device: &Device<Self>, dtype: FloatDType,
+        ) -> FloatTensor<Self>;
+        fn float_zeros(
+            shape: Shape, device: &Device<Self>, dtype: FloatDType,
+        ) -> FloatTensor<Self>;
+        fn float_full(
+            shape: Shape, fill_value: Scalar, device: &Device<Self>, dtype: FloatDType,
+        ) -> FloatTensor<Self>;
+        fn float_empty(
+            shape: Shape, device: &Device<Self>, dtype: FloatDType,
+        ) -> FloatTensor<Self>;
+        fn float_expand(tensor: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
         fn float_ones(shape: Shape, device: &Device<Self>, dtype: FloatDType) -> FloatTensor<Self>;
         fn float_permute(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
         fn float_to_device(
@@ -268,8 +301,7 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
         ) -> FloatTensor<Self>;
     }
 
-    pass_on! {
-        to Burn<B, C>;
+    to_burn! {
         fn float_abs(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_acos(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_acosh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
@@ -350,7 +382,16 @@ impl<B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<Jet<B>, 
             tensor: FloatTensor<Self>, dim: usize, k: usize, out_dtype: IntDType,
         ) -> IntTensor<Self>;
         fn float_atan2(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_slice_assign(
+            tensor: FloatTensor<Self>, slices: &[Slice], value: FloatTensor<Self>,
+        ) -> FloatTensor<Self>;
+        fn float_unfold(
+            tensor: FloatTensor<Self>, dim: usize, size: usize, step: usize,
+        ) -> FloatTensor<Self>;
+        fn float_matmul(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
+        fn float_is_nan(tensor: FloatTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>;
+        fn float_is_inf(tensor: FloatTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>;
+        fn float_into_int(tensor: FloatTensor<Self>, out_dtype: IntDType) -> IntTensor<Self>;
+        fn float_flip(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
     }
-
-    shared_float!(autodiff, Burn<B, C>);
 }

@@ -8,18 +8,26 @@ mod float;
 mod module;
 
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
-
-use super::{Autodiff, Node, Tensor};
-use crate::{
-    backend::{Inner, Jet},
-    deferred::Layer,
+use burn_backend::{
+    BoolDType, Distribution, ExecutionError, FloatDType, IntDType, Scalar, Shape, Slice,
+    TensorData, TensorMetadata, TensorPrimitive,
+    ops::*,
+    quantization::{QuantScheme, QuantizationParametersPrimitive},
+    tensor::{BoolTensor, Device, FloatTensor, IndexingUpdateOp, IntTensor, QuantizedTensor},
 };
 
-/// Has `record` add a step for `operands`, after the deferred operations that came before.
+use super::Autodiff;
+use crate::{
+    backend::Base,
+    graph::{Inner, Jet, JetTensor},
+    tape::{self, Burn, Tensor, Tracked},
+};
+
+/// Has `record` add a step for `operands`, after the operations that were held back.
 fn step<B: Inner, C: CheckpointStrategy, const N: usize>(
     operands: [Tensor<B, C>; N],
-    record: impl FnOnce([Node<B>; N]) -> Node<B>,
+    record: impl FnOnce([Tracked<B>; N]) -> Tracked<B>,
 ) -> Tensor<B, C> {
-    Autodiff::<Jet<B>, C>::flush();
-    Tensor::ready(record(operands.map(Tensor::into_ready)))
+    tape::flush();
+    Tensor::tracked(record(operands.map(Tensor::into_value)))
 }

@@ -1,33 +1,26 @@
-use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
+use super::*;
+use crate::{ops::layer_norm::gradient as layer_norm, workarounds::gradients::fourier};
 
-use super::step;
-use crate::{
-    autodiff::{Autodiff, Burn, Tensor, layer_norm},
-    backend::{Inner, Jet, shared::*},
-    deferred::Layer,
-    workarounds::gradients::fourier,
-};
-
-impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
+impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<J, C> {
     fn layer_norm(
         tensor: Tensor<B, C>,
         gamma: Tensor<B, C>,
         beta: Option<Tensor<B, C>>,
         epsilon: f64,
     ) -> Tensor<B, C> {
-        Self::flush();
+        tape::flush();
         let (tensor, gamma, beta) = (
-            tensor.into_ready(),
-            gamma.into_ready(),
-            beta.map(Tensor::into_ready),
+            tensor.into_value(),
+            gamma.into_value(),
+            beta.map(Tensor::into_value),
         );
-        Tensor::ready(layer_norm::call::<B, C>(tensor, gamma, beta, epsilon))
+        Tensor::tracked(layer_norm::call::<B, C>(tensor, gamma, beta, epsilon))
     }
 
     fn rfft(signal: Tensor<B, C>, dim: usize, n: Option<usize>) -> (Tensor<B, C>, Tensor<B, C>) {
-        Self::flush();
-        let (real, imaginary) = fourier::rfft::<B, C>(signal.into_ready(), dim, n);
-        (Tensor::ready(real), Tensor::ready(imaginary))
+        tape::flush();
+        let (real, imaginary) = fourier::rfft::<B, C>(signal.into_value(), dim, n);
+        (Tensor::tracked(real), Tensor::tracked(imaginary))
     }
 
     fn irfft(
@@ -41,8 +34,7 @@ impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
         })
     }
 
-    pass_on! {
-        to Burn<B, C>;
+    to_burn! {
         fn conv2d(
             x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
             options: ConvOptions<2>,
@@ -157,7 +149,24 @@ impl<B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<Jet<B>, C> {
             x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
             options: ConvTransposeOptions<3>,
         ) -> FloatTensor<Self>;
+        fn has_ctc_loss_backward() -> bool;
+        fn deform_conv2d(
+            x: FloatTensor<Self>, offset: FloatTensor<Self>, weight: FloatTensor<Self>,
+            mask: Option<FloatTensor<Self>>, bias: Option<FloatTensor<Self>>,
+            options: DeformConvOptions<2>,
+        ) -> FloatTensor<Self>;
+        fn conv3d_x_backward(
+            x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
+            options: ConvOptions<3>,
+        ) -> FloatTensor<Self>;
+        fn conv3d_weight_backward(
+            x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
+            options: ConvOptions<3>,
+        ) -> FloatTensor<Self>;
+        fn attention(
+            query: FloatTensor<Self>, key: FloatTensor<Self>, value: FloatTensor<Self>,
+            mask: Option<BoolTensor<Self>>, attn_bias: Option<FloatTensor<Self>>,
+            options: AttentionModuleOptions,
+        ) -> FloatTensor<Self>;
     }
-
-    shared_module!(autodiff, Burn<B, C>);
 }

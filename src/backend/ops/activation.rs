@@ -1,12 +1,7 @@
-use burn_backend::ops::ActivationOps;
-use burn_jet_kernels::{softmax::Form, transform::Unary};
+use burn_jet_kernels::softmax::Form;
 
-use crate::{
-    backend::{Inner, Jet},
-    deferred::{Elementwise, JetTensor},
-    route::softmax,
-    workarounds::activations,
-};
+use super::*;
+use crate::{ops::softmax, workarounds::activations};
 
 impl<B: Inner> ActivationOps<Self> for Jet<B> {
     fn softmax(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
@@ -17,8 +12,8 @@ impl<B: Inner> ActivationOps<Self> for Jet<B> {
         softmax::call(tensor, dim, Form::LogSoftmax)
     }
 
-    fn log_sigmoid(tensor: JetTensor<B>) -> JetTensor<B> {
-        Elementwise::Unary(Unary::LogSigmoid, tensor, B::log_sigmoid).defer()
+    elementwise! {
+        log_sigmoid(x) => Elementwise::Unary(Unary::LogSigmoid);
     }
 
     fn sigmoid(tensor: JetTensor<B>) -> JetTensor<B> {

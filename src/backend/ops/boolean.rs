@@ -1,15 +1,4 @@
-use burn_jet_kernels::index::{Form, scatter::Update};
-
-use crate::{
-    backend::{Inner, Jet, shared::*},
-    deferred::{Elementwise, JetTensor},
-    route::{
-        index,
-        layout::views,
-        reduce::{self, Operator},
-    },
-    workarounds::{bools, default_dtypes, empty, masks},
-};
+use super::*;
 
 impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
     reductions! {
@@ -17,15 +6,25 @@ impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
         bool_all, bool_all_dim => All;
     }
 
-    permutations!(bool_swap_dims, bool_permute);
-    where_and_cat!(bool_mask_where, bool_cat);
-
-    fn bool_mask_fill(tensor: JetTensor<B>, mask: JetTensor<B>, value: Scalar) -> JetTensor<B> {
-        bools::mask_fill::<Self>(tensor, mask, value)
+    elementwise! {
+        bool_not(x) => Elementwise::Scalar(Binary::Equal, false.into());
+        bool_and(a, b) => Elementwise::Binary(Binary::Mul);
+        bool_or(a, b) => Elementwise::Or;
+        bool_equal(a, b) => Elementwise::Binary(Binary::Equal);
+        bool_equal_elem(a; b: Scalar) => Elementwise::Scalar(Binary::Equal, b);
+        bool_mask_fill(x, mask; value: Scalar) => Elementwise::MaskFill(value);
+        bool_mask_where(x, mask, value) => Elementwise::MaskWhere;
     }
 
-    fn bool_equal_elem(tensor: JetTensor<B>, value: Scalar) -> JetTensor<B> {
-        bools::equal_elem::<Self>(tensor, value)
+    casts! {
+        bool_into_float => FloatDType;
+        bool_into_int => IntDType;
+    }
+
+    constants! {
+        BoolDType:
+        bool_zeros() => false.into();
+        bool_ones() => true.into();
     }
 
     indexing! {
@@ -35,22 +34,9 @@ impl<B: Inner> BoolTensorOps<Self> for Jet<B> {
         bool_select_or => select_assign(Max);
     }
 
-    fn bool_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
-        views::reshape(tensor, shape, B::bool_reshape)
+    of_every_kind! {
+        BoolDType: bool_empty, bool_from_data, bool_into_data, bool_device, bool_to_device,
+        bool_reshape, bool_permute, bool_swap_dims, bool_expand, bool_unfold, bool_flip,
+        bool_slice, bool_slice_assign, bool_repeat_dim, bool_cat
     }
-
-    fn bool_not(tensor: JetTensor<B>) -> JetTensor<B> {
-        Elementwise::Not(tensor).defer()
-    }
-
-    fn bool_into_float(tensor: JetTensor<B>, dtype: FloatDType) -> JetTensor<B> {
-        default_dtypes::check::<B>(tensor.device(), dtype.into());
-        Elementwise::Cast(tensor).defer_as(dtype.into())
-    }
-
-    fn bool_device(tensor: &JetTensor<B>) -> Device<Self> {
-        tensor.device().clone()
-    }
-
-    shared_bool!(jet, B);
 }

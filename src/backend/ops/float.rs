@@ -1,58 +1,25 @@
-use burn_jet_kernels::{
-    index::{Form, scatter::Update},
-    transform::{Binary, Unary},
-};
-
+use super::*;
 use crate::{
-    backend::{Inner, Jet, shared::*},
-    deferred::{Elementwise, JetTensor, broadcasts},
-    route::{
-        index,
-        layout::{parts, views},
-        reduce::{self, Operator},
-        softmax,
+    ops::{
+        bce, cross_entropy, softmax,
         sort::{self, Kept},
     },
-    workarounds::{empty, functions, halves, nan, powers, remainder, sampling, strides},
+    workarounds::{halves, nan, powers, sampling},
 };
 
-/// Defers functions of one tensor.
+/// Records functions of one tensor.
 macro_rules! functions {
-    ($($name:ident => $op:ident;)*) => {$(
-        fn $name(tensor: JetTensor<B>) -> JetTensor<B> {
-            Elementwise::Unary(Unary::$op, tensor, B::$name).defer()
-        }
-    )*};
-}
-
-/// Defers arithmetic with a scalar.
-macro_rules! with_scalar {
-    ($($name:ident => $op:ident;)*) => {$(
-        fn $name(lhs: JetTensor<B>, rhs: Scalar) -> JetTensor<B> {
-            Elementwise::Scalar(Binary::$op, lhs, rhs).defer()
-        }
-    )*};
-}
-
-/// Defers a comparison with a tensor and its twin with a scalar.
-macro_rules! comparisons {
-    ($($tensor:ident, $scalar:ident => $op:ident;)*) => {$(
-        fn $tensor(lhs: JetTensor<B>, rhs: JetTensor<B>, dtype: BoolDType) -> JetTensor<B> {
-            Elementwise::Binary(Binary::$op, lhs, rhs).defer_as(dtype.into())
-        }
-
-        fn $scalar(lhs: JetTensor<B>, rhs: Scalar, dtype: BoolDType) -> JetTensor<B> {
-            Elementwise::Scalar(Binary::$op, lhs, rhs).defer_as(dtype.into())
-        }
-    )*};
+    ($($name:ident => $op:ident;)*) => {
+        elementwise!($($name(x) => Elementwise::Unary(Unary::$op);)*);
+    };
 }
 
 /// Overrides running sums and the like, by a function of the tensor, the axis and burn's own.
 macro_rules! running {
     ($($($name:ident),* => $around:expr;)*) => {$($(
         fn $name(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
-            let by_burn = |x: JetTensor<B>| in_order!($name(x, dim));
-            match empty::is_empty(&tensor) {
+            let by_burn = |x: JetTensor<B>| pass_on!($name(x, dim));
+            match tensor.is_empty() {
                 true => tensor,
                 false => $around(tensor, dim, by_burn),
             }
@@ -76,12 +43,12 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
     }
 
     fn float_argmax(tensor: JetTensor<B>, dim: usize, dtype: IntDType) -> JetTensor<B> {
-        let by_burn = |x, dim, dtype: DType| B::float_argmax(x, dim, dtype.into());
+        let by_burn = |x: JetTensor<B>| by_burn!(float_argmax(x, dim, dtype));
         reduce::index(tensor, Operator::Max, dim, dtype.into(), by_burn)
     }
 
     fn float_argmin(tensor: JetTensor<B>, dim: usize, dtype: IntDType) -> JetTensor<B> {
-        let by_burn = |x, dim, dtype: DType| B::float_argmin(x, dim, dtype.into());
+        let by_burn = |x: JetTensor<B>| by_burn!(float_argmin(x, dim, dtype));
         reduce::index(tensor, Operator::Min, dim, dtype.into(), by_burn)
     }
 
@@ -90,7 +57,7 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         dim: usize,
         dtype: IntDType,
     ) -> (JetTensor<B>, JetTensor<B>) {
-        let by_burn = |x| B::float_max_dim_with_indices(x, dim, dtype);
+        let by_burn = |x: JetTensor<B>| by_burn!(float_max_dim_with_indices(x, dim, dtype));
         reduce::with_index(tensor, Operator::Max, dim, dtype.into(), by_burn)
     }
 
@@ -99,7 +66,7 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         dim: usize,
         dtype: IntDType,
     ) -> (JetTensor<B>, JetTensor<B>) {
-        let by_burn = |x| B::float_min_dim_with_indices(x, dim, dtype);
+        let by_burn = |x: JetTensor<B>| by_burn!(float_min_dim_with_indices(x, dim, dtype));
         reduce::with_index(tensor, Operator::Min, dim, dtype.into(), by_burn)
     }
 
@@ -129,12 +96,22 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         float_trunc => Trunc;
     }
 
-    with_scalar! {
-        float_add_scalar => Add;
-        float_sub_scalar => Sub;
-        float_mul_scalar => Mul;
-        float_div_scalar => Div;
-        float_powf_scalar_impl => Pow;
+    arithmetic! {
+        float_add, float_add_scalar => Binary::Add;
+        float_mul, float_mul_scalar => Binary::Mul;
+        float_powf, float_powf_scalar_impl => Binary::Pow;
+        float_remainder, float_remainder_scalar => Binary::Remainder;
+    }
+
+    elementwise! {
+        float_sub(a, b) => Elementwise::Binary(Binary::Sub), then |x| bce::complete(softmax::complete(x));
+        float_div(a, b) => Elementwise::Binary(Binary::Div), then softmax::complete;
+        float_sub_scalar(a; b: Scalar) => Elementwise::Scalar(Binary::Sub, b);
+        float_div_scalar(a; b: Scalar) => Elementwise::Scalar(Binary::Div, b);
+        float_atan2(y, x) => Elementwise::Binary(Binary::Atan2);
+        float_clamp(x; low: Scalar, high: Scalar) => Elementwise::Clamp(low, high);
+        float_mask_fill(x, mask; value: Scalar) => Elementwise::MaskFill(value);
+        float_mask_where(x, mask, value) => Elementwise::MaskWhere;
     }
 
     comparisons! {
@@ -145,52 +122,22 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         float_lower_equal, float_lower_equal_elem => LowerEqual;
     }
 
-    fn float_ones(shape: Shape, device: &Device<Self>, dtype: FloatDType) -> JetTensor<B> {
-        JetTensor::ones(shape, device, dtype.into())
+    casts! {
+        float_cast => FloatDType;
+        float_into_int => IntDType;
     }
 
-    fn float_add(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-        Elementwise::Binary(Binary::Add, lhs, rhs).defer()
+    constants! {
+        FloatDType:
+        float_zeros() => 0.into();
+        float_ones() => 1.into();
+        float_full(value) => value;
     }
 
-    fn float_mul(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-        Elementwise::Binary(Binary::Mul, lhs, rhs).defer()
-    }
-
-    fn float_powf(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-        Elementwise::Binary(Binary::Pow, lhs, rhs).defer()
-    }
-
-    fn float_clamp(tensor: JetTensor<B>, min: Scalar, max: Scalar) -> JetTensor<B> {
-        Elementwise::Clamp(tensor, min, max).defer()
-    }
-
-    fn float_sub(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-        softmax::complete_or_defer(Binary::Sub, lhs, rhs)
-    }
-
-    fn float_div(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-        softmax::complete_or_defer(Binary::Div, lhs, rhs)
-    }
-
-    fn float_mask_fill(tensor: JetTensor<B>, mask: JetTensor<B>, value: Scalar) -> JetTensor<B> {
-        Elementwise::MaskFill(tensor, mask, value).defer()
-    }
-
-    fn float_mask_where(
-        tensor: JetTensor<B>,
-        mask: JetTensor<B>,
-        value: JetTensor<B>,
-    ) -> JetTensor<B> {
-        Elementwise::MaskWhere(tensor, mask, value).defer()
-    }
-
-    fn float_cast(tensor: JetTensor<B>, dtype: FloatDType) -> JetTensor<B> {
-        Elementwise::Cast(tensor).defer_as(dtype.into())
-    }
+    random!(float_random: FloatDType);
 
     fn float_gather(dim: usize, tensor: JetTensor<B>, indices: JetTensor<B>) -> JetTensor<B> {
-        softmax::gather(dim, tensor, indices)
+        cross_entropy::gather(dim, tensor, indices)
     }
 
     fn float_scatter_add(
@@ -240,20 +187,8 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         float_cummin, float_cummax => nan::running_extreme;
     }
 
-    fn float_remainder(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-        remainder::of_tensors(lhs, rhs)
-    }
-
-    fn float_remainder_scalar(lhs: JetTensor<B>, rhs: Scalar) -> JetTensor<B> {
-        remainder::by_scalar(lhs, rhs)
-    }
-
     fn float_powf_scalar(tensor: JetTensor<B>, value: Scalar) -> JetTensor<B> {
         powers::of_floats_by_scalar::<Self>(tensor, value)
-    }
-
-    fn float_atan2(y: JetTensor<B>, x: JetTensor<B>) -> JetTensor<B> {
-        functions::atan2(y, x)
     }
 
     fn float_grid_sample_2d(
@@ -264,47 +199,21 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         sampling::grid_sample_2d::<Self>([images, grid], options, |images, grid, options| {
             let shape = || [&images.dims()[..2], &grid.dims()[1..3]].concat().into();
             empty::product(&[&images, &grid], shape).unwrap_or_else(|| {
-                let grid = strides::row_major("grid_sample_2d", grid);
-                in_order!(float_grid_sample_2d(images, grid, options))
+                let grid = grid.row_major("grid_sample_2d");
+                pass_on!(float_grid_sample_2d(images, grid, options))
             })
         })
     }
 
-    pass_on_broadcasting! {
-        jet, to B;
-        fn float_cross(lhs: JetTensor<B>, rhs: JetTensor<B>, dim: usize) -> JetTensor<B>;
+    passed_on! {
+        fn float_matmul(lhs: JetTensor<B>, rhs: JetTensor<B>), unless empty::matmul(&lhs, &rhs);
+        fn float_cross(lhs: JetTensor<B>, rhs: JetTensor<B>, dim: usize),
+            unless empty::result(&lhs, &crate::graph::check::broadcast(&lhs, lhs.dims(), &rhs));
     }
 
-    pass_on_unless! {
-        jet, in_order, to B;
-        fn float_repeat_dim(tensor: JetTensor<B>, dim: usize, times: usize) -> JetTensor<B>,
-            unless empty::repeat(&tensor, dim, times);
+    of_every_kind! {
+        FloatDType: float_empty, float_from_data, float_into_data, float_device, float_to_device,
+        float_reshape, float_permute, float_swap_dims, float_expand, float_unfold, float_flip,
+        float_slice, float_slice_assign, float_repeat_dim, float_cat
     }
-
-    permutations!(float_swap_dims, float_permute);
-
-    fn float_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
-        broadcasts::reshaped(&tensor, &shape)
-            .unwrap_or_else(|| views::reshape(tensor, shape, B::float_reshape))
-    }
-
-    fn float_cat(tensors: Vec<JetTensor<B>>, dim: usize) -> JetTensor<B> {
-        parts::cat(tensors, dim)
-    }
-
-    fn float_slice(tensor: JetTensor<B>, slices: &[Slice]) -> JetTensor<B> {
-        parts::slice(tensor, slices)
-    }
-
-    pass_on_move! {
-        to B;
-        fn float_to_device(JetTensor<B>)
-            with float_device, float_into_data, float_from_data;
-    }
-
-    fn float_device(tensor: &JetTensor<B>) -> Device<Self> {
-        tensor.device().clone()
-    }
-
-    shared_float!(jet, B);
 }

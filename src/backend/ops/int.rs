@@ -1,28 +1,7 @@
-use burn_jet_kernels::{
-    index::{Form, scatter::Update},
-    transform::Binary,
-};
+use burn_jet_kernels::transform::Bits;
 
-use crate::{
-    backend::{Inner, Jet, shared::*},
-    deferred::{Elementwise, JetTensor},
-    route::{
-        index,
-        layout::{arithmetic, views},
-        reduce::{self, Operator},
-        sort::{self, Kept},
-    },
-    workarounds::{default_dtypes, empty, masks, powers, remainder},
-};
-
-/// Overrides the basic operations, for permuted views.
-macro_rules! basic {
-    ($($name:ident => $op:ident;)*) => {$(
-        fn $name(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-            arithmetic::of_ints(Binary::$op, [lhs, rhs], B::$name)
-        }
-    )*};
-}
+use super::*;
+use crate::ops::sort::{self, Kept};
 
 impl<B: Inner> IntTensorOps<Self> for Jet<B> {
     reductions! {
@@ -41,46 +20,82 @@ impl<B: Inner> IntTensorOps<Self> for Jet<B> {
 
     fn int_argmax(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
         let dtype = tensor.dtype();
-        reduce::index(tensor, Operator::Max, dim, dtype, |x, dim, _| {
-            B::int_argmax(x, dim)
+        reduce::index(tensor, Operator::Max, dim, dtype, |x| {
+            by_burn!(int_argmax(x, dim))
         })
     }
 
     fn int_argmin(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
         let dtype = tensor.dtype();
-        reduce::index(tensor, Operator::Min, dim, dtype, |x, dim, _| {
-            B::int_argmin(x, dim)
+        reduce::index(tensor, Operator::Min, dim, dtype, |x| {
+            by_burn!(int_argmin(x, dim))
         })
     }
 
     fn int_max_dim_with_indices(tensor: JetTensor<B>, dim: usize) -> (JetTensor<B>, JetTensor<B>) {
         let dtype = tensor.dtype();
         reduce::with_index(tensor, Operator::Max, dim, dtype, |x| {
-            B::int_max_dim_with_indices(x, dim)
+            by_burn!(int_max_dim_with_indices(x, dim))
         })
     }
 
     fn int_min_dim_with_indices(tensor: JetTensor<B>, dim: usize) -> (JetTensor<B>, JetTensor<B>) {
         let dtype = tensor.dtype();
         reduce::with_index(tensor, Operator::Min, dim, dtype, |x| {
-            B::int_min_dim_with_indices(x, dim)
+            by_burn!(int_min_dim_with_indices(x, dim))
         })
     }
 
-    basic! {
-        int_add => Add;
-        int_sub => Sub;
-        int_mul => Mul;
-        int_div => Div;
+    arithmetic! {
+        int_add, int_add_scalar => Binary::Add;
+        int_sub, int_sub_scalar => Binary::Sub;
+        int_mul, int_mul_scalar => Binary::Mul;
+        int_div, int_div_scalar => Binary::Div;
+        int_remainder, int_remainder_scalar => Binary::Remainder;
+        int_powi, int_powi_scalar_impl => Binary::IntegerPow;
+        bitwise_and, bitwise_and_scalar => Binary::Bits(Bits::And);
+        bitwise_or, bitwise_or_scalar => Binary::Bits(Bits::Or);
+        bitwise_xor, bitwise_xor_scalar => Binary::Bits(Bits::Xor);
+        bitwise_left_shift, bitwise_left_shift_scalar => Binary::Bits(Bits::ShiftLeft);
+        bitwise_right_shift, bitwise_right_shift_scalar => Binary::Bits(Bits::ShiftRight);
     }
 
-    permutations!(int_swap_dims, int_permute);
-    where_and_cat!(int_mask_where, int_cat);
-
-    fn int_mask_fill(x: JetTensor<B>, mask: JetTensor<B>, value: Scalar) -> JetTensor<B> {
-        empty::broadcast(&[&x, &mask])
-            .unwrap_or_else(|| in_order!(int_mask_fill(masks::beside(x, &[&mask]), mask, value)))
+    elementwise! {
+        int_abs(x) => Elementwise::Unary(Unary::Abs);
+        int_clamp(x; low: Scalar, high: Scalar) => Elementwise::Clamp(low, high);
+        int_mask_fill(x, mask; value: Scalar) => Elementwise::MaskFill(value);
+        int_mask_where(x, mask, value) => Elementwise::MaskWhere;
     }
+
+    fn bitwise_not(tensor: JetTensor<B>) -> JetTensor<B> {
+        let ones = match tensor.dtype() {
+            dtype if dtype.is_uint() => Scalar::UInt(u64::MAX >> (64 - 8 * dtype.size())),
+            _ => Scalar::Int(-1),
+        };
+        Self::bitwise_xor_scalar(tensor, ones)
+    }
+
+    comparisons! {
+        int_equal, int_equal_elem => Equal;
+        int_greater, int_greater_elem => Greater;
+        int_greater_equal, int_greater_equal_elem => GreaterEqual;
+        int_lower, int_lower_elem => Lower;
+        int_lower_equal, int_lower_equal_elem => LowerEqual;
+    }
+
+    casts! {
+        int_cast => IntDType;
+        int_into_float => FloatDType;
+    }
+
+    constants! {
+        IntDType:
+        int_zeros() => 0.into();
+        int_ones() => 1.into();
+        int_full(value) => value;
+    }
+
+    random!(int_random: IntDType);
 
     indexing! {
         int_gather => gather;
@@ -117,34 +132,17 @@ impl<B: Inner> IntTensorOps<Self> for Jet<B> {
         sort::call(tensor, dim, Kept::Largest(k), dtype).1
     }
 
-    fn int_remainder(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-        remainder::of_tensors(lhs, rhs)
+    passed_on! {
+        fn int_matmul(lhs: JetTensor<B>, rhs: JetTensor<B>), unless empty::matmul(&lhs, &rhs);
+        fn int_cumsum(tensor: JetTensor<B>, dim: usize), unless empty::result(&tensor, tensor.dims());
+        fn int_cumprod(tensor: JetTensor<B>, dim: usize), unless empty::result(&tensor, tensor.dims());
+        fn int_cummin(tensor: JetTensor<B>, dim: usize), unless empty::result(&tensor, tensor.dims());
+        fn int_cummax(tensor: JetTensor<B>, dim: usize), unless empty::result(&tensor, tensor.dims());
     }
 
-    fn int_remainder_scalar(lhs: JetTensor<B>, rhs: Scalar) -> JetTensor<B> {
-        remainder::by_scalar(lhs, rhs)
+    of_every_kind! {
+        IntDType: int_empty, int_from_data, int_into_data, int_device, int_to_device,
+        int_reshape, int_permute, int_swap_dims, int_expand, int_unfold, int_flip,
+        int_slice, int_slice_assign, int_repeat_dim, int_cat
     }
-
-    fn int_powi(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-        powers::of_ints(lhs, rhs)
-    }
-
-    fn int_powi_scalar_impl(lhs: JetTensor<B>, rhs: Scalar) -> JetTensor<B> {
-        powers::of_ints_by_scalar(lhs, rhs)
-    }
-
-    fn int_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
-        views::reshape(tensor, shape, B::int_reshape)
-    }
-
-    fn int_into_float(tensor: JetTensor<B>, dtype: FloatDType) -> JetTensor<B> {
-        default_dtypes::check::<B>(tensor.device(), dtype.into());
-        Elementwise::Cast(tensor).defer_as(dtype.into())
-    }
-
-    fn int_device(tensor: &JetTensor<B>) -> Device<Self> {
-        tensor.device().clone()
-    }
-
-    shared_int!(jet, B);
 }

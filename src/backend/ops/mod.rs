@@ -1,17 +1,17 @@
-//! burn's operator traits, one to a file: first what we override, then what we pass on.
+//! burn's operator traits, one to a file.
 //!
-//! A method that burn's fusion backend leaves on the trait's default stays there too, unless we
-//! override it. The default then calls back into this backend, and so reaches our kernels.
+//! A method that is left on the trait's default calls back into this backend, and so reaches our
+//! kernels.
 
 /// Overrides a reduction of a whole tensor and its twin along an axis.
 macro_rules! reductions {
     ($($whole:ident, $along:ident => $operator:ident;)*) => {$(
         fn $whole(tensor: JetTensor<B>) -> JetTensor<B> {
-            reduce::values(tensor, Operator::$operator, None, None, |x, _, _| B::$whole(x))
+            reduce::values(tensor, Operator::$operator, None, None, |x, _, _| by_burn!($whole(x)))
         }
 
         fn $along(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
-            reduce::values(tensor, Operator::$operator, Some(dim), None, |x, dim, _| B::$along(x, dim))
+            reduce::values(tensor, Operator::$operator, Some(dim), None, |x, dim, _| by_burn!($along(x, dim)))
         }
     )*};
 }
@@ -20,29 +20,88 @@ macro_rules! reductions {
 macro_rules! tests_of_numbers {
     ($($whole:ident, $along:ident => $operator:ident;)*) => {$(
         fn $whole(tensor: JetTensor<B>, dtype: BoolDType) -> JetTensor<B> {
-            let by_burn = |x, _, dtype: DType| B::$whole(x, dtype.into());
-            reduce::values(tensor, Operator::$operator, None, Some(dtype.into()), by_burn)
+            reduce::values(tensor, Operator::$operator, None, Some(dtype.into()), |x, _, dtype| {
+                let dtype = BoolDType::from(dtype);
+                by_burn!($whole(x, dtype))
+            })
         }
 
         fn $along(tensor: JetTensor<B>, dim: usize, dtype: BoolDType) -> JetTensor<B> {
-            let by_burn = |x, dim, dtype: DType| B::$along(x, dim, dtype.into());
-            reduce::values(tensor, Operator::$operator, Some(dim), Some(dtype.into()), by_burn)
+            reduce::values(tensor, Operator::$operator, Some(dim), Some(dtype.into()), |x, dim, dtype| {
+                let dtype = BoolDType::from(dtype);
+                by_burn!($along(x, dim, dtype))
+            })
         }
     )*};
 }
 
-/// Overrides the two permutations, which tell a tensor's new order.
-macro_rules! permutations {
-    ($swap:ident, $permute:ident) => {
-        fn $swap(tensor: JetTensor<B>, dim1: usize, dim2: usize) -> JetTensor<B> {
-            let axes = crate::workarounds::strides::swap(tensor.rank(), dim1, dim2);
-            Self::$permute(tensor, &axes)
+/// Records elementwise operations. Each has its tensors, then its other arguments, and its node. The
+/// result has the type of the first tensor, or the one after `as`. With `then`, it goes to a function
+/// that may see a chain end in it.
+macro_rules! elementwise {
+    ($(
+        $name:ident($first:ident $(, $tensor:ident)* $(; $($argument:ident: $type:ty),*)?)
+            $(as $dtype:ident)? => $op:expr $(, then $then:expr)?;
+    )*) => {$(
+        fn $name(
+            $first: JetTensor<B> $(, $tensor: JetTensor<B>)* $($(, $argument: $type)*)?
+        ) -> JetTensor<B> {
+            let (op, dtype) = ($op, [$first.dtype() $(, $dtype.into())?]);
+            doubles::check_elementwise(&op, &$first);
+            match op.try_record([$first $(, $tensor)*], dtype[dtype.len() - 1]) {
+                Ok(result) => elementwise!(@then result $(, $then)?),
+                Err([$first $(, $tensor)*]) => by_burn!($name($first $(, $tensor)* $($(, $argument)*)?)),
+            }
         }
+    )*};
+    (@then $result:ident) => { $result };
+    (@then $result:ident, $then:expr) => { $then($result) };
+}
 
-        fn $permute(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
-            views::permute(tensor, &|axis| axes[axis], &|x| B::$permute(x, axes))
-        }
+/// The same for an operation on two tensors, and its twin with a scalar.
+macro_rules! arithmetic {
+    ($($tensors:ident, $scalar:ident => $op:expr;)*) => {
+        elementwise! {$(
+            $tensors(a, b) => Elementwise::Binary($op);
+            $scalar(a; b: Scalar) => Elementwise::Scalar($op, b);
+        )*}
     };
+}
+
+/// The same for comparisons.
+macro_rules! comparisons {
+    ($($tensors:ident, $scalar:ident => $op:ident;)*) => {
+        elementwise! {$(
+            $tensors(a, b; dtype: BoolDType) as dtype => Elementwise::Binary(Binary::$op);
+            $scalar(a; b: Scalar, dtype: BoolDType) as dtype => Elementwise::Scalar(Binary::$op, b);
+        )*}
+    };
+}
+
+/// The same for casts, each to a type of the given kind.
+macro_rules! casts {
+    ($($name:ident => $kind:ty;)*) => {$(
+        fn $name(tensor: JetTensor<B>, dtype: $kind) -> JetTensor<B> {
+            let (from, to) = (tensor.dtype(), DType::from(dtype));
+            if from == to {
+                return tensor;
+            }
+            if to.is_float() && !from.is_float() {
+                default_dtypes::check::<B>(tensor.device(), to);
+            }
+            let cast = Elementwise::Cast.try_record([tensor], to);
+            cast.unwrap_or_else(|[tensor]| by_burn!($name(tensor, dtype)))
+        }
+    )*};
+}
+
+/// Makes tensors of one value, with a type of the given kind.
+macro_rules! constants {
+    ($kind:ty: $($name:ident($($scalar:ident)?) => $value:expr;)*) => {$(
+        fn $name(shape: Shape, $($scalar: Scalar,)? device: &B::Device, dtype: $kind) -> JetTensor<B> {
+            JetTensor::filled(creating::<B>(device, dtype.into()), (shape, dtype.into()), $value)
+        }
+    )*};
 }
 
 /// Overrides the lookups and scatters of one form each.
@@ -87,27 +146,121 @@ macro_rules! indexing {
     };
 }
 
-/// Overrides `mask_where` and the concatenation of ints or bools.
-macro_rules! where_and_cat {
-    ($choose:ident, $cat:ident) => {
-        fn $choose(x: JetTensor<B>, mask: JetTensor<B>, value: JetTensor<B>) -> JetTensor<B> {
-            empty::broadcast(&[&x, &mask, &value]).unwrap_or_else(|| {
-                in_order!($choose(masks::beside(x, &[&mask, &value]), mask, value))
-            })
+/// Calls a method of burn's that no family of ours has, after the waiting operations.
+macro_rules! pass_on {
+    ($name:ident($($argument:ident),*)) => {{
+        crate::graph::queue::flush();
+        crate::graph::burn::count(stringify!($name));
+        by_burn!($name($($argument),*))
+    }};
+}
+
+/// Passes methods on, unless an expression gives their result.
+macro_rules! passed_on {
+    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?), unless $other:expr;)*) => {$(
+        fn $name($($argument: $type),*) -> JetTensor<B> {
+            match $other {
+                Some(result) => result,
+                None => pass_on!($name($($argument),*)),
+            }
+        }
+    )*};
+}
+
+/// The methods that floats, ints and bools have alike.
+macro_rules! of_every_kind {
+    (
+        $kind:ty: $empty:ident, $from_data:ident, $into_data:ident, $device:ident, $to_device:ident,
+        $reshape:ident, $permute:ident, $swap_dims:ident, $expand:ident, $unfold:ident, $flip:ident,
+        $slice:ident, $slice_assign:ident, $repeat_dim:ident, $cat:ident
+    ) => {
+        fn $empty(shape: Shape, device: &B::Device, dtype: $kind) -> JetTensor<B> {
+            let open = creating::<B>(device, dtype.into());
+            match shape.contains(&0) {
+                true => JetTensor::filled(open, (shape, dtype.into()), 0.into()),
+                false => by_burn!($empty(shape, device, dtype) on open),
+            }
         }
 
-        fn $cat(mut tensors: Vec<JetTensor<B>>, dim: usize) -> JetTensor<B> {
-            empty::cat(&mut tensors, dim).unwrap_or_else(|| in_order!($cat(tensors, dim)))
+        fn $from_data(data: TensorData, device: &B::Device) -> JetTensor<B> {
+            let open = creating::<B>(device, data.dtype);
+            match data.shape.contains(&0) {
+                true => JetTensor::filled(open, (data.shape, data.dtype), 0.into()),
+                false => by_burn!($from_data(data, device) on open),
+            }
+        }
+
+        fn $into_data(
+            tensor: JetTensor<B>,
+        ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send {
+            read::one(tensor)
+        }
+
+        fn $device(tensor: &JetTensor<B>) -> B::Device {
+            tensor.device().name.clone()
+        }
+
+        fn $to_device(tensor: JetTensor<B>, device: &B::Device) -> JetTensor<B> {
+            moved(tensor, device, Cube::<B>::$to_device, Self::$into_data, Self::$from_data)
+        }
+
+        fn $reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
+            tensor.reshaped(shape)
+        }
+
+        fn $permute(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
+            tensor.permuted(axes)
+        }
+
+        fn $swap_dims(tensor: JetTensor<B>, a: usize, b: usize) -> JetTensor<B> {
+            let axes = views::swap(tensor.rank(), a, b);
+            tensor.permuted(&axes)
+        }
+
+        fn $expand(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
+            tensor.expanded(shape)
+        }
+
+        fn $slice(tensor: JetTensor<B>, slices: &[Slice]) -> JetTensor<B> {
+            parts::slice(tensor, slices, |tensor| pass_on!($slice(tensor, slices)))
+        }
+
+        fn $slice_assign(tensor: JetTensor<B>, slices: &[Slice], value: JetTensor<B>) -> JetTensor<B> {
+            if value.is_empty() {
+                return tensor;
+            }
+            let tensor = tensor.for_update();
+            pass_on!($slice_assign(tensor, slices, value))
+        }
+
+        fn $cat(tensors: Vec<JetTensor<B>>, dim: usize) -> JetTensor<B> {
+            parts::cat(tensors, dim, |tensors| pass_on!($cat(tensors, dim)))
+        }
+
+        passed_on! {
+            fn $unfold(tensor: JetTensor<B>, dim: usize, size: usize, step: usize),
+                unless empty::unfold(&tensor, dim, size, step);
+            fn $flip(tensor: JetTensor<B>, axes: &[usize]),
+                unless empty::result(&tensor, tensor.dims());
+            fn $repeat_dim(tensor: JetTensor<B>, dim: usize, times: usize),
+                unless empty::repeat(&tensor, dim, times);
         }
     };
 }
 
-/// Calls burn's method, after the deferred operations that came before.
-macro_rules! in_order {
-    ($name:ident($($argument:expr),*)) => {{
-        crate::deferred::queue::flush();
-        call_below!(B, $name($($argument),*))
-    }};
+/// Makes random tensors, with a type of the given kind.
+macro_rules! random {
+    ($name:ident: $kind:ty) => {
+        fn $name(shape: Shape, of: Distribution, device: &B::Device, dtype: $kind) -> JetTensor<B> {
+            let open = creating::<B>(device, dtype.into());
+            if shape.contains(&0) {
+                return JetTensor::filled(open, (shape, dtype.into()), 0.into());
+            }
+            // Dropout draws in the middle of a chain, so this settles nothing.
+            crate::graph::burn::count(stringify!($name));
+            by_burn!($name(shape, of, device, dtype) on open)
+        }
+    };
 }
 
 mod activation;
@@ -116,3 +269,75 @@ mod float;
 mod int;
 mod module;
 mod quantized;
+
+use burn_backend::{
+    BoolDType, DType, Distribution, ExecutionError, FloatDType, IntDType, Scalar, Shape, Slice,
+    TensorData, TensorMetadata, ops::*, tensor::IndexingUpdateOp,
+};
+use burn_cubecl::tensor::CubeTensor;
+use burn_jet_kernels::{
+    Layout,
+    index::{Form, scatter::Update},
+    transform::{Binary, Unary},
+};
+use cubecl::{
+    Runtime,
+    future::block_on,
+    server::{Handle, ServerCommunication},
+};
+
+use crate::{
+    graph::{Cube, Elementwise, Inner, Jet, JetTensor, Stored, read, views},
+    ops::{
+        index, parts,
+        reduce::{self, Operator},
+    },
+    runtime::{Checked, Device, element},
+    workarounds::{default_dtypes, doubles, empty},
+};
+
+/// Opens `device` for a new tensor of `dtype`.
+fn creating<B: Inner>(device: &B::Device, dtype: DType) -> &'static Device<B::Runtime> {
+    let device = Device::of(device);
+    default_dtypes::check::<B>(device, dtype);
+    device
+}
+
+/// Whether the devices of `B` can send each other tensors, and reduce them.
+pub(super) const fn has_collectives<B: Inner>() -> bool {
+    <B::Runtime as Runtime>::Server::SERVER_COMM_ENABLED
+}
+
+type Below<B> = CubeTensor<Checked<<B as Inner>::Runtime>>;
+
+/// `tensor` on `device`: sent `by_burn` or, where that would leave it unwritten, by way of the host.
+fn moved<B: Inner, F: Future<Output = Result<TensorData, ExecutionError>>>(
+    tensor: JetTensor<B>,
+    device: &B::Device,
+    by_burn: fn(Below<B>, &B::Device) -> Below<B>,
+    read: impl FnOnce(JetTensor<B>) -> F,
+    write: impl FnOnce(TensorData, &B::Device) -> JetTensor<B>,
+) -> JetTensor<B> {
+    if tensor.device().name == *device {
+        return tensor;
+    }
+    let (target, dtype) = (Device::<B::Runtime>::of(device), tensor.dtype());
+    let outcome = tensor.value().outcome.clone();
+    tensor.device().catch_up();
+    if outcome.failure().is_some() && !matches!(dtype, DType::QFloat(_)) {
+        let layout = Layout::row_major(element(dtype), tensor.dims());
+        let unwritten = Handle::new(target.stream, (layout.elements() * dtype.size()) as u64);
+        return JetTensor::ready(
+            target,
+            Stored::new(target, unwritten, layout, dtype, outcome),
+        );
+    }
+    if has_collectives::<B>() && !tensor.is_empty() && outcome.failure().is_none() {
+        let tensor = by_burn(tensor.into_value().tensor, device);
+        return JetTensor::ready(target, Stored { tensor, outcome });
+    }
+    write(
+        block_on(read(tensor)).unwrap_or_else(|error| panic!("{error}")),
+        device,
+    )
+}

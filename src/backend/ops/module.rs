@@ -1,16 +1,14 @@
 use burn_jet_kernels::{conv2d::Pass, pool::Filter};
 
+use super::*;
 use crate::{
-    backend::{Inner, Jet, shared::*},
-    deferred::JetTensor,
-    route::{
-        self,
-        conv2d::{Call, bias_gradient, transposed_input},
-        layout::arithmetic,
+    ops::{
+        conv2d::{Convolution, bias_gradient, transposed_input},
+        layer_norm,
         pool::Pooling,
     },
     workarounds::{
-        deformable, doubles, empty,
+        deformable,
         halves::{narrowed, wide, widened},
         strides,
     },
@@ -25,9 +23,10 @@ macro_rules! convolution {
             bias: Option<JetTensor<B>>,
             options: ConvOptions<$n>,
         ) -> JetTensor<B> {
-            let call = Call::plain(stringify!($output), Pass::Output, [&x, &weight], &options);
+            let call =
+                Convolution::plain(stringify!($output), Pass::Output, [&x, &weight], &options);
             call.run([x, weight], bias, |[x, weight], bias| {
-                B::$output(x, weight, bias, options)
+                by_burn!($output(x, weight, bias, options))
             })
         }
 
@@ -38,10 +37,10 @@ macro_rules! convolution {
             options: ConvOptions<$n>,
         ) -> JetTensor<B> {
             let pass = Pass::InputGradient;
-            let call = Call::plain(stringify!($input), pass, [&x, &weight], &options);
-            arithmetic::keep(&gradient);
+            let call = Convolution::plain(stringify!($input), pass, [&x, &weight], &options);
+            gradient.compute_channels_last();
             call.run([gradient, weight], None, |[gradient, weight], _| {
-                B::$input(x.into_ready(), weight, gradient, options)
+                by_burn!($input(x, weight, gradient, options))
             })
         }
 
@@ -52,10 +51,10 @@ macro_rules! convolution {
             options: ConvOptions<$n>,
         ) -> JetTensor<B> {
             let pass = Pass::WeightGradient;
-            let call = Call::plain(stringify!($weights), pass, [&x, &weight], &options);
-            arithmetic::keep(&gradient);
+            let call = Convolution::plain(stringify!($weights), pass, [&x, &weight], &options);
+            gradient.compute_channels_last();
             call.run([x, gradient], None, |[x, gradient], _| {
-                B::$weights(x, weight.into_ready(), gradient, options)
+                by_burn!($weights(x, weight, gradient, options))
             })
         }
     };
@@ -71,9 +70,10 @@ macro_rules! transposed {
             options: ConvTransposeOptions<$n>,
         ) -> JetTensor<B> {
             let pass = Pass::InputGradient;
-            let call = Call::transposed(stringify!($output), pass, x.dims(), &weight, &options);
+            let call =
+                Convolution::transposed(stringify!($output), pass, x.dims(), &weight, &options);
             call.run([x, weight], bias, |[x, weight], bias| {
-                B::$output(x, weight, bias, options)
+                by_burn!($output(x, weight, bias, options))
             })
         }
 
@@ -83,10 +83,11 @@ macro_rules! transposed {
             options: ConvTransposeOptions<$n>,
         ) -> JetTensor<B> {
             let x = transposed_input(gradient.dims(), weight.dims(), &options);
-            let call = Call::transposed(stringify!($input), Pass::Output, &x, &weight, &options);
-            arithmetic::keep(&gradient);
+            let call =
+                Convolution::transposed(stringify!($input), Pass::Output, &x, &weight, &options);
+            gradient.compute_channels_last();
             call.run([gradient, weight], None, |[gradient, weight], _| {
-                B::$input(weight, gradient, options)
+                by_burn!($input(weight, gradient, options))
             })
         }
 
@@ -97,10 +98,11 @@ macro_rules! transposed {
             options: ConvTransposeOptions<$n>,
         ) -> JetTensor<B> {
             let pass = Pass::WeightGradient;
-            let call = Call::transposed(stringify!($weights), pass, x.dims(), &weight, &options);
-            arithmetic::keep(&gradient);
+            let call =
+                Convolution::transposed(stringify!($weights), pass, x.dims(), &weight, &options);
+            gradient.compute_channels_last();
             call.run([gradient, x], None, |[gradient, x], _| {
-                B::$weights(x, weight.into_ready(), gradient, options)
+                by_burn!($weights(x, weight, gradient, options))
             })
         }
     };
@@ -133,7 +135,7 @@ macro_rules! poolings {
             let window = [size, stride, padding].map($axes);
             Pooling::average(stringify!($average), x.dims(), window, counts_padding, ceil)
                 .output(x, |x| {
-                    B::$average(x, size, stride, padding, counts_padding, ceil)
+                    by_burn!($average(x, size, stride, padding, counts_padding, ceil))
                 })
         }
 
@@ -155,14 +157,21 @@ macro_rules! poolings {
                 ceil,
             )
             .gradient(gradient, None, |gradient, _| {
-                let x = x.into_ready();
-                B::$average_backward(x, gradient, size, stride, padding, counts_padding, ceil)
+                by_burn!($average_backward(
+                    x,
+                    gradient,
+                    size,
+                    stride,
+                    padding,
+                    counts_padding,
+                    ceil
+                ))
             })
         }
 
         fn $adaptive(x: JetTensor<B>, size: $size) -> JetTensor<B> {
             Pooling::adaptive(stringify!($adaptive), x.dims(), &$axes(size))
-                .output(x, |x| B::$adaptive(x, size))
+                .output(x, |x| by_burn!($adaptive(x, size)))
         }
 
         fn $adaptive_backward(x: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
@@ -172,7 +181,7 @@ macro_rules! poolings {
                 &gradient.dims()[2..],
             )
             .gradient(gradient, None, |gradient, _| {
-                B::$adaptive_backward(x.into_ready(), gradient)
+                by_burn!($adaptive_backward(x, gradient))
             })
         }
 
@@ -185,8 +194,9 @@ macro_rules! poolings {
             ceil: bool,
         ) -> JetTensor<B> {
             let window = [size, stride, padding, dilation].map($axes);
-            Pooling::windows(stringify!($max), Filter::Max, x.dims(), window, ceil)
-                .output(x, |x| B::$max(x, size, stride, padding, dilation, ceil))
+            Pooling::windows(stringify!($max), Filter::Max, x.dims(), window, ceil).output(x, |x| {
+                by_burn!($max(x, size, stride, padding, dilation, ceil))
+            })
         }
 
         fn $with_indices(
@@ -200,7 +210,8 @@ macro_rules! poolings {
             let window = [size, stride, padding, dilation].map($axes);
             let call = Pooling::windows(stringify!($max), Filter::Max, x.dims(), window, ceil);
             let [output, indices] = call.with_places(x, |x| {
-                let both = B::$with_indices(x, size, stride, padding, dilation, ceil);
+                let both: $both<Self> =
+                    by_burn!($with_indices(x, size, stride, padding, dilation, ceil));
                 [both.output, both.indices]
             });
             $both::new(output, indices)
@@ -219,8 +230,11 @@ macro_rules! poolings {
             let (name, window) = (stringify!($max_backward), [size, stride, padding, dilation]);
             let call = Pooling::windows(name, Filter::Max, x.dims(), window.map($axes), ceil);
             $gradient::new(call.gradient(gradient, Some(indices), |gradient, indices| {
-                let (x, at) = (x.into_ready(), indices.expect("they were given"));
-                B::$max_backward(x, size, stride, padding, dilation, ceil, gradient, at).x_grad
+                let at = indices.expect("they were given");
+                let all: $gradient<Self> = by_burn!($max_backward(
+                    x, size, stride, padding, dilation, ceil, gradient, at
+                ));
+                all.x_grad
             }))
         }
     };
@@ -246,8 +260,10 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         options: ConvOptions<3>,
     ) -> JetTensor<B> {
         let steps = [options.stride, options.padding, options.dilation];
-        empty::convolution([&x, &weight], &bias, steps)
-            .unwrap_or_else(|| in_order!(conv3d(x, weight, strides::bias(bias), options)))
+        empty::convolution([&x, &weight], &bias, steps).unwrap_or_else(|| {
+            let bias = strides::bias(bias);
+            pass_on!(conv3d(x, weight, bias, options))
+        })
     }
 
     fn conv_transpose3d(
@@ -256,8 +272,10 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         bias: Option<JetTensor<B>>,
         options: ConvTransposeOptions<3>,
     ) -> JetTensor<B> {
-        empty::conv_transpose3d([&x, &weight], &bias, &options)
-            .unwrap_or_else(|| in_order!(conv_transpose3d(x, weight, strides::bias(bias), options)))
+        empty::conv_transpose3d([&x, &weight], &bias, &options).unwrap_or_else(|| {
+            let bias = strides::bias(bias);
+            pass_on!(conv_transpose3d(x, weight, bias, options))
+        })
     }
 
     fn deform_conv2d_backward(
@@ -273,8 +291,10 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         if let Some(zeros) = empty::deform_conv2d_backward(operands, [&mask, &bias]) {
             return zeros;
         }
-        let mended = deformable::gradients(operands.map(Clone::clone), mask.clone(), &options);
-        let mut all: DeformConv2dBackward<Self> = in_order!(deform_conv2d_backward(
+        let gather = |operands| index::gather(Form::Elements(3), operands, 0.0);
+        let mended =
+            deformable::gradients(operands.map(Clone::clone), mask.clone(), &options, gather);
+        let mut all: DeformConv2dBackward<Self> = pass_on!(deform_conv2d_backward(
             x, offset, weight, mask, bias, gradient, options
         ));
         (all.offset_grad, all.mask_grad) = mended;
@@ -287,9 +307,9 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         beta: Option<JetTensor<B>>,
         epsilon: f64,
     ) -> JetTensor<B> {
-        match route::layer_norm::is_fused(&tensor, &gamma, beta.as_ref()) {
-            true => route::layer_norm::forward(tensor, gamma, beta, epsilon, false).0,
-            false => route::layer_norm::by_parts(tensor, gamma, beta, epsilon),
+        match layer_norm::is_fused(&tensor, &gamma, beta.as_ref()) {
+            true => layer_norm::forward(tensor, gamma, beta, epsilon, false).0,
+            false => layer_norm::by_parts(tensor, gamma, beta, epsilon),
         }
     }
 
@@ -309,7 +329,7 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
 
     fn interpolate(x: JetTensor<B>, size: [usize; 2], options: InterpolateOptions) -> JetTensor<B> {
         Pooling::interpolation("interpolate", x.dims(), size, &options)
-            .output(x, |x| B::interpolate(x, size, options))
+            .output(x, |x| by_burn!(interpolate(x, size, options)))
     }
 
     fn interpolate_backward(
@@ -332,7 +352,7 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         doubles::check("ctc_loss", &log_probs);
         let targets = empty::ctc_targets(targets);
         empty::result(&log_probs, inputs.dims())
-            .unwrap_or_else(|| in_order!(ctc_loss(log_probs, targets, inputs, lengths, blank)))
+            .unwrap_or_else(|| pass_on!(ctc_loss(log_probs, targets, inputs, lengths, blank)))
     }
 
     fn ctc_loss_backward(
@@ -345,7 +365,7 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
     ) -> JetTensor<B> {
         let targets = empty::ctc_targets(targets);
         empty::result(&log_probs, log_probs.dims()).unwrap_or_else(|| {
-            in_order!(ctc_loss_backward(
+            pass_on!(ctc_loss_backward(
                 log_probs, targets, inputs, lengths, gradient, blank
             ))
         })
@@ -357,7 +377,8 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         if let Some(zeros) = empty::transformed(&signal, dim, len / 2 + 1) {
             return (zeros.clone(), zeros);
         }
-        let (real, imaginary) = in_order!(rfft(widened(signal), dim, n));
+        let signal = widened(signal);
+        let (real, imaginary) = pass_on!(rfft(signal, dim, n));
         (narrowed(real, dtype), narrowed(imaginary, dtype))
     }
 
@@ -371,10 +392,32 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         let len = n.unwrap_or(2 * real.dims()[dim].saturating_sub(1));
         empty::transformed(&real, dim, len).unwrap_or_else(|| {
             wide(real, |real| {
-                in_order!(irfft(real, widened(imaginary), dim, n))
+                let imaginary = widened(imaginary);
+                pass_on!(irfft(real, imaginary, dim, n))
             })
         })
     }
 
-    shared_module!(jet, B);
+    fn has_ctc_loss_backward() -> bool {
+        Cube::<B>::has_ctc_loss_backward()
+    }
+
+    passed_on! {
+        fn deform_conv2d(
+            x: JetTensor<B>, offset: JetTensor<B>, weight: JetTensor<B>, mask: Option<JetTensor<B>>,
+            bias: Option<JetTensor<B>>, options: DeformConvOptions<2>,
+        ), unless empty::convolution(
+            [&x, &weight], &bias, [options.stride, options.padding, options.dilation],
+        );
+        fn conv3d_x_backward(
+            x: JetTensor<B>, weight: JetTensor<B>, gradient: JetTensor<B>, options: ConvOptions<3>,
+        ), unless empty::product(&[&x, &gradient], || x.shape());
+        fn conv3d_weight_backward(
+            x: JetTensor<B>, weight: JetTensor<B>, gradient: JetTensor<B>, options: ConvOptions<3>,
+        ), unless empty::product(&[&weight, &gradient], || weight.shape());
+        fn attention(
+            query: JetTensor<B>, key: JetTensor<B>, value: JetTensor<B>, mask: Option<JetTensor<B>>,
+            bias: Option<JetTensor<B>>, options: AttentionModuleOptions,
+        ), unless empty::attention([&query, &value]);
+    }
 }

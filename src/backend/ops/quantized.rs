@@ -1,95 +1,99 @@
-use burn_backend::ExecutionError;
-
-use crate::{
-    backend::{Inner, Jet, Ready, shared::*},
-    deferred::{JetTensor, Layer},
-    route::failure,
-    workarounds::{
-        quantized::{dequantize, permuted, readable, storable, through_floats},
-        strides,
-    },
+use burn_backend::{
+    TensorPrimitive,
+    quantization::{QuantScheme, QuantizationParametersPrimitive},
 };
 
+use super::*;
+use crate::workarounds::quantized::{dequantize, readable, storable, through_floats};
+
 impl<B: Inner> QTensorOps<Self> for Jet<B> {
-    fn q_device(tensor: &Ready<B>) -> Device<Self> {
-        B::q_device(tensor)
+    fn q_device(tensor: &JetTensor<B>) -> B::Device {
+        tensor.device().name.clone()
     }
 
-    fn q_from_data(data: TensorData, device: &Device<Self>) -> Ready<B> {
+    fn q_from_data(data: TensorData, device: &B::Device) -> JetTensor<B> {
         if let DType::QFloat(scheme) = &data.dtype {
             storable(&data.shape, scheme);
         }
-        Self::open(device);
-        B::q_from_data(data, device)
+        let open = Device::of(device);
+        by_burn!(q_from_data(data, device) on open)
     }
 
     fn quantize(
         tensor: JetTensor<B>,
         scheme: &QuantScheme,
         parameters: QuantizationParametersPrimitive<Self>,
-    ) -> Ready<B> {
-        let scheme = storable(tensor.dims(), scheme);
-        in_order!(quantize(tensor, &scheme, parameters))
+    ) -> JetTensor<B> {
+        let scheme = &storable(tensor.dims(), scheme);
+        pass_on!(quantize(tensor, scheme, parameters))
     }
 
-    fn dequantize(tensor: Ready<B>, dtype: FloatDType) -> JetTensor<B> {
+    fn dequantize(tensor: JetTensor<B>, dtype: FloatDType) -> JetTensor<B> {
         dequantize::<B>(tensor, dtype)
     }
 
-    fn q_swap_dims(tensor: Ready<B>, a: usize, b: usize) -> Ready<B> {
-        let axes = strides::swap(tensor.rank(), a, b);
-        permuted::<B>(B::q_swap_dims(tensor, a, b), &axes)
+    fn q_swap_dims(tensor: JetTensor<B>, a: usize, b: usize) -> JetTensor<B> {
+        by_burn!(q_swap_dims(tensor, a, b))
     }
 
-    fn q_permute(tensor: Ready<B>, axes: &[usize]) -> Ready<B> {
-        permuted::<B>(B::q_permute(tensor, axes), axes)
+    fn q_permute(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
+        by_burn!(q_permute(tensor, axes))
     }
 
     fn q_matmul(lhs: TensorPrimitive<Self>, rhs: TensorPrimitive<Self>) -> TensorPrimitive<Self> {
         match lhs.shape().contains(&0) || rhs.shape().contains(&0) {
             true => TensorPrimitive::Float(Self::float_matmul(lhs.tensor(), rhs.tensor())),
-            false => in_order!(q_matmul(lhs, rhs)),
+            false => pass_on!(q_matmul(lhs, rhs)),
         }
     }
 
-    fn q_reshape(tensor: Ready<B>, shape: Shape) -> Ready<B> {
-        match shape.ends_with(&tensor.shape) {
-            true => B::q_reshape(tensor, shape),
+    fn q_reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
+        match shape.ends_with(tensor.dims()) {
+            true => by_burn!(q_reshape(tensor, shape)),
             false => through_floats::<B>(tensor, |x| Self::float_reshape(x, shape)),
         }
     }
 
-    fn q_expand(tensor: Ready<B>, shape: Shape) -> Ready<B> {
+    fn q_expand(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
         through_floats::<B>(tensor, |x| Self::float_expand(x, shape))
     }
 
-    fn q_flip(tensor: Ready<B>, axes: &[usize]) -> Ready<B> {
+    fn q_flip(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
         through_floats::<B>(tensor, |x| Self::float_flip(x, axes))
     }
 
-    fn q_slice(tensor: Ready<B>, slices: &[Slice]) -> Ready<B> {
+    fn q_slice(tensor: JetTensor<B>, slices: &[Slice]) -> JetTensor<B> {
         through_floats::<B>(tensor, |x| Self::float_slice(x, slices))
     }
 
-    fn q_select(tensor: Ready<B>, dim: usize, indices: JetTensor<B>) -> Ready<B> {
+    fn q_select(tensor: JetTensor<B>, dim: usize, indices: JetTensor<B>) -> JetTensor<B> {
         through_floats::<B>(tensor, |x| Self::float_select(x, dim, indices))
     }
 
-    fn q_gather(dim: usize, tensor: Ready<B>, indices: JetTensor<B>) -> Ready<B> {
+    fn q_gather(dim: usize, tensor: JetTensor<B>, indices: JetTensor<B>) -> JetTensor<B> {
         through_floats::<B>(tensor, |x| Self::float_gather(dim, x, indices))
     }
 
     fn q_into_data(
-        tensor: Ready<B>,
+        tensor: JetTensor<B>,
     ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send {
-        let held = readable::<B>(tensor);
-        // The tensor is held until it is read, for the reason in `pass_on_read`.
-        async move { failure::checked(B::q_into_data(held.clone()).await) }
+        let tensor = readable::<B>(tensor);
+        let device = tensor.device();
+        let Stored { tensor, outcome } = tensor.into_value();
+        async move {
+            device.catch_up();
+            outcome.check()?;
+            Cube::<B>::q_into_data(tensor).await
+        }
     }
 
-    pass_on_move! {
-        to B;
-        fn q_to_device(QuantizedTensor<Self>)
-            with q_device, q_into_data, q_from_data;
+    fn q_to_device(tensor: JetTensor<B>, device: &B::Device) -> JetTensor<B> {
+        moved(
+            tensor,
+            device,
+            Cube::<B>::q_to_device,
+            Self::q_into_data,
+            Self::q_from_data,
+        )
     }
 }

@@ -2,19 +2,19 @@
 //! transpose but for a weight on each bin.
 
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
+use burn_backend::{Slice, TensorData, TensorMetadata, ops::*};
 
 use crate::{
-    autodiff::{Node, steps},
-    backend::{Inner, Jet, shared::*},
-    deferred::JetTensor,
-    workarounds::{empty::zeros_as, halves::wide},
+    graph::{Inner, Jet, JetTensor},
+    tape::{Tracked, steps},
+    workarounds::halves::wide,
 };
 
 pub(crate) fn rfft<B: Inner, C: CheckpointStrategy>(
-    signal: Node<B>,
+    signal: Tracked<B>,
     axis: usize,
     n: Option<usize>,
-) -> (Node<B>, Node<B>) {
+) -> (Tracked<B>, Tracked<B>) {
     let len = signal.primitive.dims()[axis];
     let (real, imaginary) = Jet::<B>::rfft(signal.primitive.clone(), axis, n);
     let part = |output, is_real: bool| {
@@ -23,7 +23,7 @@ pub(crate) fn rfft<B: Inner, C: CheckpointStrategy>(
             wide(gradient, |gradient| {
                 let ends = if is_real { size as f64 } else { 0.0 };
                 let own = weighted(gradient, axis, ends, size as f64 / 2.0);
-                let other = zeros_as(&own, own.shape());
+                let other = own.zeros_as(own.shape());
                 let (real, imaginary) = if is_real { (own, other) } else { (other, own) };
                 let signal = Jet::<B>::irfft(real, imaginary, axis, Some(size));
                 resized(signal, axis, len)
@@ -35,10 +35,10 @@ pub(crate) fn rfft<B: Inner, C: CheckpointStrategy>(
 }
 
 pub(crate) fn irfft<B: Inner, C: CheckpointStrategy>(
-    spectrum: [Node<B>; 2],
+    spectrum: [Tracked<B>; 2],
     axis: usize,
     n: Option<usize>,
-) -> Node<B> {
+) -> Tracked<B> {
     steps::of::<B, C, 2, _>(spectrum, |[real, imaginary]| {
         let bins = real.dims()[axis];
         let signal = Jet::<B>::irfft(real, imaginary, axis, n);
@@ -58,7 +58,7 @@ fn weighted<B: Inner>(spectrum: JetTensor<B>, axis: usize, ends: f64, inner: f64
     let mut weights = vec![inner; bins];
     (weights[0], weights[bins - 1], shape[axis]) = (ends, ends, bins);
     let weights = TensorData::new(weights, shape).convert_dtype(spectrum.dtype());
-    let weights = Jet::<B>::float_from_data(weights, spectrum.device());
+    let weights = Jet::<B>::float_from_data(weights, &spectrum.device().name);
     Jet::<B>::float_mul(spectrum, weights)
 }
 
@@ -74,6 +74,6 @@ fn resized<B: Inner>(tensor: JetTensor<B>, axis: usize, len: usize) -> JetTensor
         return Jet::<B>::float_slice(tensor, &slices);
     }
     shape[axis] = len - shape[axis];
-    let zeros = zeros_as(&tensor, shape);
+    let zeros = tensor.zeros_as(shape);
     Jet::<B>::float_cat(vec![tensor, zeros], axis)
 }

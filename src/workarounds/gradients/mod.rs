@@ -1,7 +1,6 @@
 //! Backward steps that burn's `Autodiff` has wrong, or lacks.
 
 pub(crate) mod fourier;
-pub(crate) mod lookups;
 pub(crate) mod powers;
 pub(crate) mod repeats;
 pub(crate) mod running_product;

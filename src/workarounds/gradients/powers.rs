@@ -2,23 +2,26 @@
 //! gradients are `0 * inf` where the base is 0.
 
 use burn_autodiff::{checkpoint::strategy::CheckpointStrategy, ops::broadcast_shape};
-use burn_backend::{Backend, get_device_settings};
-
-use crate::{
-    autodiff::{Node, steps},
-    backend::{Inner, Jet, shared::*},
-    deferred::JetTensor,
-    workarounds::empty::zeros_as,
+use burn_backend::{
+    Backend, TensorMetadata, get_device_settings, ops::FloatTensorOps, tensor::FloatTensor,
 };
 
-pub(crate) fn zeroth<B: Inner, C: CheckpointStrategy>(input: Node<B>) -> Node<B> {
-    let backward = |gradient: JetTensor<B>| zeros_as(&gradient, gradient.shape());
+use crate::{
+    graph::{Inner, Jet, JetTensor},
+    tape::{Tracked, steps},
+};
+
+pub(crate) fn zeroth<B: Inner, C: CheckpointStrategy>(input: Tracked<B>) -> Tracked<B> {
+    let backward = |gradient: JetTensor<B>| gradient.zeros_as(gradient.shape());
     steps::unary::<B, C, _>(input, |x| {
         (Jet::<B>::float_powi_scalar(x, 0.into()), backward)
     })
 }
 
-pub(crate) fn powf<B: Inner, C: CheckpointStrategy>(base: Node<B>, exponent: Node<B>) -> Node<B> {
+pub(crate) fn powf<B: Inner, C: CheckpointStrategy>(
+    base: Tracked<B>,
+    exponent: Tracked<B>,
+) -> Tracked<B> {
     steps::of::<B, C, 2, _>([base, exponent], |[x, y]| {
         let power = Jet::<B>::float_powf(x.clone(), y.clone());
         (power, move |gradient: JetTensor<B>, wanted: [bool; 2]| {

@@ -1,18 +1,18 @@
-//! Operands that are repeated. burn's gradient of `repeat_dim` sums neighbours in place of copies,
-//! and those of `mask_fill` and `cross` keep the shape that an operand was broadcast to.
+//! burn's gradient of `repeat_dim` sums neighbours in place of copies.
 
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
+use burn_backend::{TensorMetadata, ops::FloatTensorOps};
 
 use crate::{
-    autodiff::{Burn, Node, steps},
-    backend::{Inner, Jet, shared::*},
+    graph::{Inner, Jet},
+    tape::{Burn, Tracked, steps},
 };
 
 pub(crate) fn repeat_dim<B: Inner, C: CheckpointStrategy>(
-    input: Node<B>,
+    input: Tracked<B>,
     axis: usize,
     times: usize,
-) -> Node<B> {
+) -> Tracked<B> {
     let shape = input.shape();
     if shape[axis] == 1 {
         return Burn::<B, C>::float_repeat_dim(input, axis, times);
@@ -26,12 +26,4 @@ pub(crate) fn repeat_dim<B: Inner, C: CheckpointStrategy>(
     steps::unary::<B, C, _>(input, |x| {
         (Jet::<B>::float_repeat_dim(x, axis, times), backward)
     })
-}
-
-/// `input` expanded to the `shape` of a result, by a step whose gradient sums the copies.
-pub(crate) fn whole<B: Inner, C: CheckpointStrategy>(input: Node<B>, shape: &Shape) -> Node<B> {
-    match input.primitive.dims() == shape {
-        true => input,
-        false => Burn::<B, C>::float_expand(input, shape.clone()),
-    }
 }

@@ -1,15 +1,18 @@
 //! burn's gradient of `cumprod` divides by the input, and so is NaN from a zero on.
 
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
-use burn_backend::{Backend, get_device_settings};
+use burn_backend::{Backend, get_device_settings, ops::FloatTensorOps, tensor::FloatTensor};
 
 use crate::{
-    autodiff::{Node, steps},
-    backend::{Inner, Jet, shared::*},
+    graph::{Inner, Jet},
+    tape::{Tracked, steps},
     workarounds::halves::{wide, widened},
 };
 
-pub(crate) fn cumprod<B: Inner, C: CheckpointStrategy>(input: Node<B>, axis: usize) -> Node<B> {
+pub(crate) fn cumprod<B: Inner, C: CheckpointStrategy>(
+    input: Tracked<B>,
+    axis: usize,
+) -> Tracked<B> {
     let output = Jet::<B>::float_cumprod(input.primitive.clone(), axis);
     steps::saving_input::<B, C>(input, output, move |x, gradient| {
         wide(x, |x| slopes::<Jet<B>>(x, axis, widened(gradient)))

@@ -28,6 +28,7 @@ const COPIED: [DType; 6] = [
 trials! {
     any_layout_is_copied_to_any_other for COPIED,
     every_plan_evaluates_mixed_layouts for FLOATS,
+    earlier_steps_are_stored_too_in_their_own_types for FLOATS,
     a_part_is_copied_into_a_part,
     a_bad_plan_or_problem_is_refused,
     wide_indices_give_the_same,
@@ -36,8 +37,7 @@ trials! {
 fn run(problem: &Problem, plan: &Plan, views: &[View], dtype: DType) -> Array {
     let [_, folded] = limit_variants();
     let mut outputs = launched(views, |client, views| {
-        let output = launch(client, &folded, problem, plan, &handles(&views))?;
-        Ok(vec![output])
+        launch(client, &folded, problem, plan, &handles(&views))
     });
     read(outputs.remove(0), dtype)
 }
@@ -111,6 +111,39 @@ fn every_plan_evaluates_mixed_layouts(dtype: DType) {
     }
 }
 
+fn earlier_steps_are_stored_too_in_their_own_types(dtype: DType) {
+    let shape = [3, 40, 72];
+    for (order, is_tiled) in [([0, 1, 2], false), ([0, 2, 1], true)] {
+        let x = random(&shape, -1.0, 1.0, dtype, 1);
+        let view = upload(&x, dtype, layout(dtype, &shape, &order, 0));
+        let mut source = Source::plain(view.layout.clone());
+        let steps = &mut source.expression;
+        let (input, zero) = (steps.result(), steps.constant(0.0));
+        let (tripled, sign) = (
+            steps.scaled(input, 3.0),
+            steps.binary(Binary::Lower, input, zero),
+        );
+        steps.select(sign, input, zero);
+        let further = [(tripled, DType::F32), (sign, DType::U32)];
+        let problem = Problem::new(source, layout(dtype, &shape, &[0, 1, 2], 0)).unwrap();
+        let problem = problem.storing(further.map(|(step, dtype)| (step, dtype.into())).into());
+        let plan = plan(&problem, &limits());
+        assert_eq!(matches!(plan, Plan::Tiled { .. }), is_tiled);
+        let outputs = launched(&[view], |client, views| {
+            launch(client, &limits(), &problem, &plan, &handles(&views))
+        });
+        let expected = [
+            (dtype, x.map(|x| x.min(0.0))),
+            (DType::F32, x.map(|x| f64::from(x as f32 * 3.0))),
+            (DType::U32, x.map(|x| f64::from(x < 0.0))),
+        ];
+        assert_eq!(outputs.len(), expected.len());
+        for (output, (dtype, expected)) in outputs.into_iter().zip(expected) {
+            Tolerance::EXACT.check_case(&read(output, dtype), &expected, (plan, dtype));
+        }
+    }
+}
+
 fn a_part_is_copied_into_a_part() {
     const F32: DType = DType::F32;
     let (shape, part) = ([9, 24], [9, 8]);
@@ -131,8 +164,8 @@ fn a_part_is_copied_into_a_part() {
         let problem = problem.starting(from * source.layout.strides[1], to);
         let plan = plan(&problem, &limits());
         launched(&[source, target.clone()], |client, views| {
-            let (sources, target) = (handles(&views[..1]), &views[1].handle);
-            launch_into(client, &limits(), &problem, &plan, &sources, target)?;
+            let (sources, target) = (handles(&views[..1]), handles(&views[1..]));
+            launch_into(client, &limits(), &problem, &plan, &sources, &target)?;
             Ok(Vec::new())
         });
         let expected = Array::from_fn(&shape, |at| match (to..to + part[1]).contains(&at[1]) {

@@ -1,0 +1,173 @@
+//! The chains of operations into which burn splits softmax and binary cross-entropy, for any graph
+//! that can tell what made a tensor.
+//!
+//! A match compares every scalar, axis and tensor identity. No link is a cast, so a chain has one
+//! dtype throughout.
+
+use crate::{
+    loss::{Bce, LOG_FLOOR},
+    softmax::Form,
+    transform::{Binary, Unary},
+};
+
+/// An operation on floats as a chain sees it, with its operands.
+pub enum Link<T> {
+    Unary(Unary, T),
+    Binary(Binary, T, T),
+    Scalar(Binary, T, f64),
+    /// The tensor, raised to a floor.
+    Floored(T, f64),
+    /// The tensor, the mask, and the value where the mask holds.
+    MaskFill(T, T, f64),
+    /// The sums along one axis.
+    Sum(T, usize),
+    /// The maxima along one axis.
+    Max(T, usize),
+}
+
+/// `exp(s) / sum(exp(s))` or `s - ln(sum(exp(s)))`, where `s = x - max(x)`.
+pub struct Softmax<T> {
+    pub input: T,
+    pub axis: usize,
+    pub form: Form,
+    /// The maximum and the sum.
+    pub totals: [T; 2],
+    /// The elementwise results before the last, in order.
+    pub parts: Vec<T>,
+}
+
+/// The operations that have yet to run. The provided methods give the operands of what they match.
+pub trait Graph {
+    type Tensor: Clone;
+
+    /// The operation that makes `tensor`, if it has yet to run and a chain can have it.
+    fn link(&self, tensor: &Self::Tensor) -> Option<Link<Self::Tensor>>;
+
+    /// Whether both are the same tensor, rather than equal ones.
+    fn is_same(&self, a: &Self::Tensor, b: &Self::Tensor) -> bool;
+
+    /// The softmax whose result is `tensor`.
+    fn softmax(&self, tensor: &Self::Tensor) -> Option<Softmax<Self::Tensor>> {
+        let (form, numerator, log, sum) = match self.link(tensor)? {
+            Link::Binary(Binary::Div, a, b) => (Form::Softmax, a, None, b),
+            Link::Binary(Binary::Sub, a, b) => {
+                let sum = self.unary(&b, Unary::Log)?;
+                (Form::LogSoftmax, a, Some(b), sum)
+            }
+            _ => return None,
+        };
+        let Link::Sum(exponential, axis) = self.link(&sum)? else {
+            return None;
+        };
+        let shifted = self.unary(&exponential, Unary::Exp)?;
+        let (input, max) = self.binary(&shifted, Binary::Sub)?;
+        let Link::Max(searched, max_axis) = self.link(&max)? else {
+            return None;
+        };
+        let expected = match form {
+            Form::Softmax => &exponential,
+            Form::LogSoftmax => &shifted,
+        };
+        let matches = self.is_same(&numerator, expected)
+            && self.is_same(&searched, &input)
+            && max_axis == axis;
+        matches.then(|| Softmax {
+            input,
+            axis,
+            form,
+            totals: [max, sum],
+            parts: [shifted, exponential].into_iter().chain(log).collect(),
+        })
+    }
+
+    /// The formula, the input and the target, if `tensor` holds the elements of burn's
+    /// `BinaryCrossEntropyLoss`.
+    fn bce(&self, tensor: &Self::Tensor) -> Option<(Bce, [Self::Tensor; 2])> {
+        let formula = |logits| Bce {
+            logits,
+            ..Bce::default()
+        };
+        let (lhs, rhs) = self.binary(tensor, Binary::Sub)?;
+        let (miss, factor) = self.binary(&lhs, Binary::Mul)?;
+
+        // (-t + 1) * x - log_sigmoid(x)
+        if let Some(logit) = self.log_sigmoid(&rhs) {
+            let target = self.negated(&self.with_scalar(&miss, Binary::Add, 1.0)?)?;
+            let matches = self.is_same(&factor, &logit);
+            return matches.then(|| (formula(true), [logit, target]));
+        }
+
+        // (t - 1) * floored(log1p(-p)) - t * floored(log(p))
+        let floor = f64::from(LOG_FLOOR);
+        let (target, log) = self.binary(&rhs, Binary::Mul)?;
+        let probability = self.unary(&self.floored(&log, floor)?, Unary::Log)?;
+        let complement = self.unary(&self.floored(&factor, floor)?, Unary::Log1p)?;
+        let matches = self.is_same(&self.negated(&complement)?, &probability)
+            && self.is_same(&self.with_scalar(&miss, Binary::Sub, 1.0)?, &target);
+        matches.then(|| (formula(false), [probability, target]))
+    }
+
+    /// One link, or `-m - ln(exp(-m) + exp(-x - m))`, where `m = max(-x, 0)`.
+    fn log_sigmoid(&self, tensor: &Self::Tensor) -> Option<Self::Tensor> {
+        let (lowered, log) = match self.link(tensor)? {
+            Link::Unary(Unary::LogSigmoid, x) => return Some(x),
+            Link::Binary(Binary::Sub, a, b) => (a, b),
+            _ => return None,
+        };
+        let largest = self.negated(&lowered)?;
+        let negated = self.floored(&largest, 0.0)?;
+        let (first, second) = self.binary(&self.unary(&log, Unary::Log)?, Binary::Add)?;
+        let (a, b) = self.binary(&self.unary(&second, Unary::Exp)?, Binary::Sub)?;
+        let matches = self.is_same(&self.unary(&first, Unary::Exp)?, &lowered)
+            && self.is_same(&a, &negated)
+            && self.is_same(&b, &largest);
+        matches.then(|| self.negated(&negated))?
+    }
+
+    fn unary(&self, tensor: &Self::Tensor, wanted: Unary) -> Option<Self::Tensor> {
+        match self.link(tensor)? {
+            Link::Unary(op, x) if op == wanted => Some(x),
+            _ => None,
+        }
+    }
+
+    fn binary(
+        &self,
+        tensor: &Self::Tensor,
+        wanted: Binary,
+    ) -> Option<(Self::Tensor, Self::Tensor)> {
+        match self.link(tensor)? {
+            Link::Binary(op, a, b) if op == wanted => Some((a, b)),
+            _ => None,
+        }
+    }
+
+    fn with_scalar(
+        &self,
+        tensor: &Self::Tensor,
+        wanted: Binary,
+        value: f64,
+    ) -> Option<Self::Tensor> {
+        match self.link(tensor)? {
+            Link::Scalar(op, x, scalar) if op == wanted && scalar == value => Some(x),
+            _ => None,
+        }
+    }
+
+    /// burn's `neg` is a product with -1.
+    fn negated(&self, tensor: &Self::Tensor) -> Option<Self::Tensor> {
+        self.with_scalar(tensor, Binary::Mul, -1.0)
+    }
+
+    /// One link, or the comparison and the fill that burn's `clamp_min` is.
+    fn floored(&self, tensor: &Self::Tensor, floor: f64) -> Option<Self::Tensor> {
+        match self.link(tensor)? {
+            Link::Floored(x, own) if own == floor => Some(x),
+            Link::MaskFill(x, mask, fill) if fill == floor => {
+                let compared = self.with_scalar(&mask, Binary::Lower, floor)?;
+                self.is_same(&compared, &x).then_some(x)
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Checks that panic with both sides of a mismatch, before anything is launched.
+
+use burn_backend::{DType, Shape};
+use cubecl::device::Device;
+
+use super::{Layer, Node};
+
+pub(crate) const ELEMENTWISE: &str = "an elementwise operation";
+
+/// Whether softmax, the losses and conv2d take floats of this type.
+pub(crate) fn is_kernel_float(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
+}
+
+pub(crate) fn same_dtype<L: Layer>(what: &str, a: &Node<L>, b: &Node<L>) {
+    let (a, b) = (a.dtype(), b.dtype());
+    assert!(
+        a == b,
+        "burn-jet: {what} needs tensors of one dtype, but got {} and {}",
+        a.name(),
+        b.name()
+    );
+}
+
+pub(crate) fn same_device<L: Layer, M: Layer>(what: &str, a: &Node<L>, b: &Node<M>) {
+    let (a, b) = (&a.device().name, &b.device().name);
+    assert!(
+        a.to_id() == b.to_id(),
+        "burn-jet: {what} needs tensors on one device, but got {a:?} and {b:?}"
+    );
+}
+
+pub(crate) fn has_axis<L: Layer>(what: &str, tensor: &Node<L>, axis: usize) {
+    let shape = &tensor.dims()[..];
+    assert!(
+        axis < shape.len(),
+        "burn-jet: {what} along axis {axis}, which shape {shape:?} does not have"
+    );
+}
+
+/// Whether `indices` have the shape of `tensor`, but for length 1 along `axis`.
+pub(crate) fn has_one_for_each_row<L: Layer, M: Layer>(
+    indices: &Node<M>,
+    tensor: &Node<L>,
+    axis: usize,
+) -> bool {
+    let mut per_row = tensor.dims().clone();
+    per_row[axis] = 1;
+    *indices.dims() == per_row
+}
+
+/// What `shape` and `operand` broadcast to, in an elementwise operation that `first` is part of.
+pub(crate) fn broadcast<L: Layer, M: Layer>(
+    first: &Node<L>,
+    shape: &Shape,
+    operand: &Node<M>,
+) -> Shape {
+    same_device(ELEMENTWISE, first, operand);
+    shape.broadcast(operand.dims()).unwrap_or_else(|_| {
+        let (a, b) = (&shape[..], &operand.dims()[..]);
+        panic!("burn-jet: {ELEMENTWISE} cannot broadcast shapes {a:?} and {b:?}")
+    })
+}

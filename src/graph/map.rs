@@ -1,0 +1,205 @@
+//! Computes an elementwise node: on store in the anchor behind it, or by the `map` kernel.
+
+use std::sync::Arc;
+
+use burn_backend::{DType, Scalar, Shape};
+use burn_cubecl::ops::numeric::full_device_dtype;
+use burn_jet_kernels::{
+    Layout, Limits, View,
+    map::{self as kernel, Problem},
+    transform::{Expression, Value},
+};
+use cubecl::{Runtime, client::ComputeClient, prelude::InputScalar};
+
+use super::{
+    Anchor, Elementwise, Inner, Jet, JetNode, JetTensor, Load, Loaded, Node, Op, Stored,
+    burn::count, check, elementwise::NAME, launch,
+};
+use crate::{
+    Family,
+    runtime::{Device, Job, Launch, Launched, Outcome, element},
+};
+
+/// Gives `result` its value: `op` of `operands`, with the waiting operations behind them.
+pub(super) fn compute<B: Inner>(
+    op: Elementwise,
+    operands: Vec<JetTensor<B>>,
+    result: &Node<Jet<B>>,
+) -> JetTensor<B> {
+    let (shape, dtype) = (result.dims(), result.dtype());
+    if let Elementwise::Fill(value) = op {
+        return fill(result.device(), (shape.clone(), dtype), value);
+    }
+    let mut epilogue = Expression::identity();
+    if let [operand] = &operands[..]
+        && let Some((anchor, inputs)) = trace(&op, operand, result, &mut epilogue)
+    {
+        let inputs = inputs.into_iter().map(|input| input.held()).collect();
+        drop(operands);
+        return anchor.compute(inputs, epilogue, result);
+    }
+
+    let mut load = Load::for_map(dtype);
+    let is_turned = result.turned().is_some() || operands.iter().any(|x| x.turned().is_some());
+    load.read_operation(&op, operands, result);
+    load.count_replays();
+    let further = load.further(result);
+    let call = match load.loss() {
+        Some(loss) => (Family::Loss, loss),
+        None if is_turned => (Family::Layout, NAME),
+        None => (Family::Elementwise, NAME),
+    };
+    let steps = further.iter().map(|(node, value)| (*value, node.dtype()));
+    let parts = load.into_parts(shape, dtype);
+    let innermost = result.innermost().unwrap_or(shape.len() - 1);
+    let mut outputs = run(call, parts, (shape, dtype), innermost, steps.collect()).into_iter();
+    let own = outputs.next().expect("there is a result");
+    for ((node, _), tensor) in further.iter().zip(outputs) {
+        node.supply(tensor);
+    }
+    own
+}
+
+/// Stores the value of `load`, which has this shape and type, with the channels innermost.
+#[cfg(feature = "autodiff")]
+pub(crate) fn store_channels_last<B: Inner>(
+    call: (Family, &'static str),
+    load: Load<B>,
+    (shape, dtype): (&Shape, DType),
+) -> JetTensor<B> {
+    run(
+        call,
+        load.finish(shape, dtype),
+        (shape, dtype),
+        1,
+        Vec::new(),
+    )
+    .remove(0)
+}
+
+fn run<B: Inner>(
+    (family, operator): (Family, &'static str),
+    (source, tensors): (Loaded, Vec<JetTensor<B>>),
+    (shape, dtype): (&Shape, DType),
+    innermost: usize,
+    further: Vec<(Value, DType)>,
+) -> Vec<JetTensor<B>> {
+    let dtypes = [dtype].into_iter().chain(further.iter().map(|step| step.1));
+    let outputs = dtypes.map(|dtype| (shape.clone(), dtype)).collect();
+    let job = Mapping {
+        source,
+        dtype,
+        innermost,
+        further,
+    };
+    launch(family, operator, tensors, outputs, job)
+}
+
+/// Writes a tensor of one value, by burn's kernel, or allocates one without elements.
+pub(super) fn fill<B: Inner>(
+    device: &'static Device<B::Runtime>,
+    (shape, dtype): (Shape, DType),
+    value: Scalar,
+) -> JetTensor<B> {
+    let (client, outcome) = (&device.client, Outcome::default());
+    let stored = device.operate("full", Vec::new(), &outcome, || {
+        if shape.contains(&0) {
+            let layout = Layout::row_major(element(dtype), &shape);
+            return Stored::new(device, client.empty(0), layout, dtype, outcome.clone());
+        }
+        count("full");
+        let value = match value {
+            Scalar::Float(value) => InputScalar::new(value, element(dtype)),
+            Scalar::Int(value) => InputScalar::new(value, element(dtype)),
+            _ => InputScalar::new(value.elem::<u64>(), element(dtype)),
+        };
+        let tensor = full_device_dtype(client.clone(), shape, device.name.clone(), value, dtype);
+        let outcome = outcome.clone();
+        Stored { tensor, outcome }
+    });
+    JetTensor::ready(device, stored)
+}
+
+/// Whether `op` is a function of its one operand that an epilogue can hold.
+fn is_epilogue<B: Inner>(op: &Elementwise, operand: &JetNode<B>, result: &Node<Jet<B>>) -> bool {
+    matches!(
+        op,
+        Elementwise::Unary(_) | Elementwise::Scalar(..) | Elementwise::Clamp(..)
+    ) && operand.dtype() == result.dtype()
+        && check::is_kernel_float(result.dtype())
+}
+
+/// Whether `op` is a function of a waiting anchor alone.
+pub(super) fn follows_anchor<B: Inner>(
+    op: &Elementwise,
+    operands: &[JetNode<B>],
+    result: &Node<Jet<B>>,
+) -> bool {
+    let [operand] = operands else {
+        return false;
+    };
+    is_epilogue(op, operand, result)
+        && match operand.recorded() {
+            Some((Op::Anchor(anchor), _)) => anchor.takes_epilogue(),
+            Some((Op::Elementwise(op), operands)) => follows_anchor(&op, &operands, operand),
+            None => false,
+        }
+}
+
+/// The anchor that leads to `result` and its operands, with the steps between in `epilogue`. None if
+/// anything else needs a value on the way.
+fn trace<B: Inner>(
+    op: &Elementwise,
+    operand: &JetNode<B>,
+    result: &Node<Jet<B>>,
+    epilogue: &mut Expression,
+) -> Option<(Arc<dyn Anchor<B>>, Vec<JetNode<B>>)> {
+    if !is_epilogue(op, operand, result) || operand.is_shared() {
+        return None;
+    }
+    let (found, input) = match operand.recorded()? {
+        (Op::Anchor(anchor), inputs) if anchor.takes_epilogue() => {
+            let rounded = epilogue.round(epilogue.result(), element(operand.dtype()));
+            ((anchor, inputs), rounded)
+        }
+        (Op::Elementwise(op), inputs) if inputs.len() == 1 => (
+            trace(&op, &inputs[0], operand, epilogue)?,
+            epilogue.result(),
+        ),
+        _ => return None,
+    };
+    op.add_steps(epilogue, &[input], [result.dtype(); 2]);
+    Some(found)
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Mapping {
+    source: Loaded,
+    dtype: DType,
+    innermost: usize,
+    further: Vec<(Value, DType)>,
+}
+
+impl Job for Mapping {
+    fn launch<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        inputs: Vec<View>,
+    ) -> Launched {
+        let (source, handles) = self.source.over(inputs);
+        let output = Layout::with_innermost(element(self.dtype), &source.shape, self.innermost);
+        let further = self
+            .further
+            .iter()
+            .map(|&(step, dtype)| (step, element(dtype)));
+        let problem = Problem::new(source, output)?.storing(further.collect());
+        let plan = kernel::plan(&problem, limits);
+        let outputs = kernel::launch(client, limits, &problem, &plan, &handles)?;
+        let name = match outputs.len() {
+            1 => self.source.describe(plan),
+            outputs => format!("{}, {outputs} outputs", self.source.describe(plan)),
+        };
+        Ok(Launch::new(outputs, name))
+    }
+}

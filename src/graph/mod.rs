@@ -1,0 +1,29 @@
+//! Tensors, the operations that wait in them, and what one kernel takes in.
+//!
+//! A tensor is a [`Node`]: a view of a buffer, or the record of an operation that has not run. One
+//! launch is one [`Anchor`], or none, with the elementwise nodes before it on load and those after it
+//! on store.
+
+#[macro_use]
+pub(crate) mod burn;
+pub(crate) mod check;
+mod elementwise;
+mod fallback;
+mod keep;
+mod launch;
+mod load;
+pub(crate) mod map;
+mod node;
+pub(crate) mod queue;
+pub(crate) mod read;
+pub(crate) mod rows;
+mod tensor;
+pub(crate) mod views;
+
+pub(crate) use elementwise::{Elementwise, Formula, rounded};
+pub(crate) use fallback::{Fallback, is_ours};
+pub(crate) use launch::launch;
+pub(crate) use load::{Load, Loaded};
+pub(crate) use node::{Deferred, Layer, Node};
+pub(crate) use tensor::{Anchor, Cube, JetNode, JetTensor, Op, Stored};
+pub use tensor::{Inner, Jet};

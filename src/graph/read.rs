@@ -1,0 +1,68 @@
+//! Reads tensors back to the host.
+
+use burn_backend::{ExecutionError, TensorData, TensorMetadata};
+use cubecl::Runtime;
+
+use super::{Inner, JetTensor, Stored, queue};
+use crate::runtime::Outcome;
+
+/// The elements of each tensor, or the first failure among them.
+pub(crate) fn all<B: Inner>(
+    tensors: Vec<JetTensor<B>>,
+) -> impl Future<Output = Result<Vec<TensorData>, ExecutionError>> + Send + use<B> {
+    let tensors = Vec::from_iter(tensors.into_iter().map(readable));
+    queue::flush();
+    // Every read is queued before the first is waited for.
+    let reads = Vec::from_iter(tensors.into_iter().map(start));
+    async move {
+        let mut all = Vec::with_capacity(reads.len());
+        for read in reads {
+            all.push(read.await?);
+        }
+        Ok(all)
+    }
+}
+
+/// The elements of `tensor`, or its failure.
+pub(crate) fn one<B: Inner>(
+    tensor: JetTensor<B>,
+) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send + use<B> {
+    let read = all(vec![tensor]);
+    async move { Ok(read.await?.remove(0)) }
+}
+
+/// `tensor`, computed, in a layout that the runtime can read.
+fn readable<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
+    let meta = tensor.stored().map(|stored| &stored.tensor.meta);
+    match meta.is_some_and(|meta| B::Runtime::can_read_tensor(meta.shape(), meta.strides())) {
+        true => tensor,
+        false => tensor.row_major("read"),
+    }
+}
+
+fn start<B: Inner>(
+    tensor: JetTensor<B>,
+) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send + use<B> {
+    let (device, shape, dtype) = (tensor.device(), tensor.shape(), tensor.dtype());
+    let Stored { tensor, outcome } = tensor.into_value();
+    let read = (!shape.contains(&0)).then(|| {
+        let (meta, operands) = (*tensor.meta, vec![outcome.clone()]);
+        let part = tensor
+            .handle
+            .copy_descriptor(meta.shape, meta.strides, dtype.size());
+        let read = || device.client.read_one_tensor_async(part);
+        device.operate("a read", operands, &Outcome::default(), read)
+    });
+    async move {
+        let Some(read) = read else {
+            return Ok(TensorData::new(Vec::<f32>::new(), shape).convert_dtype(dtype));
+        };
+        let bytes = read.await;
+        device.save_kernels();
+        outcome.check()?;
+        let bytes = bytes.map_err(|error| ExecutionError::WithContext {
+            reason: format!("burn-jet: a read failed: {error}"),
+        })?;
+        Ok(TensorData::from_bytes(bytes, shape, dtype))
+    }
+}

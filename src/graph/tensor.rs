@@ -1,0 +1,327 @@
+//! [`Jet`], and what its tensors are.
+
+use std::{
+    any::Any,
+    marker::PhantomData,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use burn_backend::{Backend, BackendTypes, DType, Scalar, Shape, TensorMetadata};
+use burn_cubecl::{
+    BoolElement, CubeBackend, CubeRuntime, FloatElement, IntElement, tensor::CubeTensor,
+};
+use burn_jet_kernels::{
+    Layout,
+    patterns::{Graph, Link},
+    transform::Expression,
+};
+use burn_std::Metadata;
+use cubecl::server::Handle;
+
+use super::{Deferred, Elementwise, Layer, Node, keep, map, queue::Level};
+use crate::runtime::{Checked, Device, Outcome, element};
+
+/// A backend that [`Jet`] can wrap: burn's `CubeBackend`, on any runtime.
+pub trait Inner:
+    Backend<
+        Device = <<Self as Inner>::Runtime as CubeRuntime>::CubeDevice,
+        FloatTensorPrimitive = CubeTensor<<Self as Inner>::Runtime>,
+        IntTensorPrimitive = CubeTensor<<Self as Inner>::Runtime>,
+        BoolTensorPrimitive = CubeTensor<<Self as Inner>::Runtime>,
+        FloatElem: FloatElement,
+        IntElem: IntElement,
+        BoolElem: BoolElement,
+    >
+{
+    /// cubecl's runtime.
+    type Runtime: CubeRuntime;
+}
+
+impl<R: CubeRuntime, F: FloatElement, I: IntElement, BT: BoolElement> Inner
+    for CubeBackend<R, F, I, BT>
+{
+    type Runtime = R;
+}
+
+/// One of burn's GPU backends, with our kernels for the operators that we replace.
+///
+/// Name it through an alias such as `burn_jet::Cuda`.
+#[derive(Debug, Clone, Default)]
+pub struct Jet<B>(PhantomData<B>);
+
+impl<B: Inner> BackendTypes for Jet<B> {
+    type Device = B::Device;
+    type FloatTensorPrimitive = JetTensor<B>;
+    type FloatElem = B::FloatElem;
+    type IntTensorPrimitive = JetTensor<B>;
+    type IntElem = B::IntElem;
+    type BoolTensorPrimitive = JetTensor<B>;
+    type BoolElem = B::BoolElem;
+    type QuantizedTensorPrimitive = JetTensor<B>;
+}
+
+/// `B` as we call it: with its allocations and launches checked.
+pub(crate) type Cube<B> = CubeBackend<
+    Checked<<B as Inner>::Runtime>,
+    <B as BackendTypes>::FloatElem,
+    <B as BackendTypes>::IntElem,
+    <B as BackendTypes>::BoolElem,
+>;
+
+/// A tensor of [`Jet`], of any kind.
+pub(crate) type JetTensor<B> = Deferred<Jet<B>>;
+pub(crate) type JetNode<B> = Arc<Node<Jet<B>>>;
+
+/// A view of a buffer, and whether the operation that wrote the buffer has failed.
+#[derive(Clone)]
+pub struct Stored<B: Inner> {
+    pub(crate) tensor: CubeTensor<Checked<B::Runtime>>,
+    pub(crate) outcome: Outcome,
+}
+
+/// An operation that has not run yet, less its operands.
+#[derive(Clone)]
+pub enum Op<B: Inner> {
+    Elementwise(Elementwise),
+    Anchor(Arc<dyn Anchor<B>>),
+}
+
+/// An operation with a kernel of its own, which waits to see what comes after it.
+pub trait Anchor<B: Inner>: Any + Send + Sync {
+    /// Launches it, and then `epilogue` on store, to give `result` its value.
+    fn compute(
+        &self,
+        operands: Vec<JetTensor<B>>,
+        epilogue: Expression,
+        result: &Node<Jet<B>>,
+    ) -> JetTensor<B>;
+
+    /// Whether it takes an epilogue other than the identity.
+    fn takes_epilogue(&self) -> bool {
+        false
+    }
+
+    /// What it is to a chain, given its first operand.
+    fn link(&self, _operand: JetNode<B>) -> Option<Link<JetNode<B>>> {
+        None
+    }
+
+    /// Another result of the same launch, which this one waits for while that is in use.
+    fn leader(&self) -> Option<JetNode<B>> {
+        None
+    }
+}
+
+/// What `Jet` knows of a tensor besides its value.
+pub struct Notes {
+    /// The axis that is to lie innermost when the tensor is computed, or [`ANY_AXIS`].
+    innermost: AtomicUsize,
+    /// How many kernels have computed it, or a waiting value behind it, without storing that.
+    pub(super) replays: AtomicUsize,
+    /// Whether it is a few values for each channel, on which arithmetic may wait for several steps.
+    pub(super) is_statistic: AtomicBool,
+}
+
+const ANY_AXIS: usize = usize::MAX;
+
+impl Notes {
+    pub(super) fn new(innermost: Option<usize>, replays: usize) -> Self {
+        Self {
+            innermost: innermost.unwrap_or(ANY_AXIS).into(),
+            replays: replays.into(),
+            is_statistic: false.into(),
+        }
+    }
+}
+
+impl<B: Inner> Layer for Jet<B> {
+    type Runtime = B::Runtime;
+    type Value = Stored<B>;
+    type Op = Op<B>;
+    type Notes = Notes;
+    const LEVEL: Level = Level::Jet;
+
+    fn compute(op: Op<B>, operands: Vec<JetTensor<B>>, result: &Node<Self>) -> Stored<B> {
+        let tensor = match op {
+            Op::Elementwise(op) => map::compute(op, operands, result),
+            Op::Anchor(anchor) => anchor.compute(operands, Expression::identity(), result),
+        };
+        tensor.into_value()
+    }
+
+    fn may_wait(node: &JetNode<B>) -> bool {
+        keep::may_wait(node)
+    }
+
+    fn bytes(value: &Stored<B>) -> u64 {
+        value.tensor.handle.size()
+    }
+}
+
+impl<B: Inner> Graph for Jet<B> {
+    type Tensor = JetNode<B>;
+
+    fn link(&self, tensor: &JetNode<B>) -> Option<Link<JetNode<B>>> {
+        let (op, operands) = tensor.recorded()?;
+        operands.first().filter(|x| x.dtype().is_float())?;
+        let mut operands = operands.into_iter();
+        let x = operands.next()?;
+        Some(match op {
+            Op::Anchor(anchor) => anchor.link(x)?,
+            Op::Elementwise(Elementwise::Unary(op)) => Link::Unary(op, x),
+            Op::Elementwise(Elementwise::Binary(op)) => Link::Binary(op, x, operands.next()?),
+            Op::Elementwise(Elementwise::Scalar(op, scalar)) => Link::Scalar(op, x, scalar.elem()),
+            Op::Elementwise(Elementwise::MaskFill(fill)) => {
+                Link::MaskFill(x, operands.next()?, fill.elem())
+            }
+            Op::Elementwise(_) => return None,
+        })
+    }
+
+    fn is_same(&self, a: &JetNode<B>, b: &JetNode<B>) -> bool {
+        Arc::ptr_eq(a, b)
+    }
+}
+
+impl<B: Inner> Stored<B> {
+    /// A tensor of `dtype` that lies in `handle` as `layout` says.
+    pub(crate) fn new(
+        device: &Device<B::Runtime>,
+        handle: Handle,
+        layout: Layout,
+        dtype: DType,
+        outcome: Outcome,
+    ) -> Self {
+        let (client, name) = (device.client.clone(), device.name.clone());
+        let tensor = CubeTensor::new(client, handle, metadata(layout), name, dtype);
+        Self { tensor, outcome }
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        Layout {
+            dtype: element(self.tensor.dtype),
+            shape: self.tensor.meta.shape().to_vec(),
+            strides: self.tensor.meta.strides().to_vec(),
+        }
+    }
+
+    /// The axis that lies innermost, unless the tensor is broadcast or has one element.
+    fn innermost(&self) -> Option<usize> {
+        let (shape, strides) = (self.tensor.meta.shape(), self.tensor.meta.strides());
+        let moving = (0..shape.len()).rev().filter(|&axis| shape[axis] > 1);
+        let axis = moving.min_by_key(|&axis| strides[axis])?;
+        (strides[axis] > 0).then_some(axis)
+    }
+}
+
+/// `layout` as burn takes it. burn copies a tensor, or misjudges its order, by the strides of axes of
+/// length 1, so each of those gets the span of the axes after it.
+pub(super) fn metadata(
+    Layout {
+        shape, mut strides, ..
+    }: Layout,
+) -> Metadata {
+    let mut span = 1;
+    for (&len, stride) in shape.iter().zip(&mut strides).rev() {
+        match len {
+            1 => *stride = span,
+            _ => span = span.max(len * *stride),
+        }
+    }
+    Metadata::new(shape, strides)
+}
+
+impl<B: Inner> Node<Jet<B>> {
+    /// The axis that lies innermost in memory, or will, if the tensor has a preference.
+    pub(crate) fn innermost(&self) -> Option<usize> {
+        match self.stored() {
+            Some(stored) => stored.innermost(),
+            None => Some(self.notes.innermost.load(Relaxed)).filter(|&axis| axis != ANY_AXIS),
+        }
+    }
+
+    /// That axis, unless the tensor is row-major or as good as.
+    pub(crate) fn turned(&self) -> Option<usize> {
+        let (axis, dims) = (self.innermost()?, self.dims());
+        (dims[axis] > 1 && dims[axis + 1..].iter().any(|&len| len > 1)).then_some(axis)
+    }
+
+    /// Whether it holds images or sequences whose channels lie innermost.
+    pub(crate) fn is_channels_last(&self) -> bool {
+        self.dims().len() > 2 && self.turned() == Some(1)
+    }
+
+    /// Has elementwise work that is yet to run put `axis` innermost.
+    pub(crate) fn prefer(&self, axis: usize) {
+        self.notes.innermost.store(axis, Relaxed);
+    }
+
+    /// Lets a running average of this tensor wait, so that one launch updates it for several steps.
+    #[cfg(feature = "autodiff")]
+    pub(crate) fn mark_as_statistic(&self) {
+        self.notes.is_statistic.store(true, Relaxed);
+    }
+
+    /// The anchor that is yet to make this tensor and its operands, if it is an `A`.
+    pub(crate) fn anchor<A: Anchor<B>>(&self) -> Option<(Arc<A>, Vec<JetNode<B>>)> {
+        let (Op::Anchor(anchor), operands) = self.recorded()? else {
+            return None;
+        };
+        let anchor: Arc<dyn Any + Send + Sync> = anchor;
+        Some((anchor.downcast().ok()?, operands))
+    }
+}
+
+impl<B: Inner> JetTensor<B> {
+    pub(crate) fn ready(device: &'static Device<B::Runtime>, stored: Stored<B>) -> Self {
+        let kind = (stored.tensor.shape(), stored.tensor.dtype);
+        Self::of_value(stored, kind, device, Notes::new(None, 0))
+    }
+
+    /// Records `anchor`, whose result has this shape and type.
+    pub(crate) fn anchored(
+        anchor: impl Anchor<B>,
+        operands: Vec<Self>,
+        kind: (Shape, DType),
+    ) -> Self {
+        let (op, device) = (Op::Anchor(Arc::new(anchor)), operands[0].device());
+        Self::of_op(op, operands, kind, device, Notes::new(None, 0))
+    }
+
+    /// A tensor of one value, which is written only if something needs its elements in memory.
+    pub(crate) fn filled(
+        device: &'static Device<B::Runtime>,
+        kind: (Shape, DType),
+        value: Scalar,
+    ) -> Self {
+        if kind.0.contains(&0) {
+            return map::fill(device, kind, value);
+        }
+        let op = Op::Elementwise(Elementwise::Fill(value));
+        Self::of_op(op, Vec::new(), kind, device, Notes::new(None, 0))
+    }
+
+    /// Zeros of any kind and shape, on this tensor's device.
+    pub(crate) fn zeros(&self, shape: impl Into<Shape>, dtype: DType) -> Self {
+        Self::filled(self.device(), (shape.into(), dtype), 0.into())
+    }
+
+    /// Zeros of this tensor's type.
+    pub(crate) fn zeros_as(&self, shape: impl Into<Shape>) -> Self {
+        self.zeros(shape, self.dtype())
+    }
+
+    /// The same tensor, for an operation that updates it in place if nothing else has its buffer.
+    ///
+    /// The device's thread has a buffer too while it allocates that. A copy made for this reason alone
+    /// could have another layout, and so lead to other bits, in one run out of many.
+    pub(crate) fn for_update(self) -> Self {
+        if !self.value().tensor.can_mut() && !self.is_shared() {
+            self.device().catch_up();
+        }
+        self
+    }
+}

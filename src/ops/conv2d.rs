@@ -1,0 +1,238 @@
+//! Convolutions in one and two dimensions, plain and transposed, and their gradients.
+//!
+//! All are passes of one two-dimensional problem. One dimension is an image of a single row.
+
+use burn_backend::{
+    DType, Shape, TensorMetadata,
+    ops::{ConvOptions, ConvTransposeOptions, FloatTensorOps},
+};
+use burn_jet_kernels::{
+    Error, Limits, View,
+    conv2d::{self as kernel, Options, Pass, Plan, Problem},
+};
+use cubecl::{Runtime, client::ComputeClient};
+
+use crate::{
+    Config, Family,
+    graph::{Fallback, Inner, Jet, JetTensor, check, launch, queue},
+    runtime::{Job, Launch, Launched, element},
+    workarounds::strides,
+};
+
+/// A checked call, by the report's name for it.
+pub(crate) struct Convolution {
+    name: &'static str,
+    problem: Problem,
+}
+
+impl Convolution {
+    /// A pass of the convolution of `input` with `weight`.
+    pub fn plain<B: Inner, const N: usize>(
+        name: &'static str,
+        pass: Pass,
+        [input, weight]: [&JetTensor<B>; 2],
+        options: &ConvOptions<N>,
+    ) -> Self {
+        let options = in_two_dimensions(
+            options.stride,
+            options.padding,
+            options.dilation,
+            options.groups,
+        );
+        let problem = Problem::new(
+            element(input.dtype()),
+            four(input.dims()),
+            four(weight.dims()),
+            options,
+        );
+        Self::new(name, pass, problem)
+    }
+
+    /// A pass of the convolution whose input gradient is the transposed one of an `input` of this
+    /// shape.
+    pub fn transposed<B: Inner, const N: usize>(
+        name: &'static str,
+        pass: Pass,
+        input: &[usize],
+        weight: &JetTensor<B>,
+        options: &ConvTransposeOptions<N>,
+    ) -> Self {
+        let problem = Problem::transposed(
+            element(weight.dtype()),
+            four(input),
+            four(weight.dims()),
+            in_two_dimensions(
+                options.stride,
+                options.padding,
+                options.dilation,
+                options.groups,
+            ),
+            pair(options.padding_out, 0),
+        );
+        Self::new(name, pass, problem)
+    }
+
+    fn new(name: &'static str, pass: Pass, problem: Result<Problem, Error>) -> Self {
+        let problem = problem.unwrap_or_else(|error| panic!("burn-jet: {name}: {error}"));
+        Self {
+            name,
+            problem: problem.with_pass(pass),
+        }
+    }
+
+    /// Launches our kernel on the pass's `operands`, or else gives them to `by_burn`.
+    pub fn run<B: Inner>(
+        self,
+        operands: [JetTensor<B>; 2],
+        bias: Option<JetTensor<B>>,
+        by_burn: impl FnOnce([JetTensor<B>; 2], Option<JetTensor<B>>) -> JetTensor<B>,
+    ) -> JetTensor<B> {
+        self.check(&operands, bias.as_ref());
+        let Self { name, problem } = self;
+        let (dtype, limits) = (operands[0].dtype(), &operands[0].device().limits);
+        let shape = in_rank(problem.result(), operands[0].rank());
+        let sizes = [operands[0].dims(), operands[1].dims(), &shape].map(Shape::num_elements);
+        if shape.contains(&0) || sizes.contains(&0) && bias.is_none() {
+            return operands[0].zeros_as(shape);
+        }
+
+        let config = Config::current();
+        let largest = sizes.into_iter().max().unwrap_or(0);
+        let fallback = Fallback::common(Family::Conv2d, name, limits, largest, &config)
+            .or((!check::is_kernel_float(dtype)).then_some(Fallback::Dtype(dtype)))
+            .or(sizes.contains(&0).then_some(Fallback::Empty))
+            .or_else(|| slower(&problem, dtype, limits, &config));
+        queue::flush();
+        if let Some(fallback) = fallback {
+            fallback.record(Family::Conv2d, name, &config);
+            return by_burn(operands, strides::bias(bias));
+        }
+        let tensors = operands.into_iter().chain(bias).collect();
+        let job = Convolving {
+            problem,
+            tf32: config.tf32,
+        };
+        launch(Family::Conv2d, name, tensors, vec![(shape, dtype)], job).remove(0)
+    }
+
+    fn check<B: Inner>(&self, operands: &[JetTensor<B>; 2], bias: Option<&JetTensor<B>>) {
+        let Self { name, problem } = self;
+        for other in operands[1..].iter().chain(bias) {
+            check::same_dtype(name, &operands[0], other);
+            check::same_device(name, &operands[0], other);
+        }
+        for (operand, expected) in operands.iter().zip(problem.operands()) {
+            let (given, expected) = (&operand.dims()[..], &in_rank(expected, operand.rank())[..]);
+            assert!(
+                given == expected,
+                "burn-jet: {name}: the output has shape {expected:?}, but its gradient has {given:?}"
+            );
+        }
+        if let Some(bias) = bias.map(|bias| &bias.dims()[..]) {
+            let weights = &operands[1].dims()[..];
+            assert!(
+                bias == &problem.result()[1..2],
+                "burn-jet: {name}: weights {weights:?} need a bias for each filter, but the bias has shape {bias:?}"
+            );
+        }
+    }
+}
+
+/// The shape of the input whose transposed convolution has the shape of `output`.
+pub(crate) fn transposed_input<const N: usize>(
+    output: &[usize],
+    weight: &[usize],
+    options: &ConvTransposeOptions<N>,
+) -> Vec<usize> {
+    let len = |axis: usize| {
+        let reach = options.dilation[axis] * weight[2 + axis].saturating_sub(1) + 1;
+        let covered = output[2 + axis] + 2 * options.padding[axis] + options.stride[axis];
+        covered.saturating_sub(reach + options.padding_out[axis]) / options.stride[axis].max(1)
+    };
+    [output[0], weight[0]]
+        .into_iter()
+        .chain((0..N).map(len))
+        .collect()
+}
+
+/// The sum of `gradient` over all but its channels, which the reductions join into one.
+pub(crate) fn bias_gradient<B: Inner>(mut gradient: JetTensor<B>) -> JetTensor<B> {
+    gradient.compute_channels_last();
+    let channels = Shape::new([gradient.dims()[1]]);
+    for axis in (0..gradient.rank()).filter(|&axis| axis != 1) {
+        gradient = Jet::<B>::float_sum_dim(gradient, axis);
+    }
+    Jet::<B>::float_reshape(gradient, channels)
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Convolving {
+    problem: Problem,
+    tf32: bool,
+}
+
+impl Job for Convolving {
+    fn launch<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        mut inputs: Vec<View>,
+    ) -> Launched {
+        let single_row = inputs[0].layout.shape.len() == 3;
+        for view in inputs.iter_mut().take(2).filter(|_| single_row) {
+            view.layout.shape.insert(2, 1);
+            view.layout.strides.insert(2, 0);
+        }
+        let plan = kernel::plan(&self.problem, limits, self.tf32);
+        let (operands, bias) = ([&inputs[0], &inputs[1]], inputs.get(2));
+        let output = kernel::launch(client, limits, &self.problem, &plan, operands, bias)?;
+        let mut result = output.values;
+        if single_row {
+            result.layout.shape.remove(2);
+            result.layout.strides.remove(2);
+        }
+        Ok(Launch::new(vec![result], plan).with_copies(output.copies))
+    }
+}
+
+fn in_two_dimensions<const N: usize>(
+    stride: [usize; N],
+    padding: [usize; N],
+    dilation: [usize; N],
+    groups: usize,
+) -> Options {
+    Options {
+        stride: pair(stride, 1),
+        padding: pair(padding, 0),
+        dilation: pair(dilation, 1),
+        groups,
+    }
+}
+
+/// The height and the width, with `height` for one dimension.
+fn pair<const N: usize>(values: [usize; N], height: usize) -> [usize; 2] {
+    [if N == 1 { height } else { values[0] }, values[N - 1]]
+}
+
+fn four(shape: &[usize]) -> [usize; 4] {
+    match *shape {
+        [a, b, width] => [a, b, 1, width],
+        _ => shape.try_into().expect("three or four axes"),
+    }
+}
+
+fn in_rank(shape @ [a, b, _, width]: [usize; 4], rank: usize) -> Shape {
+    match rank {
+        3 => Shape::new([a, b, width]),
+        _ => Shape::new(shape),
+    }
+}
+
+/// The fallback where burn's kernel may be the faster, and is right.
+fn slower(problem: &Problem, dtype: DType, limits: &Limits, config: &Config) -> Option<Fallback> {
+    let theirs = limits.any_tensor_cores && !limits.tensor_cores && dtype != DType::F32;
+    let dense = || matches!(kernel::plan(problem, limits, false), Plan::Gemm { .. });
+    (theirs && !config.strict && problem.pass() == Pass::Output && dense()).then_some(
+        Fallback::Slower("half precision on tensor cores that only burn can use"),
+    )
+}

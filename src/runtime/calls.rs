@@ -1,0 +1,182 @@
+//! Remembers how each call was launched, so that the same call again costs no planning.
+
+use std::{
+    any::Any,
+    hash::{BuildHasher, Hash, RandomState},
+    num::NonZero,
+    sync::Arc,
+};
+
+use burn_backend::{DType, Shape};
+use burn_jet_kernels::{
+    Error, Layout, Limits, View, map,
+    replay::{Recorder, Recording, Taped},
+};
+use burn_std::Strides;
+use cubecl::{Runtime, client::ComputeClient, server::Handle};
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::{Checked, element, failure::caught};
+use crate::{Family, Route, report::Counter};
+
+/// The most calls that a device remembers.
+const MOST_CALLS: NonZero<usize> = NonZero::new(8192).unwrap();
+
+pub(crate) type Launched = Result<Launch, Error>;
+
+/// What a job gives.
+pub(crate) struct Launch {
+    outputs: Vec<View>,
+    /// The report's name for the kernel.
+    kernel: String,
+    copies: usize,
+}
+
+impl Launch {
+    pub fn new(outputs: Vec<View>, kernel: impl ToString) -> Self {
+        Self {
+            outputs,
+            kernel: kernel.to_string(),
+            copies: 0,
+        }
+    }
+
+    /// Tells the report how many tensors it copies into another layout.
+    pub fn with_copies(self, copies: usize) -> Self {
+        Self { copies, ..self }
+    }
+}
+
+/// What a kernel is asked for. Equal jobs on inputs that are laid out alike must launch alike.
+pub(crate) trait Job: Any + Hash + Eq + Send + Sync {
+    /// Whether it writes to its first input. It gets a copy of one that is shared or overlaps.
+    const UPDATES_FIRST: bool = false;
+
+    fn launch<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        inputs: Vec<View>,
+    ) -> Launched;
+}
+
+/// A call, but for its job.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Signature {
+    pub family: Family,
+    pub operator: &'static str,
+    /// With the size of each one's buffer.
+    pub inputs: Vec<(Shape, Strides, DType, u64)>,
+    /// Whether the job updates a first input that something else holds too.
+    pub is_shared: bool,
+}
+
+/// The calls that a device has seen, by their hash.
+pub(crate) struct Calls<R: Runtime> {
+    limits: Limits,
+    recorder: Recorder<R>,
+    hasher: RandomState,
+    known: Mutex<LruCache<u64, Arc<Prepared<R>>>>,
+}
+
+/// A call, and its launches.
+pub(crate) struct Prepared<R: Runtime> {
+    signature: Signature,
+    job: Box<dyn Any + Send + Sync>,
+    recording: Recording<R>,
+    /// The rows of the report that each call adds one to.
+    counters: Vec<Counter>,
+}
+
+impl<R: Runtime> Calls<R> {
+    pub(super) fn new(device: &R::Device, limits: Limits) -> Self {
+        Self {
+            limits,
+            recorder: Recorder::new(device),
+            hasher: RandomState::new(),
+            known: Mutex::new(LruCache::new(MOST_CALLS)),
+        }
+    }
+
+    /// The launches of `job` on `buffers` as `signature` describes them, or why there are none.
+    pub fn prepared<J: Job>(
+        &self,
+        signature: Signature,
+        job: J,
+        buffers: &[Handle],
+    ) -> Result<Arc<Prepared<R>>, String> {
+        let hash = self.hasher.hash_one((&signature, &job));
+        if let Some(call) = self.known.lock().get(&hash)
+            && call.signature == signature
+            && call.job.downcast_ref() == Some(&job)
+        {
+            return Ok(call.clone());
+        }
+        let call = caught(|| self.prepare(signature, job, buffers))?;
+        let call = Arc::new(call.map_err(|error| error.to_string())?);
+        self.known.lock().put(hash, call.clone());
+        Ok(call)
+    }
+
+    fn prepare<J: Job>(
+        &self,
+        signature: Signature,
+        job: J,
+        buffers: &[Handle],
+    ) -> Result<Prepared<R>, Error> {
+        let (family, operator, limits) = (signature.family, signature.operator, &self.limits);
+        let views = signature.inputs.iter().zip(buffers);
+        let views = views.map(|((shape, strides, dtype, _), handle)| View {
+            layout: Layout {
+                dtype: element(*dtype),
+                shape: shape.to_vec(),
+                strides: strides.to_vec(),
+            },
+            handle: handle.clone(),
+        });
+        let mut counters = Vec::new();
+        let launch = |client: &ComputeClient<Taped<R>>, mut views: Vec<View>| {
+            if signature.is_shared || J::UPDATES_FIRST && views[0].layout.overlaps() {
+                let own = Layout::row_major(views[0].layout.dtype, &views[0].layout.shape);
+                (views[0], _) = map::copy(client, limits, views[0].clone(), 0, own)?;
+            }
+            let launch = job.launch(client, limits, views)?;
+            let copy = || Route::Kernel(format!("for {operator}"));
+            counters.resize_with(launch.copies, || {
+                Counter::of(Family::Layout, "copy", copy())
+            });
+            counters.push(Counter::of(family, operator, Route::Kernel(launch.kernel)));
+            Ok(launch.outputs)
+        };
+        let recording = self.recorder.record(&Vec::from_iter(views), launch)?;
+        Ok(Prepared {
+            signature,
+            job: Box::new(job),
+            recording,
+            counters,
+        })
+    }
+}
+
+impl<R: Runtime> Prepared<R> {
+    /// Launches the call on `buffers`, and returns its outputs.
+    pub fn run(
+        &self,
+        client: &ComputeClient<Checked<R>>,
+        buffers: Vec<Handle>,
+    ) -> impl Iterator<Item = (Handle, &Layout)> {
+        let fits = |(buffer, (.., size)): (&Handle, &(_, _, _, u64))| {
+            buffer.size_in_used() == *size && buffer.offset_start.unwrap_or(0).is_multiple_of(16)
+        };
+        assert!(
+            buffers.iter().zip(&self.signature.inputs).all(fits),
+            "burn-jet: {} needs tensors that start at a multiple of 16 bytes",
+            self.signature.operator
+        );
+        self.counters.iter().for_each(Counter::count);
+        // SAFETY: the buffers are aligned, and have the recorded sizes.
+        let handles = unsafe { self.recording.replay(client, buffers) };
+        handles.zip(self.recording.layouts())
+    }
+}
