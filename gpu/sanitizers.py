@@ -19,9 +19,9 @@ OWN_ALLOCATIONS = '[memory]\npersistent_memory = "enforced"\n'
 
 # A test or two for each kind of kernel.
 CHOSEN = [
-    "plans::conv2d::bulk_copies::shape_2::Output::f16",
-    "plans::conv2d::bulk_copies::shape_3::InputGradient::f32",
-    "plans::conv2d::bulk_copies::shape_2::WeightGradient::bf16",
+    "plans::conv2d::tma::shape_2::Output::f16",
+    "plans::conv2d::tma::shape_3::InputGradient::f32",
+    "plans::conv2d::tma::shape_2::WeightGradient::bf16",
     "plans::conv2d::tensor_cores::shape_1::Output::f16",
     "plans::conv2d::tensor_cores::shape_1::WeightGradient::f16",
     "plans::conv2d::tiles_in_registers_give_every_pass::f16",

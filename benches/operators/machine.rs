@@ -46,7 +46,7 @@ impl Machine {
     }
 }
 
-/// Copies below burn's fusion, which would merge a batch of copies and read their source once.
+/// Copies below any fusion, which would merge a batch of copies and read their source once.
 fn copy_bandwidth<R: CubeRuntime>(bytes: usize, memory: usize) -> Result<f64> {
     let shape = [bytes / DType::F32.size()].into();
     let source = random_uniform::<R>(shape, &Default::default(), 0.0, 1.0, DType::F32);

@@ -39,7 +39,7 @@ pub struct Limits {
     /// Whether memory can be copied to shared memory while the units go on.
     pub asynchronous_copies: bool,
     /// Whether it has Hopper's tensor memory accelerator, which copies whole tiles there.
-    pub bulk_copies: bool,
+    pub tma: bool,
     /// Whether a vector can be taken as one with elements of another size.
     pub reinterprets: bool,
 }
@@ -69,7 +69,7 @@ impl Limits {
         any_tensor_cores: true,
         any_tf32_cores: true,
         asynchronous_copies: true,
-        bulk_copies: true,
+        tma: true,
         reinterprets: true,
     };
 
@@ -134,7 +134,7 @@ impl Limits {
             asynchronous_copies: CUDA_IS_TESTED && features.copy_async,
             // cubecl reports the first from sm_90 on, and the second from sm_100. Our copies never
             // ran there, and on sm_120 their `shared::cluster` makes the driver reserve gigabytes.
-            bulk_copies: CUDA_IS_TESTED
+            tma: CUDA_IS_TESTED
                 && features.tma.contains(Tma::Base)
                 && !features.tma.contains(Tma::Im2colWide),
             reinterprets: features.memory_reinterpret,
@@ -250,11 +250,11 @@ mod tests {
     }
 
     #[test]
-    fn only_hopper_copies_in_bulk() {
+    fn only_hopper_copies_by_tma() {
         let copies = |tma: &[Tma]| {
             let mut properties = properties();
             properties.features.tma.extend(tma.iter().copied());
-            Limits::from_properties(&properties, false).bulk_copies
+            Limits::from_properties(&properties, false).tma
         };
         assert!(!copies(&[]));
         assert!(copies(&[Tma::Base]));

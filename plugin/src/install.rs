@@ -1,8 +1,7 @@
 //! Puts our fuser among burn's.
 
-use std::sync::Mutex;
-
 use burn_cubecl::fusion::{RegistryError, register};
+use parking_lot::Mutex;
 
 use crate::{Config, ConfigError, fusion::Provider};
 
@@ -23,7 +22,7 @@ pub enum InstallError {
 /// Call it before the first tensor operation. Once it has succeeded, further calls do nothing.
 pub fn install() -> Result<(), InstallError> {
     static INSTALLED: Mutex<bool> = Mutex::new(false);
-    let mut installed = INSTALLED.lock().expect("nothing panics under this lock");
+    let mut installed = INSTALLED.lock();
     if !*installed {
         // Later the variables would be read on burn's thread, where a panic is only logged.
         _ = Config::try_current()?;

@@ -1,9 +1,8 @@
 //! The work that a program has asked for, and that the settings and the report must not overtake.
 
-use std::sync::{Mutex, PoisonError};
-
 use burn_cubecl::{CubeBackend, CubeDevice};
 use burn_fusion::get_client;
+use parking_lot::Mutex;
 
 use crate::{Config, Report, report::so_far};
 
@@ -11,7 +10,7 @@ static DEVICES: Mutex<Vec<CubeDevice>> = Mutex::new(Vec::new());
 
 /// Notes a device on which work may wait.
 pub(crate) fn watch(device: &CubeDevice) {
-    let mut devices = DEVICES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut devices = DEVICES.lock();
     if !devices.contains(device) {
         devices.push(device.clone());
     }
@@ -19,11 +18,9 @@ pub(crate) fn watch(device: &CubeDevice) {
 
 /// Has burn launch the operations of this thread that wait to be fused.
 fn submit() {
-    let devices = DEVICES.lock().unwrap_or_else(PoisonError::into_inner);
-    let copy = devices.clone();
     // burn's thread takes the lock for each new stream.
-    drop(devices);
-    for device in copy {
+    let devices = DEVICES.lock().clone();
+    for device in devices {
         get_client::<CubeBackend>(&device).sync(|| ());
     }
 }

@@ -6,7 +6,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use cubecl::{
@@ -15,18 +15,15 @@ use cubecl::{
     device_handle::DeviceHandle,
 };
 use log::LevelFilter;
+use parking_lot::Mutex;
 
 /// The cache of each device that is starting. A service's start takes no other argument.
 static ROOTS: Mutex<Vec<(DeviceId, PathBuf)>> = Mutex::new(Vec::new());
 
-fn roots() -> MutexGuard<'static, Vec<(DeviceId, PathBuf)>> {
-    ROOTS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A server for `device` whose cache is at `root`, yet to be registered. Each device gets one.
 pub(super) fn start<S: DeviceService>(device: DeviceId, root: &Path) -> S {
-    roots().retain(|(other, _)| *other != device);
-    roots().push((device, root.into()));
+    ROOTS.lock().retain(|(other, _)| *other != device);
+    ROOTS.lock().push((device, root.into()));
     let starter = DeviceHandle::<Starter<S>>::new(device);
     let server = starter.submit_blocking(|starter| starter.0.take());
     server.ok().flatten().expect("a device is opened once")
@@ -36,7 +33,7 @@ struct Starter<S>(Option<S>);
 
 impl<S: DeviceService> DeviceService for Starter<S> {
     fn init(device: DeviceId) -> Self {
-        let root = roots().iter().find(|(id, _)| *id == device).cloned();
+        let root = ROOTS.lock().iter().find(|(id, _)| *id == device).cloned();
         let _changed = root.map(|(_, root)| Changed::to_cache_at(root));
         Self(Some(S::init(device)))
     }

@@ -93,6 +93,13 @@ impl Fallback {
             .is_some()
     }
 
+    /// Whether the kernels of `family` can index `input`. Nothing is reported.
+    pub fn takes_sizes<L: Layer>(family: Family, input: &Node<L>) -> bool {
+        let elements = input.dims().num_elements();
+        !Config::current().is_disabled(family)
+            && input.device().limits.address_type(elements).is_ok()
+    }
+
     /// Panics if strict mode forbids the fallback.
     pub fn allow(self, operator: &str, config: &Config) {
         assert!(

@@ -10,6 +10,7 @@ use burn_backend::DType;
 use burn_jet_kernels::{
     View,
     dtype::{F32, widened},
+    map::Span,
     transform::{Expression, Source, Value},
 };
 use cubecl::{ir::ElemType, server::Handle};
@@ -36,11 +37,15 @@ pub(crate) struct Load<B: Inner> {
     /// The kernel, as a user of the tensors that it was given.
     roots: Vec<Operand<Jet<B>>>,
     is_map: bool,
+    /// Whether it reads slices and flips where they lie.
+    takes_parts: bool,
 }
 
 #[derive(Clone)]
 struct Taken<B: Inner> {
     tensors: Vec<JetNode<B>>,
+    /// What is read of each of the first tensors. None stands for all of it.
+    spans: Vec<Vec<Span>>,
     visits: Vec<Visit<B>>,
     /// The type of the steps, once one needs any. Operations of another type are computed beforehand.
     arithmetic: Option<ElemType>,
@@ -68,6 +73,7 @@ impl<B: Inner> Load<B> {
             on_store: 0,
             taken: Taken {
                 tensors: Vec::new(),
+                spans: Vec::new(),
                 visits: Vec::new(),
                 arithmetic: (!dtype.is_bool()).then(|| widened(element(dtype))),
                 operations: 0,
@@ -75,6 +81,7 @@ impl<B: Inner> Load<B> {
             },
             roots: Vec::new(),
             is_map: false,
+            takes_parts: false,
         }
     }
 
@@ -83,6 +90,14 @@ impl<B: Inner> Load<B> {
         Self {
             is_map: true,
             ..Self::new(dtype)
+        }
+    }
+
+    /// The same for the `map` kernel itself.
+    pub(super) fn with_parts(dtype: DType) -> Self {
+        Self {
+            takes_parts: true,
+            ..Self::for_map(dtype)
         }
     }
 
@@ -172,6 +187,7 @@ impl<B: Inner> Load<B> {
             expression: self.expression,
             operations: self.taken.operations,
             on_store: self.on_store,
+            spans: self.taken.spans,
         };
         (loaded, self.taken.tensors.iter().map(Node::held).collect())
     }
@@ -238,10 +254,11 @@ impl<B: Inner> Load<B> {
                 let repeats = matches!(op, Elementwise::Fill(_) | Elementwise::Spread(_));
                 (self.apply(&op, &operands, node, depth - 1), !repeats)
             }
-            _ => {
-                self.taken.tensors.push(node.clone());
-                (self.expression.input(self.taken.tensors.len() - 1), false)
+            Some((Op::Anchor(anchor), whole)) if self.takes_parts && anchor.spans().is_some() => {
+                let spans = anchor.spans().expect("it is a part");
+                (self.input_part(&whole[0], spans), false)
             }
+            _ => (self.input(node), false),
         };
         self.taken.visits.push(Visit {
             node: node.clone(),
@@ -250,6 +267,20 @@ impl<B: Inner> Load<B> {
             is_computed,
         });
         value
+    }
+
+    fn input(&mut self, tensor: &JetNode<B>) -> Value {
+        self.taken.tensors.push(tensor.clone());
+        self.expression.input(self.taken.tensors.len() - 1)
+    }
+
+    /// The `spans` of `whole`.
+    fn input_part(&mut self, whole: &JetNode<B>, spans: &[Span]) -> Value {
+        let taken = &mut self.taken;
+        taken.spans.resize(taken.tensors.len(), Vec::new());
+        taken.spans.push(spans.to_vec());
+        taken.operations += 1;
+        self.input(whole)
     }
 
     /// Whether the kernel can apply `op`, in which case its steps have that one's type from now on.
@@ -288,6 +319,7 @@ pub(crate) struct Loaded {
     expression: Expression,
     operations: usize,
     on_store: usize,
+    pub(super) spans: Vec<Vec<Span>>,
 }
 
 impl Loaded {

@@ -16,7 +16,7 @@ use super::{
     burn::count, check, elementwise::NAME, launch,
 };
 use crate::{
-    Family,
+    Config, Family,
     runtime::{Device, Job, Launch, Launched, Outcome, element},
 };
 
@@ -39,18 +39,20 @@ pub(super) fn compute<B: Inner>(
         return anchor.compute(inputs, epilogue, result);
     }
 
-    let mut load = Load::for_map(dtype);
-    let is_turned = result.turned().is_some() || operands.iter().any(|x| x.turned().is_some());
+    let mut load = Load::with_parts(dtype);
     load.read_operation(&op, operands, result);
     load.count_replays();
     let further = load.further(result);
-    let call = match load.loss() {
+    let steps = further.iter().map(|(node, value)| (*value, node.dtype()));
+    let (loss, parts) = (load.loss(), load.into_parts(shape, dtype));
+    let is_turned = result.turned().is_some() || parts.1.iter().any(|x| x.turned().is_some());
+    let call = match loss {
         Some(loss) => (Family::Loss, loss),
-        None if is_turned => (Family::Layout, NAME),
+        None if is_turned && !Config::current().is_disabled(Family::Layout) => {
+            (Family::Layout, NAME)
+        }
         None => (Family::Elementwise, NAME),
     };
-    let steps = further.iter().map(|(node, value)| (*value, node.dtype()));
-    let parts = load.into_parts(shape, dtype);
     let innermost = result.innermost().unwrap_or(shape.len() - 1);
     let mut outputs = run(call, parts, (shape, dtype), innermost, steps.collect()).into_iter();
     let own = outputs.next().expect("there is a result");
@@ -193,7 +195,8 @@ impl Job for Mapping {
             .further
             .iter()
             .map(|&(step, dtype)| (step, element(dtype)));
-        let problem = Problem::new(source, output)?.storing(further.collect());
+        let problem = Problem::of_parts(source, &self.source.spans, output)?;
+        let problem = problem.storing(further.collect());
         let plan = kernel::plan(&problem, limits);
         let outputs = kernel::launch(client, limits, &problem, &plan, &handles)?;
         let name = match outputs.len() {

@@ -15,6 +15,7 @@ use burn_cubecl::{
 };
 use burn_jet_kernels::{
     Layout,
+    map::Span,
     patterns::{Graph, Link},
     transform::Expression,
 };
@@ -48,7 +49,7 @@ impl<R: CubeRuntime, F: FloatElement, I: IntElement, BT: BoolElement> Inner
 
 /// One of burn's GPU backends, with our kernels for the operators that we replace.
 ///
-/// Name it through an alias such as `burn_jet::Cuda`.
+/// A program names it through an alias such as `burn_jet::Cuda`, and an extension trait as `Jet<B>`.
 #[derive(Debug, Clone, Default)]
 pub struct Jet<B>(PhantomData<B>);
 
@@ -106,6 +107,12 @@ pub trait Anchor<B: Inner>: Any + Send + Sync {
 
     /// What it is to a chain, given its first operand.
     fn link(&self, _operand: JetNode<B>) -> Option<Link<JetNode<B>>> {
+        None
+    }
+
+    /// The elements that it takes of its operand, if it is a slice or a flip. The `map` kernel reads
+    /// those where they lie.
+    fn spans(&self) -> Option<&[Span]> {
         None
     }
 

@@ -226,7 +226,7 @@ impl Job for Straightening {
     ) -> Launched {
         let view = inputs.remove(0);
         let output = Layout::row_major(view.layout.dtype, &view.layout.shape);
-        let (output, plan) = map::copy(client, limits, view, 0, output)?;
+        let (output, plan) = map::copy(client, limits, view, output)?;
         Ok(Launch::new(vec![output], plan).with_copies(1))
     }
 }

@@ -1,14 +1,17 @@
-//! Concatenations and slices, which keep a convolution's layout.
-
-use std::ops::Range;
+//! Concatenations, slices and flips. They keep a convolution's layout, and elementwise work reads the
+//! last two where they lie.
 
 use burn_backend::{Shape, Slice};
-use burn_jet_kernels::{Layout, Limits, View, map, transform::Source};
+use burn_jet_kernels::{
+    Layout, Limits, View,
+    map::{self, Span},
+    transform::{Expression, Source},
+};
 use cubecl::{Runtime, client::ComputeClient};
 
 use crate::{
     Family,
-    graph::{Fallback, Inner, JetTensor, check, launch, queue},
+    graph::{Anchor, Fallback, Inner, Jet, JetTensor, Node, burn::count, check, launch, queue},
     runtime::{Job, Launch, Launched},
     workarounds::empty,
 };
@@ -25,6 +28,7 @@ pub(crate) fn cat<B: Inner>(
     }
     queue::flush();
     let Some(leader) = tensors.iter().find(|tensor| tensor.is_channels_last()) else {
+        count(NAME);
         return by_burn(tensors);
     };
     for tensor in &tensors {
@@ -44,41 +48,122 @@ pub(crate) fn cat<B: Inner>(
 pub(crate) fn slice<B: Inner>(
     tensor: JetTensor<B>,
     slices: &[Slice],
-    by_burn: impl FnOnce(JetTensor<B>) -> JetTensor<B>,
+    by_burn: fn(JetTensor<B>, &[Slice]) -> JetTensor<B>,
 ) -> JetTensor<B> {
-    const NAME: &str = "slice";
     if let Some(nothing) = empty::slice(&tensor, slices) {
         return nothing;
     }
-    queue::flush();
-    if !tensor.is_channels_last() || slices.iter().any(|slice| slice.step != 1) {
-        return by_burn(tensor);
-    }
-    let (dims, dtype) = (tensor.dims(), tensor.dtype());
-    let range = |(axis, &len)| slices.get(axis).map_or(0..len, |s: &Slice| s.to_range(len));
-    let ranges = Vec::from_iter(dims.iter().enumerate().map(range));
-    let shape = Shape::from(Vec::from_iter(ranges.iter().map(Range::len)));
+    let dims = tensor.dims();
+    let span = |(axis, &len): (usize, &usize)| {
+        let slice = slices.get(axis).copied().unwrap_or(Slice::full());
+        let (range, step) = (slice.to_range(len), slice.step);
+        let first = if step > 0 { range.start } else { range.end - 1 };
+        let len = range.len().div_ceil(step.unsigned_abs());
+        Span { first, len, step }
+    };
+    let spans = Vec::from_iter(dims.iter().enumerate().map(span));
 
     // burn makes a view of a slice that leaves out whole units of alignment at both ends.
     let strides = tensor.value().layout().strides;
     let alignment = tensor.device().client.properties().memory.alignment as usize;
     let is_aligned = |left_out: &dyn Fn(usize) -> usize| {
-        let elements = (0..ranges.len()).map(|axis| left_out(axis) * strides[axis]);
-        (elements.sum::<usize>() * dtype.size()).is_multiple_of(alignment)
+        let elements = (0..spans.len()).map(|axis| left_out(axis) * strides[axis]);
+        (elements.sum::<usize>() * tensor.dtype().size()).is_multiple_of(alignment)
     };
-    let is_view =
-        is_aligned(&|axis| ranges[axis].start) && is_aligned(&|axis| dims[axis] - ranges[axis].end);
-    if is_view || Fallback::of_sizes(Family::Layout, NAME, &tensor, &shape) {
-        return by_burn(tensor);
+    if spans.iter().all(|span| span.step == 1)
+        && is_aligned(&|axis| spans[axis].first)
+        && is_aligned(&|axis| dims[axis] - spans[axis].first - spans[axis].len)
+    {
+        count("slice");
+        return by_burn(tensor, slices);
     }
-    launch(
-        Family::Layout,
-        NAME,
-        vec![tensor],
-        vec![(shape, dtype)],
-        Cutting { ranges },
-    )
-    .remove(0)
+    let slices = slices.to_vec();
+    Part::record("slice", tensor, spans, move |x| by_burn(x, &slices))
+}
+
+/// `tensor`, backwards along `axes`.
+pub(crate) fn flip<B: Inner>(
+    tensor: JetTensor<B>,
+    axes: &[usize],
+    by_burn: fn(JetTensor<B>, &[usize]) -> JetTensor<B>,
+) -> JetTensor<B> {
+    if tensor.is_empty() {
+        return tensor;
+    }
+    let span = |(axis, &len): (usize, &usize)| {
+        let (first, step) = if axes.contains(&axis) {
+            (len - 1, -1)
+        } else {
+            (0, 1)
+        };
+        Span { first, len, step }
+    };
+    let spans = Vec::from_iter(tensor.dims().iter().enumerate().map(span));
+    let axes = axes.to_vec();
+    Part::record("flip", tensor, spans, move |x| by_burn(x, &axes))
+}
+
+/// A slice or a flip of a computed tensor, which is copied only if something needs it in memory.
+struct Part<F> {
+    operator: &'static str,
+    spans: Vec<Span>,
+    by_burn: F,
+}
+
+impl<F: Send + Sync + 'static> Part<F> {
+    fn record<B: Inner>(
+        operator: &'static str,
+        whole: JetTensor<B>,
+        spans: Vec<Span>,
+        by_burn: F,
+    ) -> JetTensor<B>
+    where
+        F: Fn(JetTensor<B>) -> JetTensor<B>,
+    {
+        whole.value();
+        if !Fallback::takes_sizes(Family::Layout, &whole) {
+            count(operator);
+            return by_burn(whole);
+        }
+        let shape = Shape::from(Vec::from_iter(spans.iter().map(|span| span.len)));
+        let (innermost, dtype) = (whole.innermost(), whole.dtype());
+        let is_kept = whole.is_channels_last() || whole.turned().is_none();
+        let part = Self {
+            operator,
+            spans,
+            by_burn,
+        };
+        let part = JetTensor::anchored(part, vec![whole], (shape, dtype));
+        innermost
+            .filter(|_| is_kept)
+            .inspect(|&axis| part.prefer(axis));
+        part
+    }
+}
+
+impl<B: Inner, F> Anchor<B> for Part<F>
+where
+    F: Fn(JetTensor<B>) -> JetTensor<B> + Send + Sync + 'static,
+{
+    fn compute(
+        &self,
+        mut operands: Vec<JetTensor<B>>,
+        _: Expression,
+        result: &Node<Jet<B>>,
+    ) -> JetTensor<B> {
+        // burn's copies are row-major.
+        if !result.is_channels_last() {
+            count(self.operator);
+            return (self.by_burn)(operands.remove(0));
+        }
+        let outputs = vec![(result.dims().clone(), result.dtype())];
+        let job = Cutting(self.spans.clone());
+        launch(Family::Layout, self.operator, operands, outputs, job).remove(0)
+    }
+
+    fn spans(&self) -> Option<&[Span]> {
+        Some(&self.spans)
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -105,7 +190,7 @@ impl Job for Joining {
                 shape: layout.shape.clone(),
                 ..output.layout.clone()
             };
-            let problem = map::Problem::new(Source::plain(layout), part)?.starting(0, first);
+            let problem = map::Problem::new(Source::plain(layout), part)?.stored_from(first);
             let plan = map::plan(&problem, limits);
             map::launch_into(
                 client,
@@ -123,9 +208,7 @@ impl Job for Joining {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Cutting {
-    ranges: Vec<Range<usize>>,
-}
+struct Cutting(Vec<Span>);
 
 impl Job for Cutting {
     fn launch<R: Runtime>(
@@ -134,12 +217,16 @@ impl Job for Cutting {
         limits: &Limits,
         mut inputs: Vec<View>,
     ) -> Launched {
-        let View { handle, mut layout } = inputs.remove(0);
-        let axes = self.ranges.iter().zip(&layout.strides);
-        let first = axes.map(|(range, stride)| range.start * stride).sum();
-        layout.shape = self.ranges.iter().map(Range::len).collect();
-        let output = Layout::with_innermost(layout.dtype, &layout.shape, 1);
-        let (output, plan) = map::copy(client, limits, View { handle, layout }, first, output)?;
-        Ok(Launch::new(vec![output], plan))
+        let View { handle, layout } = inputs.remove(0);
+        let shape = Vec::from_iter(self.0.iter().map(|span| span.len));
+        let output = Layout::with_innermost(layout.dtype, &shape, 1);
+        let source = Source {
+            shape,
+            ..Source::plain(layout)
+        };
+        let problem = map::Problem::of_parts(source, std::slice::from_ref(&self.0), output)?;
+        let plan = map::plan(&problem, limits);
+        let outputs = map::launch(client, limits, &problem, &plan, &[handle])?;
+        Ok(Launch::new(outputs, plan))
     }
 }

@@ -139,7 +139,7 @@ impl<R: Runtime> Calls<R> {
         let launch = |client: &ComputeClient<Taped<R>>, mut views: Vec<View>| {
             if signature.is_shared || J::UPDATES_FIRST && views[0].layout.overlaps() {
                 let own = Layout::row_major(views[0].layout.dtype, &views[0].layout.shape);
-                (views[0], _) = map::copy(client, limits, views[0].clone(), 0, own)?;
+                (views[0], _) = map::copy(client, limits, views[0].clone(), own)?;
             }
             let launch = job.launch(client, limits, views)?;
             let copy = || Route::Kernel(format!("for {operator}"));

@@ -157,9 +157,7 @@ impl<R: Runtime> Server<R> {
         &self,
         task: impl FnOnce(&mut R::Server, StreamId) -> Result<T, ServerError> + Send,
     ) -> Result<T, String> {
-        self.call(|below, stream| {
-            caught(|| task(below, stream))?.map_err(|error| error.to_string())
-        })
+        self.call(|below, stream| caught(|| task(below, stream))?.map_err(cause_of))
     }
 
     fn allocate(&self, memory: ManagedMemoryHandle, size: u64) -> Result<(), String> {
@@ -231,6 +229,16 @@ impl<R: Runtime> Server<R> {
         )?;
         self.launched.extend(first);
         Ok(())
+    }
+}
+
+/// cubecl wraps the errors of launches in one that says the server is unhealthy.
+fn cause_of(error: ServerError) -> String {
+    match error {
+        ServerError::ServerUnhealthy { mut errors, .. } if !errors.is_empty() => {
+            cause_of(errors.remove(0))
+        }
+        error => error.to_string(),
     }
 }
 

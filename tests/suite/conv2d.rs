@@ -25,7 +25,7 @@ trials! {
     the_examples_shapes_are_ours,
     tf32_can_be_turned_off,
     tf32_rounds_without_bias,
-    bulk_copies_take_views_and_another_threads_tensors,
+    tma_takes_views_and_another_threads_tensors,
     an_image_gives_the_same_alone_and_in_a_batch,
     tensor_cores_that_only_burn_can_use_go_to_burn_except_in_strict_mode,
     an_empty_batch_gives_an_empty_result,
@@ -168,7 +168,7 @@ fn tf32_rounds_without_bias() -> Skippable {
     if !limits().tensor_cores {
         return Err("the device has no tensor cores");
     }
-    // Cutting both operands off would lose 7 parts in 10000. The larger batch is copied in bulk.
+    // Cutting both operands off would lose 7 parts in 10000. The larger batch is copied by TMA.
     for images in [2, 64] {
         let input = random(&[1, 256, 28, 28], 0.5, 1.0, DType::F32, 1);
         let weight = random(&[256, 256, 1, 1], 0.5, 1.0, DType::F32, 2);
@@ -184,8 +184,8 @@ fn tf32_rounds_without_bias() -> Skippable {
     Ok(())
 }
 
-fn bulk_copies_take_views_and_another_threads_tensors() -> Skippable {
-    if !limits().bulk_copies {
+fn tma_takes_views_and_another_threads_tensors() -> Skippable {
+    if !limits().tma {
         return Err("the device has no tensor memory accelerator");
     }
     let sizes = padded([1, 64, 28, 28], 64);

@@ -26,6 +26,7 @@ trials! {
     values_that_are_needed_later_are_stored_on_the_way,
     an_optimiser_updates_a_parameter_in_one_kernel,
     a_transposed_operand_keeps_its_layout,
+    slices_and_flips_are_not_copied,
     the_family_can_go_to_burn,
     what_is_passed_on_is_counted,
 }
@@ -169,6 +170,21 @@ fn a_transposed_operand_keeps_its_layout() {
     let (result, calls) = watched(|| read(turned + floats::<2>(&plain, DType::F32)));
     Tolerance::EXACT.check(&result, &doubled);
     assert_eq!(calls, ["elementwise: jet: tiled, 1 operation on load"]);
+}
+
+fn slices_and_flips_are_not_copied() {
+    let x = row(&[1.0, 2.0, 4.0, 8.0, 16.0, 32.0], DType::F32).reshape([2, 3]);
+    let (result, calls) = watched(|| {
+        let steps = x.clone().slice(s![.., 1..]) - x.clone().slice(s![..;-1, ..;2]);
+        values(steps * 2)
+    });
+    assert_eq!(
+        (result, calls),
+        (vec![-12.0, -56.0, 30.0, 56.0], vec![straight(4)])
+    );
+    let (result, calls) = watched(|| values(x.clone().flip([0, 1]) + x));
+    assert_eq!(result, [33.0, 18.0, 12.0, 12.0, 18.0, 33.0]);
+    assert_eq!(calls, [straight(2)]);
 }
 
 fn the_family_can_go_to_burn() {

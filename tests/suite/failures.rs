@@ -78,11 +78,7 @@ pub fn provoke(task: &str) {
             }
         }
         "launch" => {
-            let most = client().properties().hardware.max_cube_count.0 as usize;
-            for (batch, labels) in [(2, 30_000), (most + 1, 1)]
-                .into_iter()
-                .filter(|case| case.0 < 1 << 20)
-            {
+            for (batch, labels) in ctc_past_limits() {
                 let lengths = |len: usize| Tensor::full([batch], len as i64, &device());
                 let log_probs = Tensor::<Jet, 3>::zeros([2, batch, 2], &device()) - 0.7;
                 let targets = Tensor::ones([batch, labels], &device());
@@ -95,12 +91,22 @@ pub fn provoke(task: &str) {
     }
 }
 
+/// The batches and target lengths for which `ctc_loss` takes too much shared memory, or too many cubes.
+fn ctc_past_limits() -> Vec<(usize, usize)> {
+    let hardware = client().properties().hardware.clone();
+    let labels = hardware.max_shared_memory_size / 16 + 1;
+    let cases = [(2, labels), (hardware.max_cube_count.0 as usize + 1, 1)];
+    // burn refuses longer targets at the call.
+    let is_launched = |&(batch, labels): &(usize, usize)| batch < 1 << 20 && labels < 4096;
+    cases.into_iter().filter(is_launched).collect()
+}
+
 /// Every read of `result`, and of what is computed from it, fails with `parts` in its message. Nothing
 /// else does.
 fn fails(parts: &[&str], result: impl FnOnce() -> Tensor<Jet, 1>) {
     let earlier = softmax(row(&[1.0, 1.0], F32), 0);
     let hook = panic::take_hook();
-    panic::set_hook(Box::new(|_| ()));
+    panic::set_hook(Box::new(|panic| eprintln!("{panic}")));
     let result = result();
     let later = softmax(row(&[2.0, 2.0], F32), 0);
     assert_eq!([values(earlier.clone()), values(later)], [[0.5; 2]; 2]);
@@ -191,7 +197,10 @@ fn cached_memory_is_freed_before_the_device_is_full() -> Skippable {
 }
 
 fn a_launch_past_a_limit_fails_alone() -> Skippable {
-    passes("launch")
+    match ctc_past_limits().is_empty() {
+        true => Err("no operator passes this device's limits"),
+        false => passes("launch"),
+    }
 }
 
 fn sync_returns_a_failure_that_no_read_has() {

@@ -169,7 +169,7 @@ fn a_residual_block_is_one_kernel_between_convolutions() {
     let [x, y] = [1, 2].map(|seed| convolved(tensor::<Jet, 4>(SHAPE, seed)));
     let block = || convolved(relu(norm(8).forward(x) + norm(8).forward(y)));
     let (_, calls) = layout_calls(block);
-    assert_eq!(calls, ["elementwise: jet: straight, 15 operations on load"]);
+    assert_eq!(calls, ["elementwise: jet: straight, 23 operations on load"]);
 }
 
 /// The gradients of a network with a residual block, pooling, and a U-Net's way back up.

@@ -23,7 +23,7 @@ trials! {
     matmul_takes_any_mix_of_views,
     any_permutation_is_reshaped_and_read for [DType::F32, DType::BF16, DType::I32, DType::U8],
     a_permuted_mask_is_reshaped_and_read,
-    only_large_transposed_operands_take_our_kernel,
+    transposed_operands_go_through_tiles,
     leading_axes_of_padded_rows_merge_without_a_copy,
 }
 
@@ -106,16 +106,8 @@ fn arithmetic<K: Numeric<Jet>>(dtype: DType)
 where
     K::Elem: burn::tensor::Element,
 {
-    let cases = (
-        shapes(),
-        recipes(),
-        recipes(),
-        0..4,
-        prop::bool::weighted(0.7),
-    );
-    property(24, cases, |(shape, first, second, op, strict)| {
-        // Strict mode takes our kernel at any size.
-        Config::default().strict(strict).install();
+    let cases = (shapes(), recipes(), recipes(), 0..4);
+    property(24, cases, |(shape, first, second, op)| {
         let ((a, lhs), (b, rhs)) = (
             first.make::<K>(shape, dtype, 1),
             second.make(shape, dtype, 2),
@@ -213,8 +205,8 @@ fn a_permuted_mask_is_reshaped_and_read() {
     );
 }
 
-fn only_large_transposed_operands_take_our_kernel() {
-    for (side, expected) in [(64, 0), (512, 2)] {
+fn transposed_operands_go_through_tiles() {
+    for side in [64, 512] {
         let [a, b] = [1, 2].map(|seed| random(&[side, side], -99.0, 99.0, DType::I32, seed));
         let sum = a.zip(&b.permute(&[1, 0]), |a, b| 2.0 * (a + b));
         let both = || {
@@ -228,11 +220,7 @@ fn only_large_transposed_operands_take_our_kernel() {
         let tiled = calls
             .iter()
             .filter(|call| call.starts_with("elementwise: jet: tiled"));
-        assert_eq!(
-            (tiled.count(), calls.len()),
-            (expected, expected),
-            "{calls:?}"
-        );
+        assert_eq!((tiled.count(), calls.len()), (2, 2), "{calls:?}");
         Config::default().disable(Family::Layout).install();
         assert_eq!(without(Family::Layout, both), actual);
     }
@@ -244,6 +232,6 @@ fn leading_axes_of_padded_rows_merge_without_a_copy() {
     let rows = wide.along(2, 1001, <[f64]>::to_vec);
     let padded = floats::<3>(&wide, F32).slice(s![.., .., ..1001]);
     let (merged, calls) = layout_calls(|| padded.reshape([270, 1001]));
-    assert_eq!(calls, ["reshape: jet: a view"]);
+    assert!(calls.is_empty(), "{calls:?}");
     assert_eq!(read(merged).values, rows.values);
 }

@@ -101,8 +101,8 @@ where
         ));
     }
 
-    type Call<T> = fn(T, usize) -> Box<dyn Output>;
-    let (call, reduce): (Call<Tensor<B, D, K>>, Reduce) = match op {
+    type Reducer<T> = fn(T, usize) -> Box<dyn Output>;
+    let (call, reduce): (Reducer<Tensor<B, D, K>>, Reduce) = match op {
         "sum_all" => (|x, _| Box::new(x.sum()), sum),
         "mean_all" => (|x, _| Box::new(x.mean()), mean),
         "max_all" => (|x, _| Box::new(x.max()), max),
@@ -141,8 +141,8 @@ fn transformed<B: Backend, const D: usize>(
         axis,
         lanes,
     } = problem;
-    type Call<T> = fn(T, usize) -> T;
-    let (call, reduce): (Call<Tensor<B, D>>, Reduce) = match op {
+    type Reducer<T> = fn(T, usize) -> T;
+    let (call, reduce): (Reducer<Tensor<B, D>>, Reduce) = match op {
         "var" => (Tensor::var, variance),
         "l2_norm" => (linalg::l2_norm, l2_norm),
         "exp_sum_dim" => (|x, axis| x.exp().sum_dim(axis), exp_sum),
@@ -192,8 +192,8 @@ fn logical<B: Backend, const D: usize>(
     ensure!(order.is_sorted(), "a bool input cannot be permuted");
     // At this density, half of the lanes come out true.
     let rare = LN_2 / lanes.length() as f64;
-    type Call<T> = fn(T, usize) -> T;
-    let (call, reduce, share): (Call<_>, Reduce, f64) = match op {
+    type Reducer<T> = fn(T, usize) -> T;
+    let (call, reduce, share): (Reducer<_>, Reduce, f64) = match op {
         "any_dim" => (Tensor::any_dim, max, rare),
         "all_dim" => (Tensor::all_dim, min, 1.0 - rare),
         _ => bail!("there is no op `{op}` on bool"),

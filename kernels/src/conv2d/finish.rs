@@ -1,8 +1,8 @@
-//! Sums the splits of a weight gradient in a fixed order, and stores it as the weights lie.
+//! Accumulator the splits of a weight gradient in a fixed order, and stores it as the weights lie.
 //!
 //! A team owns one weight, and its lanes take the splits in turn.
 
-use super::launch::Call;
+use super::launch::Convolution;
 use crate::{
     Direction, Error, View,
     collective::{Operator, Partial, Team, team},
@@ -65,7 +65,7 @@ fn sum_splits(
 }
 
 /// Makes the result from `parts`, which are `[splits, groups, filters, channels, height, width]`.
-pub(super) fn finish<R: Runtime>(call: &Call<R>, parts: &View) -> Result<(), Error> {
+pub(super) fn finish<R: Runtime>(call: &Convolution<R>, parts: &View) -> Result<(), Error> {
     let (shape, strides) = (&parts.layout.shape, &parts.layout.strides);
     let axes = parts.layout.merged(1..shape.len());
     let (splits, weights) = (shape[0], call.result.layout.elements());

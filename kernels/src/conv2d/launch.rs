@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::{
     Pass, Plan, Problem, direct, gemm,
-    gemm::Scheme,
+    gemm::TileConfig,
     store::{Channels, ChannelsLaunch},
 };
 use crate::{
@@ -72,7 +72,7 @@ pub fn launch<R: Runtime>(
         true => Layout::row_major(dtype, &shape),
         false => Layout::with_innermost(dtype, &shape, 1),
     };
-    let call = Call {
+    let call = Convolution {
         client,
         limits,
         problem,
@@ -94,10 +94,10 @@ pub fn launch<R: Runtime>(
             tensor_cores,
             splits,
         } => {
-            let scheme = Scheme::new(problem, limits, tile, tensor_cores);
+            let config = TileConfig::new(problem, limits, tile, tensor_cores);
             match of_weights {
-                true => gemm::weight_gradient(&call, operands, scheme, splits)?,
-                false => gemm::target(&call, operands, scheme)?,
+                true => gemm::weight_gradient(&call, operands, config, splits)?,
+                false => gemm::target(&call, operands, config)?,
             }
         }
     }
@@ -108,7 +108,7 @@ pub fn launch<R: Runtime>(
 }
 
 /// What every kernel is launched with.
-pub(super) struct Call<'a, R: Runtime> {
+pub(super) struct Convolution<'a, R: Runtime> {
     pub client: &'a ComputeClient<R>,
     pub limits: &'a Limits,
     pub problem: &'a Problem,
@@ -117,7 +117,7 @@ pub(super) struct Call<'a, R: Runtime> {
     copies: Cell<usize>,
 }
 
-impl<R: Runtime> Call<'_, R> {
+impl<R: Runtime> Convolution<'_, R> {
     /// Images as `[images, height, width, groups, channels]`, and [in vectors](Self::in_vectors).
     pub fn images(
         &self,
@@ -137,7 +137,7 @@ impl<R: Runtime> Call<'_, R> {
             return pack(self.client, self.limits, &view, vector);
         }
         let to = Layout::row_major(from.dtype, &from.shape);
-        Ok(map::copy(self.client, self.limits, view, 0, to)?.0)
+        Ok(map::copy(self.client, self.limits, view, to)?.0)
     }
 
     /// The weights as `[groups, the target's channels, height, width, the source's channels]`.

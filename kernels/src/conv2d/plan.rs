@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Block, Pass, Problem, Tile, blocks::direct, direct::TEAMS, gemm::Scheme, tiles};
+use super::{Block, Pass, Problem, Tile, blocks::direct, direct::TEAMS, gemm::TileConfig, tiles};
 use crate::{Error, Limits, dtype, error::ensure};
 
 /// How a convolution is computed. `splits` are the most cubes that share the positions. A matrix
@@ -112,7 +112,7 @@ impl Plan {
             Self::Gemm {
                 tile, tensor_cores, ..
             } => ensure!(
-                Scheme::new(problem, limits, tile, tensor_cores).is_valid(problem, limits),
+                TileConfig::new(problem, limits, tile, tensor_cores).is_valid(problem, limits),
                 Plan,
                 "the device cannot run {self:?}"
             ),
@@ -160,13 +160,13 @@ mod tests {
     }
 
     #[test]
-    fn only_large_convolutions_in_whole_panels_are_copied_in_bulk() {
+    fn only_large_convolutions_in_whole_panels_are_copied_by_tma() {
         for (images, channels, expected) in [(64, 64, true), (1, 64, false), (64, 72, false)] {
             for pass in PASSES {
                 let problem = problem([images, channels, 28, 28], [channels, channels, 3, 3], pass);
                 let plan = plan(&problem, &Limits::H100, true);
                 assert!(
-                    matches!(plan, Plan::Gemm { tile, .. } if tile.bulk == expected),
+                    matches!(plan, Plan::Gemm { tile, .. } if tile.tma == expected),
                     "{plan:?}"
                 );
             }
@@ -191,7 +191,7 @@ mod tests {
             vector: 4,
             tensor_cores: false,
             asynchronous_copies: false,
-            bulk_copies: false,
+            tma: false,
             ..Limits::H100
         };
         let weights = [

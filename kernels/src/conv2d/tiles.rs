@@ -1,6 +1,6 @@
 //! The tiles of the implicit matrix product, and which of them suits a convolution.
 
-use super::{Pass, Plan, Problem, Tile, gemm::Scheme};
+use super::{Pass, Plan, Problem, Tile, gemm::TileConfig};
 use crate::Limits;
 
 const ON_TENSOR_CORES: [Tile; 13] = [
@@ -23,23 +23,23 @@ const ON_TENSOR_CORES: [Tile; 13] = [
     Tile::new([32, 32], [16, 16], 16, 3),
 ];
 
-const IN_BULK: [Tile; 6] = [
-    Tile::new([128, 128], [64, 64], 8, 3).in_bulk(),
-    Tile::new([96, 128], [48, 64], 8, 3).in_bulk(),
-    Tile::new([64, 128], [32, 64], 8, 3).in_bulk(),
-    Tile::new([128, 64], [32, 64], 8, 3).in_bulk(),
-    Tile::new([64, 64], [32, 32], 8, 3).in_bulk(),
+const WITH_TMA: [Tile; 6] = [
+    Tile::new([128, 128], [64, 64], 8, 3).with_tma(),
+    Tile::new([96, 128], [48, 64], 8, 3).with_tma(),
+    Tile::new([64, 128], [32, 64], 8, 3).with_tma(),
+    Tile::new([128, 64], [32, 64], 8, 3).with_tma(),
+    Tile::new([64, 64], [32, 32], 8, 3).with_tma(),
     // For weight gradients, whose columns are nine times the channels.
-    Tile::new([64, 192], [64, 48], 8, 3).in_bulk(),
+    Tile::new([64, 192], [64, 48], 8, 3).with_tma(),
 ];
 
-/// On an H100, bulk copies save a fifth of the time. But the host encodes their maps at each
+/// On an H100, TMA saves a fifth of the time. But the host encodes their maps at each
 /// launch, and a smaller convolution waits for the host in any case. A strided one counts as if it
 /// were not, so that a ResNet's shortcuts share the kernels of its other layers: each kernel takes
 /// a second to compile.
-const BULK_PRODUCTS: usize = 1 << 30;
+const TMA_PRODUCTS: usize = 1 << 30;
 /// Fewer channels would leave part of every panel empty.
-const BULK_CHANNELS: usize = 64;
+const TMA_CHANNELS: usize = 64;
 
 const IN_REGISTERS: [Tile; 4] = [
     Tile::new([128, 128], [64, 64], 4, 3),
@@ -73,7 +73,7 @@ const USUAL: Overheads = Overheads {
     wait: 2_700_000,
     idle_planes: 2,
 };
-/// For an output or an input gradient in bulk.
+/// For an output or an input gradient with TMA.
 const QUICK_START: Overheads = Overheads {
     store: 120,
     wait: 500_000,
@@ -86,19 +86,19 @@ const REGISTERS: usize = 1 << 16;
 /// Every plan for a matrix product that the device can run, the likely fastest first.
 pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<Plan> {
     let tiles = match tensor_cores {
-        true => [&IN_BULK[..], &ON_TENSOR_CORES[..]].concat(),
+        true => [&WITH_TMA[..], &ON_TENSOR_CORES[..]].concat(),
         false => IN_REGISTERS.to_vec(),
     };
     let schemes = tiles
         .iter()
-        .map(|&tile| Scheme::new(problem, limits, tile, tensor_cores));
-    let is_wide = |channels: usize| channels >= BULK_CHANNELS;
+        .map(|&tile| TileConfig::new(problem, limits, tile, tensor_cores));
+    let is_wide = |channels: usize| channels >= TMA_CHANNELS;
     let strides = problem.options.stride.into_iter();
-    let bulk = strides.fold(problem.products(), usize::saturating_mul) >= BULK_PRODUCTS
+    let tma = strides.fold(problem.products(), usize::saturating_mul) >= TMA_PRODUCTS
         && problem.group_channels().into_iter().all(is_wide);
     let mut plans = Vec::new();
-    for scheme in schemes.filter(|scheme| scheme.is_valid(problem, limits)) {
-        let work = Work::new(problem, scheme);
+    for config in schemes.filter(|config| config.is_valid(problem, limits)) {
+        let work = Work::new(problem, config);
         // Those that give each multiprocessor a whole number of cubes.
         let even = |each: usize| each * limits.multiprocessors / work.cubes;
         let most = problem.most_splits().min(work.slabs / 2).max(1);
@@ -106,11 +106,11 @@ pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<P
         splits.dedup();
         plans.extend(splits.into_iter().map(|splits| {
             let plan = Plan::Gemm {
-                tile: scheme.tile,
+                tile: config.tile,
                 tensor_cores,
                 splits,
             };
-            ((scheme.tile.bulk != bulk, work.cost(splits, limits)), plan)
+            ((config.tile.tma != tma, work.cost(splits, limits)), plan)
         }));
     }
     plans.sort_by_key(|&(cost, _)| cost);
@@ -128,13 +128,13 @@ struct Work {
 }
 
 impl Work {
-    fn new(problem: &Problem, scheme: Scheme) -> Self {
-        let ([source, target], tile) = (problem.group_channels(), scheme.tile);
+    fn new(problem: &Problem, config: TileConfig) -> Self {
+        let ([source, target], tile) = (problem.group_channels(), config.tile);
         let (groups, phases) = (
             problem.options.groups,
             problem.phases(0) * problem.phases(1),
         );
-        let patch = problem.weight[2] * problem.weight[3] * source.next_multiple_of(scheme.piece);
+        let patch = problem.weight[2] * problem.weight[3] * source.next_multiple_of(config.piece);
         let ([rows, columns, depth], weights) = match problem.pass {
             Pass::WeightGradient => ([target, patch, problem.pixels()], groups * target * patch),
             _ => ([problem.pixels(), target, patch.div_ceil(phases)], 0),
@@ -142,7 +142,7 @@ impl Work {
         Self {
             tile,
             cubes: groups * phases * rows.div_ceil(tile.cube[0]) * columns.div_ceil(tile.cube[1]),
-            slabs: depth.div_ceil(scheme.depth()),
+            slabs: depth.div_ceil(config.depth()),
             weights,
         }
     }
@@ -151,7 +151,7 @@ impl Work {
     fn cost(&self, splits: usize, limits: &Limits) -> usize {
         let tile @ Tile { cube, plane, .. } = self.tile;
         let (sums, planes) = (cube[0] * cube[1], tile.planes());
-        let costs = if tile.bulk && self.weights == 0 {
+        let costs = if tile.tma && self.weights == 0 {
             QUICK_START
         } else {
             USUAL

@@ -266,7 +266,7 @@ pub(crate) fn merge(axes: impl Iterator<Item = Axis>, tensors: usize) -> Vec<Axi
     for outer in axes {
         let continues = |inner: &Axis| {
             let mut strides = inner.strides.iter().zip(&outer.strides);
-            strides.all(|(near, &far)| near * inner.len == far)
+            strides.all(|(near, &far)| near.wrapping_mul(inner.len) == far)
         };
         match merged.last_mut() {
             Some(inner) if continues(inner) => inner.len *= outer.len,

@@ -4,6 +4,7 @@ use super::{
     Plan, Problem,
     outputs::OutputsLaunch,
     plan::UNITS,
+    span::BACKWARDS,
     straight::{self, straight_kernel},
     tiled::{self, SideLaunch, tiled_kernel},
 };
@@ -11,8 +12,8 @@ use crate::{
     Direction, Error, Layout, Limits, View,
     compat::*,
     error::ensure,
-    layout::{Axis, BufferArg, indexer},
-    transform::{Source, program, reader},
+    layout::{Axis, BufferArg, Geometry, indexer},
+    transform::{Skew, Source, program, skewed_reader},
 };
 
 /// Runs `problem` on the tensors in `handles`, as `plan` says. Returns its outputs.
@@ -30,16 +31,14 @@ pub fn launch<R: Runtime>(
     Ok(outputs)
 }
 
-/// Copies `view`, which begins `from` elements into its buffer, to a new tensor with the layout of
-/// `output`. Returns that, and the plan that was chosen.
+/// Copies `view` to a new tensor with the layout of `output`. Returns that, and the plan that was chosen.
 pub fn copy<R: Runtime>(
     client: &ComputeClient<R>,
     limits: &Limits,
     view: View,
-    from: usize,
     output: Layout,
 ) -> Result<(View, Plan), Error> {
-    let problem = Problem::new(Source::plain(view.layout), output)?.starting(from, 0);
+    let problem = Problem::new(Source::plain(view.layout), output)?;
     let plan = super::plan(&problem, limits);
     Ok((
         launch(client, limits, &problem, &plan, &[view.handle])?.remove(0),
@@ -56,11 +55,13 @@ pub fn launch_into<R: Runtime>(
     handles: &[Handle],
     targets: &[Handle],
 ) -> Result<(), Error> {
-    let (source, output, [from, to]) = (&problem.source, &problem.output, problem.starts);
+    let (source, output, origins) = (&problem.source, &problem.output, &problem.origins);
     plan.check(problem, limits)?;
     source.check_handles(handles)?;
-    for (tensor, handle) in source.tensors.iter().zip(handles) {
-        tensor.check_from(from, handle)?;
+    let (to, mut from) = (origins[handles.len()].first, 0);
+    for ((tensor, handle), origin) in source.tensors.iter().zip(handles).zip(origins) {
+        tensor.check_from(origin.lowest, handle)?;
+        from = from.max(origin.lowest);
     }
     let (steps, layouts): (Vec<_>, Vec<_>) = problem.outputs().unzip();
     let (given, wanted) = (targets.len(), layouts.len());
@@ -81,6 +82,16 @@ pub fn launch_into<R: Runtime>(
     };
     let address = limits.address_type((source.extent() + from).max(output.extent() + to))?;
     let (arithmetic, units) = (problem.arithmetic(), CubeDim::new_1d(UNITS as u32));
+    let firsts = origins.iter().map(|origin| origin.first).collect();
+    // A negative stride wraps at the width of the kernel's offsets.
+    let wrapped = |mut geometry: Geometry| {
+        let axes = geometry.kept.iter_mut().chain(&mut geometry.reduced);
+        if address == AddressType::U32 {
+            let strides = axes.flat_map(|axis| &mut axis.strides);
+            strides.for_each(|stride| *stride &= u32::MAX as usize);
+        }
+        geometry
+    };
 
     match *plan {
         Plan::Straight {
@@ -88,7 +99,15 @@ pub fn launch_into<R: Runtime>(
             in_flight,
             rounds,
         } => {
-            let geometry = problem.rows(vector);
+            let geometry = wrapped(problem.rows(vector));
+            let skew = |tensor: usize| {
+                let reversed = vector > 1 && problem.across().strides[tensor] == BACKWARDS;
+                let edge = origins[tensor].first + usize::from(reversed);
+                Skew {
+                    reversed,
+                    unaligned: !edge.is_multiple_of(vector),
+                }
+            };
             let (columns, rows) = geometry.teams_and_loads(Direction::Columns, vector);
             let lanes = rows.div_ceil(in_flight * rounds);
             // SAFETY: lanes and rows are clamped to the geometry, which lies within the checked
@@ -100,16 +119,17 @@ pub fn launch_into<R: Runtime>(
                     units,
                     address,
                     vector,
-                    reader::<R>(
+                    skewed_reader::<R>(
                         source,
                         handles,
                         &geometry,
                         Direction::Columns,
                         vector,
                         false,
+                        skew,
                     ),
                     outputs(vector),
-                    straight::WorkLaunch::new(columns, rows, lanes, from, to),
+                    straight::WorkLaunch::new(columns, rows, lanes, firsts),
                     in_flight,
                     arithmetic.into(),
                 );
@@ -117,8 +137,9 @@ pub fn launch_into<R: Runtime>(
         }
         Plan::Tiled { vectors, sides } => {
             let place = problem.down().expect("the plan is checked");
-            let mut rest = problem.geometry.reduced.clone();
-            let axes = [problem.across().clone(), rest.remove(place)];
+            let mut geometry = wrapped(problem.geometry.clone());
+            let axes = [geometry.kept.remove(0), geometry.reduced.remove(place)];
+            let mut rest = geometry.reduced;
             if rest.is_empty() {
                 rest.push(Axis::unit(handles.len() + 1));
             }
@@ -152,7 +173,7 @@ pub fn launch_into<R: Runtime>(
                     handles.iter().enumerate().map(buffer).collect(),
                     program::<R>(&source.expression),
                     outputs(vectors[0]),
-                    tiled::WorkLaunch::new(side(0), side(1), indexer::<R>(&rest), cubes, from, to),
+                    tiled::WorkLaunch::new(side(0), side(1), indexer::<R>(&rest), cubes, firsts),
                     stages.clone(),
                     arithmetic.into(),
                 );

@@ -5,9 +5,11 @@ mod launch;
 mod outputs;
 mod plan;
 mod problem;
+mod span;
 mod straight;
 mod tiled;
 
 pub use launch::{copy, launch, launch_into};
 pub use plan::{Plan, plan};
 pub use problem::Problem;
+pub use span::Span;

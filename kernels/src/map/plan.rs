@@ -86,7 +86,7 @@ fn tiled(problem: &Problem, limits: &Limits, elements: usize) -> Option<Plan> {
 impl Problem {
     fn straight_vectors(&self, limits: &Limits) -> impl Iterator<Item = usize> {
         let all = (0..=self.source.tensors.len()).collect();
-        self.vectors(self.across(), all, limits)
+        self.vectors(self.across(), all, true, limits)
     }
 
     /// The vector sizes across a tile, and down it.
@@ -97,7 +97,7 @@ impl Problem {
             (self.across(), direct),
             (&self.geometry.reduced[down], staged),
         ];
-        axes.map(|(axis, tensors)| self.vectors(axis, tensors, limits).collect())
+        axes.map(|(axis, tensors)| self.vectors(axis, tensors, false, limits).collect())
     }
 }
 

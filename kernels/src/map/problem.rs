@@ -1,5 +1,8 @@
+use std::iter;
+
 use cubecl::ir::ElemType;
 
+use super::span::{BACKWARDS, Origin, Span, narrow};
 use crate::{
     Direction, Error, Layout, Limits, dtype,
     error::ensure,
@@ -14,8 +17,8 @@ pub struct Problem {
     pub(super) output: Layout,
     /// Steps that are stored too, each in its type and with the output's strides.
     pub(super) further: Vec<(Value, ElemType)>,
-    /// The elements that come before the first in each tensor's buffer, and in the output's.
-    pub(super) starts: [usize; 2],
+    /// Where each tensor begins, and then the output.
+    pub(super) origins: Vec<Origin>,
     /// The normal form of the tensors and then the output, whose innermost axis alone is kept.
     pub(super) geometry: Geometry,
 }
@@ -23,6 +26,20 @@ pub struct Problem {
 impl Problem {
     /// Every element of `source`, stored as `output` says.
     pub fn new(source: Source, output: Layout) -> Result<Self, Error> {
+        Self::of_parts(source, &[], output)
+    }
+
+    /// The same where each tensor is narrowed to its `spans`, if it has any. Those are of its last axes.
+    pub fn of_parts(
+        mut source: Source,
+        spans: &[Vec<Span>],
+        output: Layout,
+    ) -> Result<Self, Error> {
+        let spans = spans.iter().map(Vec::as_slice).chain(iter::repeat(&[][..]));
+        let parts = source.tensors.iter_mut().zip(spans);
+        let parts = parts.map(|(tensor, spans)| narrow(tensor, spans));
+        let (mut origins, signed): (Vec<_>, Vec<_>) = parts.collect::<Result<_, _>>()?;
+        origins.push(Origin::default());
         source.check(&[])?;
         let plain = source.expression.is_elementwise();
         ensure!(plain, Problem, "the expression needs an axis");
@@ -34,9 +51,9 @@ impl Problem {
             output.shape
         );
         Ok(Self {
-            geometry: Geometry::following(&source.tensors, &output),
+            geometry: Geometry::following(&signed, &output),
             further: Vec::new(),
-            starts: [0; 2],
+            origins,
             source,
             output,
         })
@@ -62,13 +79,11 @@ impl Problem {
         })
     }
 
-    /// The same for tensors that begin `from` elements into their buffers, and an output that begins
-    /// `to` elements into its own.
-    pub fn starting(self, from: usize, to: usize) -> Self {
-        Self {
-            starts: [from, to],
-            ..self
-        }
+    /// The same for an output that begins `first` elements into its buffer.
+    pub fn stored_from(mut self, first: usize) -> Self {
+        let output = &mut self.origins[self.source.tensors.len()];
+        (output.first, output.lowest) = (first, first);
+        self
     }
 
     /// The type in which the steps are computed. A copy converts nothing, and so keeps every bit.
@@ -105,10 +120,12 @@ impl Problem {
     }
 
     /// The vector sizes up to 16 bytes in which `tensors` can be read along `axis`, the widest first.
+    /// With `gathers`, a part may be off its vectors' boundaries, or flipped.
     pub(super) fn vectors<'a>(
         &'a self,
         axis: &'a Axis,
         tensors: Vec<usize>,
+        gathers: bool,
         limits: &Limits,
     ) -> impl Iterator<Item = usize> + 'a {
         let (geometry, output) = (&self.geometry, self.source.tensors.len());
@@ -125,8 +142,12 @@ impl Problem {
         let fits = move |vector: usize| {
             let aligned = |&tensor: &usize| {
                 let mut all = geometry.kept.iter().chain(&geometry.reduced);
+                let origin = self.origins[tensor];
+                if gathers && origin.is_part {
+                    return matches!(axis.strides[tensor], 1 | BACKWARDS);
+                }
                 axis.strides[tensor] == 1
-                    && self.starts[usize::from(tensor == output)].is_multiple_of(vector)
+                    && origin.first.is_multiple_of(vector)
                     && all.all(|other| {
                         std::ptr::eq(other, axis) || other.strides[tensor].is_multiple_of(vector)
                     })
@@ -144,7 +165,11 @@ impl Problem {
         let run = self.across();
         let axis = |len, step: usize| Axis {
             len,
-            strides: run.strides.iter().map(|stride| stride * step).collect(),
+            strides: run
+                .strides
+                .iter()
+                .map(|stride| stride.wrapping_mul(step))
+                .collect(),
         };
         Geometry {
             kept: vec![axis(vector, 1)],

@@ -15,8 +15,8 @@ pub(super) struct Work {
     rows: usize,
     /// The units that share a column.
     lanes: usize,
-    from: usize,
-    to: usize,
+    /// The first element of each tensor, and then of the output.
+    firsts: Sequence<usize>,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -37,9 +37,9 @@ pub(super) fn straight_kernel<A: Float, N: Size>(
     let mut origins = Sequence::<usize>::new();
     #[unroll]
     for tensor in 0..place {
-        origins.push(*within.index(tensor) + work.from);
+        origins.push(*within.index(tensor) + *work.firsts.index(tensor));
     }
-    let target = reader.kept.offset(first, place) + work.to;
+    let target = reader.kept.offset(first, place) + *work.firsts.index(place);
 
     let mut next = lane;
     while next < work.rows {

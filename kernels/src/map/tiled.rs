@@ -31,8 +31,8 @@ pub(super) struct Work {
     /// The other axes.
     rest: Indexer,
     cubes: usize,
-    from: usize,
-    to: usize,
+    /// The first element of each tensor, and then of the output.
+    firsts: Sequence<usize>,
 }
 
 /// A cube's tile.
@@ -57,7 +57,8 @@ impl Tile {
     ) -> usize {
         let column = min(self.left + x, work.across.len - comptime!(vectors[0]));
         let row = min(self.top + y, work.down.len - comptime!(vectors[1]));
-        work.rest.offset(self.rest, tensor)
+        *work.firsts.index(tensor)
+            + work.rest.offset(self.rest, tensor)
             + column * *work.across.strides.index(tensor)
             + row * *work.down.strides.index(tensor)
     }
@@ -115,7 +116,7 @@ pub(super) fn tiled_kernel<A: Float, N: Size, M: Size>(
         for tensor in 0..tensors {
             if comptime!(stages[tensor].is_none()) {
                 let at = tile.offset(work, x, y, comptime!([across, 1]), tensor);
-                values.push(inputs.index(tensor).read::<A, N>(at + work.from));
+                values.push(inputs.index(tensor).read::<A, N>(at));
             } else {
                 values.push(Vector::empty());
             }
@@ -129,7 +130,7 @@ pub(super) fn tiled_kernel<A: Float, N: Size, M: Size>(
             for turn in 0..comptime!(width * height / (UNITS * down)) {
                 let (y, x) = place(turn, height, down);
                 let at = tile.offset(work, x, y, comptime!([1, down]), tensor);
-                let value = inputs.index(tensor).read::<A, M>(at + work.from);
+                let value = inputs.index(tensor).read::<A, M>(at);
                 let first = y * pitch + x + comptime!(stages[tensor].unwrap() * stage);
                 #[unroll]
                 for k in 0..down {
@@ -161,7 +162,7 @@ pub(super) fn tiled_kernel<A: Float, N: Size, M: Size>(
         let steps = program.values::<A, N>(&values);
         if tile.left + x < work.across.len && tile.top + y < work.down.len {
             let at = tile.offset(work, x, y, comptime!([across, 1]), tensors);
-            outputs.write::<A, N>(at + work.to, &steps);
+            outputs.write::<A, N>(at, &steps);
         }
     }
 }

@@ -174,7 +174,7 @@ fn channels_last<R: Runtime>(
     }
     *copies += 1;
     let target = Layout::with_innermost(layout.dtype, &layout.shape, 1);
-    Ok(map::copy(client, limits, images, 0, target)?.0)
+    Ok(map::copy(client, limits, images, target)?.0)
 }
 
 /// Images like `source`, of another size and type.

@@ -5,7 +5,7 @@ const HEAVY: &str = "#include <cooperative_groups.h>
 #include <cooperative_groups/memcpy_async.h>
 #include <cuda/barrier>
 ";
-/// It follows the others in a kernel that copies in bulk.
+/// It follows the others in a kernel that copies by TMA.
 const WRAPPERS: &str = "#include <cuda/ptx>\n";
 const LIGHT: &str = include_str!("barrier.cuh");
 

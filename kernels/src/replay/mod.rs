@@ -7,10 +7,7 @@
 mod headers;
 mod tape;
 
-use std::{
-    any::Any,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{any::Any, sync::Arc};
 
 use cubecl::{
     CompilationError, Compiler, CubeTask,
@@ -20,6 +17,7 @@ use cubecl::{
 };
 use cubecl_runtime::kernel::CompiledKernel;
 
+use parking_lot::Mutex;
 pub use tape::Taped;
 use tape::{Notes, place_of, placeholder};
 
@@ -32,7 +30,7 @@ impl<R: Runtime> Recorder<R> {
     /// The recorder of `device`. cubecl allows a device one tape, so its recorders take turns.
     pub fn new(device: &R::Device) -> Self {
         static FIRSTS: Mutex<Vec<(DeviceId, Box<dyn Any + Send>)>> = Mutex::new(Vec::new());
-        let mut firsts = FIRSTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut firsts = FIRSTS.lock();
         let mut of_device = firsts.iter().filter(|(id, _)| *id == device.to_id());
         if let Some(first) = of_device.find_map(|(_, first)| first.downcast_ref::<Self>()) {
             return Self(first.0.clone());
@@ -48,7 +46,7 @@ impl<R: Runtime> Recorder<R> {
         inputs: &[View],
         launch: impl FnOnce(&ComputeClient<Taped<R>>, Vec<View>) -> Result<Vec<View>, Error>,
     ) -> Result<Recording<R>, Error> {
-        let client = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let client = self.0.lock();
         let stand_in = |(place, view): (usize, &View)| {
             view.layout.check(&view.handle)?;
             Ok(View {
@@ -142,7 +140,7 @@ impl<R: Runtime> Recording<R> {
                 info: MetadataBindingInfo::new(launch.scalars.clone(), launch.scalars.len()),
                 tensor_maps: launch.maps.iter().map(map).collect(),
             };
-            let kernel = Box::new(Again(launch.kernel.clone()));
+            let kernel = Box::new(Replayed(launch.kernel.clone()));
             // SAFETY: the recorded launch was sound for buffers of these sizes.
             unsafe { client.launch_unchecked(kernel, launch.count.clone(), arguments) };
         }
@@ -167,9 +165,9 @@ impl<C: Compiler> Kernel<C> {
 }
 
 /// One more launch of a kernel.
-struct Again<C: Compiler>(Arc<Kernel<C>>);
+struct Replayed<C: Compiler>(Arc<Kernel<C>>);
 
-impl<C: Compiler> KernelMetadata for Again<C> {
+impl<C: Compiler> KernelMetadata for Replayed<C> {
     fn name(&self) -> &'static str {
         self.0.task.name()
     }
@@ -183,7 +181,7 @@ impl<C: Compiler> KernelMetadata for Again<C> {
     }
 }
 
-impl<C: Compiler> CubeTask<C> for Again<C> {
+impl<C: Compiler> CubeTask<C> for Replayed<C> {
     fn compile(
         &self,
         compiler: &mut C,

@@ -3,12 +3,7 @@
 //! cubecl shows the finished arguments of a launch to a runtime's server alone, hence this one.
 //! It has the real device's properties, and shares its thread.
 
-use std::{
-    fmt,
-    marker::PhantomData,
-    mem,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{fmt, marker::PhantomData, mem, sync::Arc};
 
 use cubecl::{
     CubeTask, MemoryUsage,
@@ -28,6 +23,7 @@ use cubecl_runtime::{
     memory_management::{ManagedMemoryHandle, MemoryAllocationMode},
     storage::{ComputeStorage, ManagedResource},
 };
+use parking_lot::{Mutex, MutexGuard};
 
 /// `R`, with a tape in place of the device.
 #[derive(Debug, Clone)]
@@ -59,7 +55,7 @@ pub struct Tape<R: Runtime>(Arc<Mutex<Notes<R>>>);
 
 impl<R: Runtime> Tape<R> {
     fn notes(&self) -> MutexGuard<'_, Notes<R>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub(super) fn begin(&self, inputs: usize) {

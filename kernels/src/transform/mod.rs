@@ -15,7 +15,7 @@ pub use expression::Expression;
 pub(crate) use math::{log_of_normal, log1p, quick_exp};
 pub use ops::{Binary, Bits, Unary};
 pub(crate) use program::{Program, program};
-pub(crate) use reader::{Reader, reader};
+pub(crate) use reader::{Reader, Skew, reader, skewed_reader};
 pub use source::Source;
 pub use step::Value;
 pub(crate) use step::{Exact, Stage, Step, reads};

@@ -151,7 +151,7 @@ define_size!(IntegerSize);
 #[cube]
 fn bits<A: Float, N: Size>(#[comptime] op: Bits, a: Vector<A, N>, b: Vector<A, N>) -> Vector<A, N> {
     let dtype = elem_type_of::<A>();
-    set_polyfill::<Integer, IntegerSize>(comptime!(vector_type(dtype.elem_type(), 1)));
+    set_polyfill::<Integer, IntegerSize>(comptime!(dtype.with_vector_size(1)));
     let a = Vector::<Integer, N>::cast_from(a);
     let b = Vector::<Integer, N>::cast_from(b);
     let result = match op {

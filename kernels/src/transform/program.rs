@@ -101,8 +101,10 @@ fn step<A: Float, N: Size>(
         Step::Total(total) => *totals.index(total),
         Step::Hit => indicator::<A, N>(hit),
         Step::Input(tensor) => *inputs.index(tensor),
-        Step::Constant(constant) => Vector::cast_from(*constants.floats.index(constant)),
-        Step::Exact(kind, place) => constants.exact::<A, N>(kind, place),
+        Step::Constant(constant) => {
+            local::<A, N>(Vector::cast_from(*constants.floats.index(constant)))
+        }
+        Step::Exact(kind, place) => local::<A, N>(constants.exact::<A, N>(kind, place)),
         Step::Unary(op, x) => unary::<A, N>(op, *values.index(comptime!(x.0))),
         Step::Binary(op, a, b) => binary::<A, N>(
             op,
@@ -138,6 +140,15 @@ fn step<A: Float, N: Size>(
         Step::Same(x) => *values.index(comptime!(x.0)),
         Step::NonPositive(x) => non_positive::<A, N>(*values.index(comptime!(x.0))),
     }
+}
+
+/// `x` in a variable. Where a vector has one element, cubecl's WGSL would index the launch's scalar.
+#[cube]
+#[allow(unused_assignments, reason = "the declaration makes the variable")]
+fn local<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
+    let mut copy = Vector::<A, N>::empty();
+    copy = x;
+    copy
 }
 
 /// `x`, through a selection that changes nothing, which the compiler cannot know.

@@ -14,6 +14,8 @@ use crate::{
 pub(crate) struct Access {
     /// Its vectors are not aligned where the lead's are, so they are read an element at a time.
     gathered: bool,
+    /// Its elements lie in falling order along the vectors.
+    reversed: bool,
     /// It has one value for each output, which the compiler then loads once.
     fixed: bool,
     /// Its place among the singles, unless its own buffer is one of scalars.
@@ -81,6 +83,25 @@ impl Reader {
         #[comptime] tensor: usize,
     ) -> Vector<A, N> {
         let offset = self.offset(origins, position, tensor);
+        if comptime!(self.accesses[tensor].reversed) {
+            let len = N::value();
+            let rising = self.vector_at::<A, N>(offset - comptime!(len - 1), tensor);
+            let mut falling = Vector::<A, N>::empty();
+            #[unroll]
+            for k in 0..len {
+                falling.insert(k, rising.extract(comptime!(len - 1 - k)));
+            }
+            falling
+        } else {
+            self.vector_at::<A, N>(offset, tensor)
+        }
+    }
+
+    fn vector_at<A: Float, N: Size>(
+        &self,
+        offset: usize,
+        #[comptime] tensor: usize,
+    ) -> Vector<A, N> {
         if comptime!(self.accesses[tensor].gathered) {
             self.buffers.index(tensor).gather::<A, N>(offset)
         } else {
@@ -135,12 +156,37 @@ pub(crate) fn reader<R: Runtime>(
     vector: usize,
     singles: bool,
 ) -> Arg<R, Reader> {
+    let skew = |_| Skew::default();
+    skewed_reader::<R>(source, handles, geometry, direction, vector, singles, skew)
+}
+
+/// How a slice or a flip departs from whole vectors in rising order.
+#[derive(Default)]
+pub(crate) struct Skew {
+    pub unaligned: bool,
+    pub reversed: bool,
+}
+
+/// As [`reader`], given each tensor's `skew`.
+pub(crate) fn skewed_reader<R: Runtime>(
+    source: &Source,
+    handles: &[Handle],
+    geometry: &Geometry,
+    direction: Direction,
+    vector: usize,
+    singles: bool,
+    skew: impl Fn(usize) -> Skew,
+) -> Arg<R, Reader> {
     let (mut vectors, mut scalars) = (SequenceArg::new(), SequenceArg::new());
     let mut accesses = Vec::with_capacity(handles.len());
     for (tensor, handle) in handles.iter().enumerate() {
         let buffer = |vector| BufferArg::new(handle, source.tensors[tensor].dtype, vector);
         let broadcast = geometry.is_broadcast(tensor, direction);
-        let gathered = !broadcast && !geometry.is_in_step(tensor, direction, vector);
+        let Skew {
+            unaligned,
+            reversed,
+        } = skew(tensor);
+        let gathered = !broadcast && (unaligned || !geometry.is_in_step(tensor, direction, vector));
         let vector = if broadcast || gathered { 1 } else { vector };
         let single = (singles && vector > 1).then_some(scalars.values.len());
         vectors.push(buffer(vector));
@@ -149,6 +195,7 @@ pub(crate) fn reader<R: Runtime>(
         }
         accesses.push(Access {
             gathered,
+            reversed,
             fixed: geometry.is_fixed(tensor),
             single,
         });

@@ -43,8 +43,8 @@ fn unchanged<const D: usize>(x: Tensor<D>) -> Tensor<D> {
 }
 
 fn every_operator_reduces_each_axis(dtype: DType) {
-    type Call = fn(Tensor<3>, usize) -> Array;
-    let operators: [(&str, Call, Fold); 10] = [
+    type Reducer = fn(Tensor<3>, usize) -> Array;
+    let operators: [(&str, Reducer, Fold); 10] = [
         ("sum", |x, axis| read(x.sum_dim(axis)), fold::sum),
         ("mean", |x, axis| read(x.mean_dim(axis)), fold::mean),
         ("prod", |x, axis| read(x.prod_dim(axis)), fold::prod),
@@ -81,8 +81,8 @@ fn every_operator_reduces_each_axis(dtype: DType) {
 }
 
 fn every_operator_reduces_a_whole_tensor(dtype: DType) {
-    type Call = fn(Tensor<2>) -> Array;
-    let operators: [(&str, Call, Fold); 8] = [
+    type Reducer = fn(Tensor<2>) -> Array;
+    let operators: [(&str, Reducer, Fold); 8] = [
         ("sum", |x| read(x.sum()), fold::sum),
         ("mean", |x| read(x.mean()), fold::mean),
         ("prod", |x| read(x.prod()), fold::prod),

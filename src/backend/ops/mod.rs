@@ -222,7 +222,11 @@ macro_rules! of_every_kind {
         }
 
         fn $slice(tensor: JetTensor<B>, slices: &[Slice]) -> JetTensor<B> {
-            parts::slice(tensor, slices, |tensor| pass_on!($slice(tensor, slices)))
+            parts::slice(tensor, slices, |tensor, slices| by_burn!($slice(tensor, slices)))
+        }
+
+        fn $flip(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
+            parts::flip(tensor, axes, |tensor, axes| by_burn!($flip(tensor, axes)))
         }
 
         fn $slice_assign(tensor: JetTensor<B>, slices: &[Slice], value: JetTensor<B>) -> JetTensor<B> {
@@ -234,14 +238,12 @@ macro_rules! of_every_kind {
         }
 
         fn $cat(tensors: Vec<JetTensor<B>>, dim: usize) -> JetTensor<B> {
-            parts::cat(tensors, dim, |tensors| pass_on!($cat(tensors, dim)))
+            parts::cat(tensors, dim, |tensors| by_burn!($cat(tensors, dim)))
         }
 
         passed_on! {
             fn $unfold(tensor: JetTensor<B>, dim: usize, size: usize, step: usize),
                 unless empty::unfold(&tensor, dim, size, step);
-            fn $flip(tensor: JetTensor<B>, axes: &[usize]),
-                unless empty::result(&tensor, tensor.dims());
             fn $repeat_dim(tensor: JetTensor<B>, dim: usize, times: usize),
                 unless empty::repeat(&tensor, dim, times);
         }

@@ -121,7 +121,8 @@ fn is_exempt(method: &str) -> bool {
 fn every_operator_has_a_case() -> Skippable {
     let mut traits = declared(&sources_of("burn-backend")?);
     // The other operators on quantized tensors are those on floats, between two conversions.
-    let mut operators = implemented(&sources_of("burn-fusion")?, "Fusion")["QTensorOps"].clone();
+    let mut operators =
+        implemented(&sources_of("burn-cubecl")?, "CubeBackend")["QTensorOps"].clone();
     for kind in [
         "FloatTensor",
         "IntTensor",

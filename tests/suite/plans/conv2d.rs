@@ -175,9 +175,9 @@ impl Case {
         }
     }
 
-    fn check_tiles(&self, tensor_cores: bool, bulk: bool) {
+    fn check_tiles(&self, tensor_cores: bool, tma: bool) {
         let mut plans = products(&self.problem(), &self.limits, tensor_cores);
-        plans.retain(|plan| matches!(plan, Plan::Gemm { tile, .. } if tile.bulk == bulk));
+        plans.retain(|plan| matches!(plan, Plan::Gemm { tile, .. } if tile.tma == tma));
         self.check(plans);
     }
 }
@@ -263,9 +263,9 @@ fn tiles_in_registers_give_every_pass(dtype: DType) {
 /// A trial for each kind of copy, shape, pass and dtype: each compiles a kernel for every tile.
 pub fn tensor_core_trials() -> Vec<Trial> {
     let mut trials = Vec::new();
-    for (name, bulk, shapes) in [
+    for (name, tma, shapes) in [
         ("tensor_cores", false, &wide()[..]),
-        ("bulk_copies", true, &in_whole_panels()[..]),
+        ("tma", true, &in_whole_panels()[..]),
     ] {
         for (at, &sizes) in shapes.iter().enumerate() {
             for (pass, dtype) in PASSES
@@ -276,7 +276,7 @@ pub fn tensor_core_trials() -> Vec<Trial> {
                     "plans::conv2d::{name}::shape_{at}::{pass:?}::{}",
                     dtype.name()
                 );
-                let test = move || on_tensor_cores(Case::new(sizes, dtype, pass), bulk);
+                let test = move || on_tensor_cores(Case::new(sizes, dtype, pass), tma);
                 trials.push(trial(name, Some(dtype), test));
             }
         }
@@ -284,14 +284,14 @@ pub fn tensor_core_trials() -> Vec<Trial> {
     trials
 }
 
-fn on_tensor_cores(case: Case, bulk: bool) -> Skippable {
+fn on_tensor_cores(case: Case, tma: bool) -> Skippable {
     if !case.limits.tensor_cores {
         return Err("the device has no tensor cores");
     }
-    if bulk && !case.limits.bulk_copies {
+    if tma && !case.limits.tma {
         return Err("the device has no tensor memory accelerator");
     }
-    case.check_tiles(true, bulk);
+    case.check_tiles(true, tma);
     Ok(())
 }
 
@@ -337,9 +337,9 @@ fn wide_indices_give_the_same_on_tensor_cores(dtype: DType) -> Skippable {
     widen_indices()?;
     let [_, padded, stem, _] = wide();
     let [.., every_option] = in_whole_panels();
-    for (sizes, bulk) in [(padded, false), (stem, false), (every_option, true)] {
+    for (sizes, tma) in [(padded, false), (stem, false), (every_option, true)] {
         for pass in PASSES {
-            on_tensor_cores(Case::new(sizes, dtype, pass), bulk)?;
+            on_tensor_cores(Case::new(sizes, dtype, pass), tma)?;
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
 use burn::tensor::DType;
 use burn_jet_kernels::{
     Error, Layout, View,
-    map::{Plan, Problem, launch, launch_into, plan},
+    map::{Plan, Problem, Span, launch, launch_into, plan},
     transform::{Binary, Source},
 };
 use proptest::{prelude::*, sample::select};
@@ -11,7 +11,7 @@ use crate::{
     reference::Array,
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, Skippable, client, launched, limits, property, widen_indices},
+        harness::{FLOATS, Skippable, client, element, launched, limits, property, widen_indices},
         tensors::random,
     },
 };
@@ -30,6 +30,7 @@ trials! {
     every_plan_evaluates_mixed_layouts for FLOATS,
     earlier_steps_are_stored_too_in_their_own_types for FLOATS,
     a_part_is_copied_into_a_part,
+    slices_and_flips_are_read_where_they_lie for [DType::F32, DType::F16, DType::U8],
     a_bad_plan_or_problem_is_refused,
     wide_indices_give_the_same,
 }
@@ -126,7 +127,7 @@ fn earlier_steps_are_stored_too_in_their_own_types(dtype: DType) {
         steps.select(sign, input, zero);
         let further = [(tripled, DType::F32), (sign, DType::U32)];
         let problem = Problem::new(source, layout(dtype, &shape, &[0, 1, 2], 0)).unwrap();
-        let problem = problem.storing(further.map(|(step, dtype)| (step, dtype.into())).into());
+        let problem = problem.storing(further.map(|(step, dtype)| (step, element(dtype))).into());
         let plan = plan(&problem, &limits());
         assert_eq!(matches!(plan, Plan::Tiled { .. }), is_tiled);
         let outputs = launched(&[view], |client, views| {
@@ -156,12 +157,17 @@ fn a_part_is_copied_into_a_part() {
         let [x, y] = [1, 2].map(|seed| random(&shape, -1.0, 1.0, F32, seed));
         let source = upload(&x, F32, layout(F32, &shape, &order, 0));
         let target = upload(&y, F32, layout(F32, &shape, &[0, 1], 0));
-        let [read_part, written_part] = [&source, &target].map(|view| Layout {
+        let written_part = Layout {
             shape: part.to_vec(),
-            ..view.layout.clone()
-        });
-        let problem = Problem::new(Source::plain(read_part), written_part).unwrap();
-        let problem = problem.starting(from * source.layout.strides[1], to);
+            ..target.layout.clone()
+        };
+        let whole = Source {
+            shape: part.to_vec(),
+            ..Source::plain(source.layout.clone())
+        };
+        let spans = [vec![span(from, part[1], 1)]];
+        let problem = Problem::of_parts(whole, &spans, written_part).unwrap();
+        let problem = problem.stored_from(to);
         let plan = plan(&problem, &limits());
         launched(&[source, target.clone()], |client, views| {
             let (sources, target) = (handles(&views[..1]), handles(&views[1..]));
@@ -176,11 +182,60 @@ fn a_part_is_copied_into_a_part() {
     }
 }
 
+fn span(first: usize, len: usize, step: isize) -> Span {
+    Span { first, len, step }
+}
+
+fn slices_and_flips_are_read_where_they_lie(dtype: DType) {
+    let (shape, whole) = ([3, 8, 16], [7, 20, 40]);
+    let spans = |len: usize| {
+        let of = move |(lowest, step): (usize, isize)| {
+            let reach = (len - 1) * step.unsigned_abs();
+            span(lowest + if step < 0 { reach } else { 0 }, len, step)
+        };
+        (
+            select(&[0, 0, 1, 2][..]),
+            select(&[1, 1, -1, -1, 2, -2][..]),
+        )
+            .prop_map(of)
+    };
+    let orders = select(vec![[0, 1, 2], [0, 1, 2], [0, 2, 1]]);
+    property(24, (shape.map(spans), orders), |(spans, order)| {
+        let (x, y) = (
+            random(&whole, 0.0, 50.0, dtype, 1),
+            random(&shape, 0.0, 50.0, dtype, 2),
+        );
+        let views = [
+            upload(&x, dtype, layout(dtype, &whole, &order, 0)),
+            upload(&y, dtype, layout(dtype, &shape, &[0, 1, 2], 0)),
+        ];
+        let mut source = Source::plain(views[1].layout.clone());
+        source.tensors.insert(0, views[0].layout.clone());
+        let (part, other) = (source.expression.result(), source.expression.input(1));
+        source.expression.binary(Binary::Add, part, other);
+        let problem = Problem::of_parts(source, &[spans.into()], views[1].layout.clone()).unwrap();
+        let plan = plan(&problem, &limits());
+        if order[2] == 2 && spans[2].step.abs() == 1 {
+            assert!(
+                matches!(plan, Plan::Straight { vector: 4.., .. }),
+                "{plan:?}"
+            );
+        }
+        let expected = Array::from_fn(&shape, |at| {
+            let index =
+                |axis: usize| spans[axis].first as isize + at[axis] as isize * spans[axis].step;
+            x.at(&[0, 1, 2].map(|axis| index(axis) as usize)) + y.at(at)
+        });
+        Tolerance::of(dtype).check_case(&run(&problem, &plan, &views, dtype), &expected, plan);
+    });
+}
+
 fn wide_indices_give_the_same() -> Skippable {
     widen_indices()?;
     any_layout_is_copied_to_any_other(DType::U8);
     every_plan_evaluates_mixed_layouts(DType::F16);
     a_part_is_copied_into_a_part();
+    slices_and_flips_are_read_where_they_lie(DType::F32);
     Ok(())
 }
 
@@ -195,6 +250,11 @@ fn a_bad_plan_or_problem_is_refused() {
     let other = Problem::new(source.clone(), placed.permuted(&[1, 0]));
     assert!(matches!(other, Err(Error::Problem(_))));
 
+    for spans in [span(5, 6, 1), span(4, 6, -1)] {
+        let refusal = Problem::of_parts(source.clone(), &[vec![spans]], placed.clone());
+        assert!(refusal.unwrap_err().to_string().contains("past an axis"));
+    }
+
     let (problem, handles) = (Problem::new(source, placed).unwrap(), [view.handle]);
     let refusal = |problem: &Problem, plan: Plan| {
         let launched = launch(&client(), &limits(), problem, &plan, &handles);
@@ -202,6 +262,6 @@ fn a_bad_plan_or_problem_is_refused() {
     };
     let (vectors, sides) = ([1, 1], [32, 32]);
     assert!(refusal(&problem, Plan::Tiled { vectors, sides }).contains("transposed"));
-    let beyond = problem.starting(1 << 20, 0);
+    let beyond = problem.stored_from(1 << 20);
     assert!(refusal(&beyond, plan(&beyond, &limits())).contains("its buffer has"));
 }

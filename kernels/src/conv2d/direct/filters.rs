@@ -5,7 +5,7 @@
 
 use super::{
     STAGED, UNITS,
-    crew::{Crew, Post},
+    teams::{Position, Teams},
 };
 use crate::{
     compat::*,
@@ -29,7 +29,7 @@ pub(super) struct Filters {
 
 /// The weights of one team.
 #[derive(CubeType)]
-pub(super) struct Shelf<V: Size> {
+pub(super) struct TeamWeights<V: Size> {
     stage: Sequence<SharedMemory<Vector<f32, V>>>,
     first: usize,
     row: usize,
@@ -40,7 +40,7 @@ pub(super) struct Shelf<V: Size> {
 #[cube]
 impl Filters {
     /// All units of the cube must call this.
-    pub fn shelf<V: Size>(&self, crew: &Crew, post: &Post) -> Shelf<V> {
+    pub fn of_team<V: Size>(&self, teams: &Teams, position: &Position) -> TeamWeights<V> {
         let mut stage = Sequence::<SharedMemory<Vector<f32, V>>>::new();
         if comptime!(self.staged) {
             let len = V::value();
@@ -48,13 +48,13 @@ impl Filters {
             let column = self.depth.len();
             let row = self.width.len() * column;
             let slots = self.height.len() * row;
-            let teams = min(crew.side_by_side.len(), crew.teams - post.first_team);
+            let here = min(teams.side_by_side.len(), teams.count - position.first_team);
             let mut job = UNIT_POS as usize;
-            while job < teams * slots {
+            while job < here * slots {
                 let (rest, x) = self.width.div_mod(job);
                 let (rest, y) = self.height.div_mod(rest);
                 let (beside, deep) = self.depth.div_mod(rest);
-                let (group, vector) = self.vectors.div_mod(post.first_team + beside);
+                let (group, vector) = self.vectors.div_mod(position.first_team + beside);
                 let start = y * self.stride(0usize)
                     + x * self.stride(1usize)
                     + deep * self.stride(2usize)
@@ -71,16 +71,16 @@ impl Filters {
             }
             sync_cube();
             stage.push(shared);
-            Shelf::<V> {
+            TeamWeights::<V> {
                 stage,
-                first: post.beside * (slots | 1),
+                first: position.beside * (slots | 1),
                 row,
                 column,
                 deep: usize::cast_from(1u32),
             }
         } else {
-            let (group, vector) = self.vectors.div_mod(post.first_team + post.beside);
-            Shelf::<V> {
+            let (group, vector) = self.vectors.div_mod(position.first_team + position.beside);
+            TeamWeights::<V> {
                 stage,
                 first: group * self.stride(3usize) + vector * V::value() * self.stride(4usize),
                 row: self.stride(0usize),
@@ -93,14 +93,14 @@ impl Filters {
     /// A team's weights for a place in the kernel and a channel of the source.
     pub fn read<V: Size>(
         &self,
-        shelf: &Shelf<V>,
+        team: &TeamWeights<V>,
         y: usize,
         x: usize,
         channel: usize,
     ) -> Vector<f32, V> {
-        let at = shelf.first + y * shelf.row + x * shelf.column + channel * shelf.deep;
+        let at = team.first + y * team.row + x * team.column + channel * team.deep;
         if comptime!(self.staged) {
-            shelf.stage.index(0usize)[at]
+            team.stage.index(0usize)[at]
         } else {
             self.buffer.read::<f32, V>(at)
         }

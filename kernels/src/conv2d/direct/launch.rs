@@ -1,22 +1,22 @@
 use super::{
     Block, UNITS,
-    crew::Division,
     filters::FiltersLaunch,
     stretch::Stencil,
     target::{self, direct_target},
+    teams::Division,
     weights::{self, direct_weights},
 };
 use crate::{
     Error, Layout, View,
     compat::*,
-    conv2d::{finish::finish, launch::Call, window::window},
+    conv2d::{finish::finish, launch::Convolution, window::window},
     dtype,
     layout::BufferArg,
 };
 
 /// Launches the output or the input gradient.
 pub(in crate::conv2d) fn target<R: Runtime>(
-    call: &Call<R>,
+    call: &Convolution<R>,
     [source, weight]: [&View; 2],
     block: Block,
     [teams, splits]: [usize; 2],
@@ -57,7 +57,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
             target,
             stored,
             window::<R>(problem, [strides[0], strides[1], strides[2]], false),
-            division.crew::<R>(),
+            division.teams::<R>(),
             target::SizesLaunch::new(depth / stencil.depth(), strides[3], strides[4]),
             stencil,
             problem.dtype.into(),
@@ -68,7 +68,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
 
 /// Launches the weight gradient.
 pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
-    call: &Call<R>,
+    call: &Convolution<R>,
     [input, gradient]: [&View; 2],
     block: Block,
     [teams, splits]: [usize; 2],
@@ -102,7 +102,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
             gradient.array::<R>(),
             BufferArg::of(&parts, if finished { 1 } else { block.outputs }),
             window::<R>(problem, [strides[0], strides[1], strides[2]], false),
-            division.crew::<R>(),
+            division.teams::<R>(),
             weights::SizesLaunch::new(
                 counts[0],
                 counts[1],
@@ -129,7 +129,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
 /// Images with their channels in vectors, and the strides of `[images, height, width, groups,
 /// channels]` in those.
 fn in_vectors<R: Runtime>(
-    call: &Call<R>,
+    call: &Convolution<R>,
     images: &View,
     groups: usize,
     vector: usize,

@@ -5,11 +5,11 @@
 //! Neighbouring units own neighbouring channels and then neighbouring rows, so that the cache
 //! serves the rows that patches share.
 
-mod crew;
 mod filters;
 mod launch;
 mod stretch;
 mod target;
+mod teams;
 mod weights;
 
 pub(super) use launch::{target, weight_gradient};

@@ -2,9 +2,9 @@
 //! channels.
 
 use super::{
-    crew::Crew,
     filters::Filters,
     stretch::{Stencil, Stretch},
+    teams::Teams,
 };
 use crate::{
     compat::*,
@@ -29,16 +29,18 @@ pub(super) fn direct_target<E: Float, U: Size, V: Size>(
     target: &mut Buffer,
     channels: &Channels,
     window: &Window,
-    crew: &Crew,
+    teams: &Teams,
     sizes: &Sizes,
     #[comptime] stencil: Stencil,
     #[define(E)] _stored: StorageType,
 ) {
     let block = comptime!(stencil.block);
     let (rows, columns) = (comptime!(block.pixels[0]), comptime!(block.pixels[1]));
-    let post = crew.post();
-    let shelf = filters.shelf::<V>(crew, &post);
-    let (group, vector) = filters.vectors.div_mod(post.first_team + post.beside);
+    let position = teams.position();
+    let team_weights = filters.of_team::<V>(teams, &position);
+    let (group, vector) = filters
+        .vectors
+        .div_mod(position.first_team + position.beside);
     let first = vector * block.outputs;
     let own = if comptime!(stencil.depthwise) {
         vector * sizes.channel_stride
@@ -46,9 +48,9 @@ pub(super) fn direct_target<E: Float, U: Size, V: Size>(
         group * sizes.group_stride
     };
 
-    let mut patch = post.next;
-    while patch < post.end {
-        let (rest, row, column) = crew.locate(patch, block);
+    let mut patch = position.next;
+    while patch < position.end {
+        let (rest, row, column) = teams.locate(patch, block);
         let (image, down, across) = window.phases(rest);
         let corner = window.corner_at(&down, &across, image, row, column);
         let bias = channels.bias::<V>(group, first);
@@ -91,7 +93,7 @@ pub(super) fn direct_target<E: Float, U: Size, V: Size>(
                                 #[unroll]
                                 for channel in 0..comptime!(stencil.depth()) {
                                     let weights = filters.read::<V>(
-                                        &shelf,
+                                        &team_weights,
                                         window.down.in_kernel(&down, tap_y + y),
                                         window.across.in_kernel(&across, tap_x + x),
                                         deep * comptime!(stencil.depth()) + channel,
@@ -122,7 +124,7 @@ pub(super) fn direct_target<E: Float, U: Size, V: Size>(
                 channels.store::<V>(target, channels.start(at, group), first, sums[pixel]);
             }
         }
-        patch += crew.lanes;
+        patch += teams.lanes;
     }
 }
 

@@ -5,8 +5,8 @@
 
 use super::{
     UNITS,
-    crew::Crew,
     stretch::{Stencil, Stretch, read_or_zeros},
+    teams::Teams,
 };
 use crate::{
     compat::*,
@@ -43,7 +43,7 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
     gradient: &Global<Vector<E, V>>,
     parts: &mut Buffer,
     window: &Window,
-    crew: &Crew,
+    teams: &Teams,
     sizes: &Sizes,
     #[comptime] stencil: Stencil,
     #[define(E)] _stored: StorageType,
@@ -55,8 +55,8 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
         comptime!(stencil.depth()),
     );
     let run = comptime!(block.pixels[1]);
-    let post = crew.post();
-    let (rest, vector) = sizes.vectors.div_mod(post.first_team + post.beside);
+    let position = teams.position();
+    let (rest, vector) = sizes.vectors.div_mod(position.first_team + position.beside);
     let (rest, group) = sizes.groups.div_mod(rest);
     let (rest, deep) = sizes.depth.div_mod(rest);
     let (block_y, block_x) = sizes.columns.div_mod(rest);
@@ -76,9 +76,9 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
         sums[at] = Vector::new(0.0);
     }
     let tap = window.tap(tap_y, tap_x, of_input);
-    let mut patch = post.next;
-    while patch < post.end {
-        let (rest, row, column) = crew.locate(patch, block);
+    let mut patch = position.next;
+    while patch < position.end {
+        let (rest, row, column) = teams.locate(patch, block);
         let (image, down, across) = window.phases(rest);
         let corner = window.corner_at(&down, &across, image, row, column);
         let start = of_gradient + image * *sizes.gradient.index(0usize);
@@ -120,14 +120,14 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
                 }
             }
         }
-        patch += crew.lanes;
+        patch += teams.lanes;
     }
 
     // The sums pass through shared memory a few at a time, and a different lane adds up each.
     let batch = comptime!(count.min(4));
     let mut shared = shared_memory::<Vector<f32, V>>(comptime!(batch * UNITS));
-    let (lane, filter) = (post.lane, vector * block.outputs);
-    let first = post.split * *sizes.parts.index(0usize)
+    let (lane, filter) = (position.lane, vector * block.outputs);
+    let first = position.split * *sizes.parts.index(0usize)
         + group * *sizes.parts.index(4usize)
         + filter * *sizes.parts.index(5usize);
     #[unroll]
@@ -143,10 +143,10 @@ pub(super) fn direct_weights<E: Float, U: Size, V: Size>(
             tap_y + at / comptime!(columns * depth),
             tap_x + at / depth % columns,
         );
-        if post.busy && lane < len && y < window.down.kernel && x < window.across.kernel {
+        if position.busy && lane < len && y < window.down.kernel && x < window.across.kernel {
             let mut total = Vector::<f32, V>::new(0.0);
-            for other in 0..crew.lanes {
-                total += shared[lane * UNITS + other * crew.side_by_side.len() + post.beside];
+            for other in 0..teams.lanes {
+                total += shared[lane * UNITS + other * teams.side_by_side.len() + position.beside];
             }
             let tap = y * *sizes.parts.index(1usize) + x * *sizes.parts.index(2usize);
             let channel = (deep * depth + at % depth) * *sizes.parts.index(3usize);

@@ -1,13 +1,13 @@
 use super::{
-    Scheme,
-    bulk::{self, bulk_target, bulk_weights},
+    TileConfig,
     target::{self, gemm_target},
+    tma::{self, tma_target, tma_weights},
     weights::{self, gemm_weights},
 };
 use crate::{
     Error, Layout, View,
     compat::*,
-    conv2d::{finish::finish, launch::Call, window::window},
+    conv2d::{finish::finish, launch::Convolution, window::window},
     dtype,
     layout::BufferArg,
 };
@@ -19,13 +19,13 @@ const DEEP: usize = 256;
 
 /// Launches the output or the input gradient.
 pub(in crate::conv2d) fn target<R: Runtime>(
-    call: &Call<R>,
+    call: &Convolution<R>,
     [source, weight]: [&View; 2],
-    scheme: Scheme,
+    config: TileConfig,
 ) -> Result<(), Error> {
-    let (problem, tile, piece) = (call.problem, scheme.tile, scheme.piece);
+    let (problem, tile, piece) = (call.problem, config.tile, config.piece);
     let (groups, [depth, channels]) = (problem.options.groups, problem.group_channels());
-    let suits = |layout: &Layout| !tile.bulk || bulk::has_strides(layout);
+    let suits = |layout: &Layout| !tile.tma || tma::has_strides(layout);
     let source = call.images(source, groups, piece, suits)?;
     let weight = call.in_vectors(call.weights(weight), piece, Layout::is_row_major)?;
     let (strides, plain) = strides_in_pieces(call, &source.layout, piece);
@@ -42,9 +42,9 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     } else {
         1
     };
-    let (target, channels) = call.target(groups, scheme.run());
-    // In bulk, the places of the taps are found once for a slab, so phases cost next to nothing.
-    let window = window::<R>(problem, [strides[0], strides[1], strides[2]], tile.bulk);
+    let (target, channels) = call.target(groups, config.run());
+    // With TMA, the places of the taps are found once for a slab, so phases cost next to nothing.
+    let window = window::<R>(problem, [strides[0], strides[1], strides[2]], tile.tma);
     let sizes = target::SizesLaunch::new(
         column_tiles,
         groups,
@@ -53,34 +53,34 @@ pub(in crate::conv2d) fn target<R: Runtime>(
         tap_pieces,
         taps,
         (taps - 1).max(1),
-        plain && !tile.bulk,
+        plain && !tile.tma,
     );
     let (grid, units) = (
         call.limits.grid(cubes),
         CubeDim::new_1d(tile.units() as u32),
     );
-    let (address, types) = (call.address(&[&source, &weight])?, types(call, scheme));
+    let (address, types) = (call.address(&[&source, &weight])?, types(call, config));
     // SAFETY: positions are clamped for loads and guarded for stores; a piece off the image, the
     // depth or the channels reads nothing, or the first; both operands hold whole, aligned pieces.
     // The accelerator keeps within its maps.
     unsafe {
-        match tile.bulk {
-            true => bulk_target::launch_unchecked(
+        match tile.tma {
+            true => tma_target::launch_unchecked(
                 call.client,
                 grid,
                 units,
                 address,
                 piece,
-                bulk::patches::<R>(problem, scheme, &source),
-                bulk::filters::<R>(scheme, &weight),
-                bulk::operands::<R>([&source, &weight]),
+                tma::patches::<R>(problem, config, &source),
+                tma::filters::<R>(config, &weight),
+                tma::operands::<R>([&source, &weight]),
                 target,
                 channels,
                 window,
                 sizes,
-                bulk::origin(problem, 0),
-                bulk::origin(problem, 1),
-                scheme,
+                tma::origin(problem, 0),
+                tma::origin(problem, 1),
+                config,
                 [types[0], types[2]],
             ),
             false => gemm_target::launch_unchecked(
@@ -95,7 +95,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
                 channels,
                 window,
                 sizes,
-                scheme,
+                config,
                 types,
             ),
         }
@@ -105,15 +105,15 @@ pub(in crate::conv2d) fn target<R: Runtime>(
 
 /// Launches the weight gradient, in at most `splits` splits.
 pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
-    call: &Call<R>,
+    call: &Convolution<R>,
     [input, gradient]: [&View; 2],
-    scheme: Scheme,
+    config: TileConfig,
     splits: usize,
 ) -> Result<(), Error> {
-    let (problem, tile, piece) = (call.problem, scheme.tile, scheme.piece);
+    let (problem, tile, piece) = (call.problem, config.tile, config.piece);
     let (groups, [channels, filters]) = (problem.options.groups, problem.group_channels());
     let [.., height, width] = problem.weight;
-    let suits = |layout: &Layout| !tile.bulk || bulk::has_strides(layout);
+    let suits = |layout: &Layout| !tile.tma || tma::has_strides(layout);
     let input = call.images(input, groups, piece, suits)?;
     let is_plain = |layout: &Layout| suits(layout) && pixel_stride(layout).is_some();
     let gradient = call.images(gradient, groups, piece, is_plain)?;
@@ -123,7 +123,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
     let share = problem
         .pixels()
         .div_ceil(splits)
-        .next_multiple_of(scheme.depth());
+        .next_multiple_of(config.depth());
     let splits = problem.pixels().div_ceil(share);
     let padded = channels.next_multiple_of(piece);
     let stored = if splits == 1 {
@@ -142,7 +142,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
         filters.div_ceil(tile.cube[0]),
         columns.div_ceil(tile.cube[1]),
     ];
-    let stored = BufferArg::of(&parts, scheme.run());
+    let stored = BufferArg::of(&parts, config.run());
     let window = window::<R>(problem, [strides[0], strides[1], strides[2]], false);
     let sizes = weights::SizesLaunch::new(
         tiles[1],
@@ -156,28 +156,28 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
         columns / piece,
         padded / piece,
         width,
-        plain && !tile.bulk,
+        plain && !tile.tma,
     );
     let grid = call.limits.grid(splits * groups * tiles[0] * tiles[1]);
-    let (units, types) = (CubeDim::new_1d(tile.units() as u32), types(call, scheme));
+    let (units, types) = (CubeDim::new_1d(tile.units() as u32), types(call, config));
     let address = call.address(&[&input, &gradient, &parts])?;
     // SAFETY: stores are guarded; a piece off the image, the split or the product reads nothing, or
     // the first; both operands hold whole, aligned pieces. The accelerator keeps within its maps.
     unsafe {
-        match tile.bulk {
-            true => bulk_weights::launch_unchecked(
+        match tile.tma {
+            true => tma_weights::launch_unchecked(
                 call.client,
                 grid,
                 units,
                 address,
                 piece,
-                bulk::gradients::<R>(problem, scheme, &gradient, gradient_stride),
-                bulk::patches::<R>(problem, scheme, &input),
-                bulk::operands::<R>([&gradient, &input]),
+                tma::gradients::<R>(problem, config, &gradient, gradient_stride),
+                tma::patches::<R>(problem, config, &input),
+                tma::operands::<R>([&gradient, &input]),
                 stored,
                 window,
                 sizes,
-                scheme,
+                config,
                 [types[0], types[2]],
             ),
             false => gemm_weights::launch_unchecked(
@@ -191,7 +191,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
                 stored,
                 window,
                 sizes,
-                scheme,
+                config,
                 types,
             ),
         }
@@ -214,7 +214,7 @@ fn pixel_stride(images: &Layout) -> Option<usize> {
 /// The strides of the source's images, rows, columns and groups; and whether it is itself the
 /// matrix of patches, whose rows are then a column's stride apart.
 fn strides_in_pieces<R: Runtime>(
-    call: &Call<R>,
+    call: &Convolution<R>,
     source: &Layout,
     piece: usize,
 ) -> ([usize; 4], bool) {
@@ -225,8 +225,8 @@ fn strides_in_pieces<R: Runtime>(
 }
 
 /// The types of the tensors, of the stages, and of what tensor cores multiply.
-fn types<R: Runtime>(call: &Call<R>, scheme: Scheme) -> [StorageType; 3] {
-    match (call.problem.dtype, scheme.tensor_cores) {
+fn types<R: Runtime>(call: &Convolution<R>, config: TileConfig) -> [StorageType; 3] {
+    match (call.problem.dtype, config.tensor_cores) {
         (stored, false) => [stored, dtype::F32, dtype::F32],
         (dtype::F32, true) => [dtype::F32, dtype::F32, dtype::TF32],
         (half, true) => [half; 3],

@@ -12,15 +12,15 @@
 //! moves along the depth a slab at a time, through stages of shared memory. Each operand is read
 //! once for each tile of the other, and the source once for each tap.
 
-mod bulk;
+mod accumulator;
 mod launch;
 mod multiply;
 mod pipeline;
-mod sums;
 mod target;
 mod tile;
+mod tma;
 mod weights;
 
 pub(super) use launch::{target, weight_gradient};
-pub(super) use tile::Scheme;
 pub use tile::Tile;
+pub(super) use tile::TileConfig;

@@ -4,14 +4,14 @@ use cubecl::prelude::cmma::MmaDefinition;
 use half::f16;
 
 use super::{
-    sums::{Sums, chunk_of, lane_and_corner},
-    tile::{Scheme, place},
+    accumulator::{Accumulator, chunk_of, lane_and_corner},
+    tile::{TileConfig, place},
 };
 use crate::compat::*;
 
 /// Tensor cores cut f32 off at TF32's last bit. Times this, it is rounded instead, in a single
 /// instruction: without bias, within 0.7 of that bit, and unchanged if it is TF32 already.
-/// Bulk copies round on their own.
+/// TMA rounds on its own.
 const ROUNDING: f32 = 1.0 + 0.7 / 2048.0;
 
 /// The registers for two steps, each two chunks deep: while one is multiplied, the next is loaded.
@@ -20,10 +20,10 @@ const ROUNDING: f32 = 1.0 + 0.7 / 2048.0;
 pub(super) struct Fragments {
     registers: Array<u32>,
     #[cube(comptime)]
-    scheme: Scheme,
+    config: TileConfig,
 }
 
-impl Scheme {
+impl TileConfig {
     /// Where the registers of a step's rows (0) or columns (1) begin.
     fn first_register(&self, step: usize, operand: usize) -> usize {
         let [rows, columns] = self.tile.plane;
@@ -33,9 +33,9 @@ impl Scheme {
 
 #[cube]
 impl Fragments {
-    pub fn new(#[comptime] scheme: Scheme) -> Fragments {
-        let registers = Array::new(comptime!(2 * scheme.first_register(1, 0)));
-        Fragments { registers, scheme }
+    pub fn new(#[comptime] config: TileConfig) -> Fragments {
+        let registers = Array::new(comptime!(2 * config.first_register(1, 0)));
+        Fragments { registers, config }
     }
 
     /// Loads a step from the stage that begins at `stage`.
@@ -45,33 +45,33 @@ impl Fragments {
         stage: usize,
         #[comptime] step: usize,
     ) {
-        let (_, row, column) = lane_and_corner(self.scheme);
+        let (_, row, column) = lane_and_corner(self.config);
         #[unroll]
         for operand in 0..2usize {
             let first = if comptime!(operand == 0) { row } else { column };
-            let loaded = load_side::<S, N>(stages, stage, first, step, operand, self.scheme);
+            let loaded = load_side::<S, N>(stages, stage, first, step, operand, self.config);
             #[unroll]
             for k in 0..loaded.len() {
-                let at = comptime!(self.scheme.first_register(step, operand) + k);
+                let at = comptime!(self.config.first_register(step, operand) + k);
                 self.registers[at] = *loaded.index(k);
             }
         }
     }
 
-    pub fn multiply<M: Float>(&self, sums: &mut Sums, #[comptime] step: usize) {
-        let scheme = comptime!(self.scheme);
-        let mma = MmaDefinition::<M, M, f32>::new(16usize, 8usize, comptime!(2 * scheme.chunk));
+    pub fn multiply<M: Float>(&self, sums: &mut Accumulator, #[comptime] step: usize) {
+        let config = comptime!(self.config);
+        let mma = MmaDefinition::<M, M, f32>::new(16usize, 8usize, comptime!(2 * config.chunk));
         let size!(Register) = mma.vector_size(MatrixIdent::A);
-        let across = comptime!(scheme.tile.plane[1] / 8);
+        let across = comptime!(config.tile.plane[1] / 8);
         let mut columns = Sequence::<Array<Vector<M, Register>>>::new();
         #[unroll]
         for j in 0..across {
-            let first = comptime!(scheme.first_register(step, 1) + 2 * j);
+            let first = comptime!(config.first_register(step, 1) + 2 * j);
             columns.push(self.fragment::<M, Register>(first, 2usize));
         }
         #[unroll]
-        for i in 0..comptime!(scheme.tile.plane[0] / 16) {
-            let first = comptime!(scheme.first_register(step, 0) + 4 * i);
+        for i in 0..comptime!(config.tile.plane[0] / 16) {
+            let first = comptime!(config.first_register(step, 0) + 4 * i);
             let rows = self.fragment::<M, Register>(first, 4usize);
             #[unroll]
             for turn in 0..across {
@@ -93,7 +93,7 @@ impl Fragments {
         #[unroll]
         for k in 0..count {
             let bits = self.registers[comptime!(first + k)];
-            if comptime!(self.scheme.chunk == 4 && !self.scheme.tile.bulk) {
+            if comptime!(self.config.chunk == 4 && !self.config.tile.tma) {
                 fragment[k] = Vector::<M, Register>::reinterpret(f32::reinterpret(bits) * ROUNDING);
             } else {
                 fragment[k] = Vector::<M, Register>::reinterpret(bits);
@@ -111,15 +111,15 @@ fn load_side<S: Float, N: Size>(
     first: usize,
     #[comptime] step: usize,
     #[comptime] operand: usize,
-    #[comptime] scheme: Scheme,
+    #[comptime] config: TileConfig,
 ) -> Sequence<u32> {
-    let (lane, _, _) = lane_and_corner(scheme);
+    let (lane, _, _) = lane_and_corner(config);
     let (side, len) = (
-        comptime!(scheme.side(operand)),
-        comptime!(scheme.tile.plane[operand]),
+        comptime!(config.side(operand)),
+        comptime!(config.tile.plane[operand]),
     );
     let mut registers = Sequence::new();
-    if comptime!(scheme.by_chunks()) {
+    if comptime!(config.by_chunks()) {
         let column = first / 4 + chunk_of(lane);
         let (near, far) = (
             place(stage, lane % 4, column, side),
@@ -160,7 +160,7 @@ fn load_side<S: Float, N: Size>(
         let along = place(stage, first + lane % 8 + half * 8, deep + step * 2, side);
         #[unroll]
         for block in 0..comptime!(len / 16) {
-            let at = if comptime!(scheme.across) {
+            let at = if comptime!(config.across) {
                 let column = first / 8 + half + block * 2;
                 place(stage, lane % 8 + deep * 8, column, side)
                     + comptime!(side.distance(step * 16, 0))
@@ -171,7 +171,7 @@ fn load_side<S: Float, N: Size>(
             let line = stages.slice(at * side.pieces, (at + 1) * side.pieces);
             // SAFETY: the line has 16 bytes.
             let line = unsafe { line.downcast_unchecked::<Vector<f16, Const<8>>>() };
-            let four = mma.load_matrix::<_, Const<2>>(&line, MatrixIdent::A, 4usize, scheme.across);
+            let four = mma.load_matrix::<_, Const<2>>(&line, MatrixIdent::A, 4usize, config.across);
             #[unroll]
             for k in 0..4usize {
                 registers.push(u32::reinterpret(four[k]));
@@ -184,19 +184,19 @@ fn load_side<S: Float, N: Size>(
 /// Adds the product of the stage that begins at `stage`, whose chunks are four f32 each.
 #[cube]
 pub(super) fn multiply_plainly<S: Float, N: Size>(
-    sums: &mut Sums,
+    sums: &mut Accumulator,
     stages: &SharedMemory<Vector<S, N>>,
     stage: usize,
-    #[comptime] scheme: Scheme,
+    #[comptime] config: TileConfig,
 ) {
-    let (lane, row, column) = lane_and_corner(scheme);
-    let (rows, columns) = (comptime!(scheme.side(0)), comptime!(scheme.side(1)));
+    let (lane, row, column) = lane_and_corner(config);
+    let (rows, columns) = (comptime!(config.side(0)), comptime!(config.side(1)));
     let (down, across) = (
-        comptime!(scheme.tile.plane[0] / 8),
-        comptime!(scheme.tile.plane[1] / 8),
+        comptime!(config.tile.plane[0] / 8),
+        comptime!(config.tile.plane[1] / 8),
     );
-    for chunk in 0..scheme.tile.slab {
-        if comptime!(scheme.across) {
+    for chunk in 0..config.tile.slab {
+        if comptime!(config.across) {
             #[unroll]
             for k in 0..4usize {
                 let line = chunk * 4 + k;

@@ -7,9 +7,9 @@
 use cubecl::prelude::barrier::{Barrier, copy_async_checked};
 
 use super::{
+    accumulator::Accumulator,
     multiply::{Fragments, multiply_plainly},
-    sums::Sums,
-    tile::Scheme,
+    tile::TileConfig,
 };
 use crate::compat::*;
 
@@ -44,19 +44,19 @@ pub(super) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
     columns: &Global<Vector<E, N>>,
     feed: &F,
     slabs: usize,
-    #[comptime] scheme: Scheme,
-) -> Sums {
+    #[comptime] config: TileConfig,
+) -> Accumulator {
     let (ahead, size) = (
-        comptime!(scheme.tile.stages - 1),
-        comptime!(scheme.tile.stage_chunks()),
+        comptime!(config.tile.stages - 1),
+        comptime!(config.tile.stage_chunks()),
     );
-    let all = comptime!(scheme.tile.stages * size);
+    let all = comptime!(config.tile.stages * size);
     let mut stages = aligned_shared_memory::<Vector<S, N>>(
-        comptime!(all * scheme.chunk / scheme.piece),
+        comptime!(all * config.chunk / config.piece),
         128usize,
     );
-    let gate = Gate::new(scheme);
-    let mut sums = Sums::new(scheme);
+    let cube_barrier = CubeBarrier::new(config);
+    let mut sums = Accumulator::new(config);
     #[unroll]
     for slab in 0..ahead {
         let stage = usize::cast_from(comptime!(slab * size));
@@ -67,20 +67,20 @@ pub(super) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
             &mut stages,
             &transfers,
             comptime!((0, 1)),
-            scheme,
+            config,
         );
-        gate.commit(comptime!(slab == 0));
+        cube_barrier.commit(comptime!(slab == 0));
     }
-    gate.pass();
-    gate.commit(comptime!(ahead == 2));
+    cube_barrier.arrive_and_wait();
+    cube_barrier.commit(comptime!(ahead == 2));
 
     let mut read = usize::cast_from(0u32);
     let mut write = usize::cast_from(comptime!(ahead * size));
-    if comptime!(scheme.tensor_cores) {
+    if comptime!(config.tensor_cores) {
         // The copies, the barrier and the loads for the next step hide among the multiplications.
-        let steps = comptime!(scheme.tile.slab / 2);
-        let barrier = gate.barrier.index(0usize);
-        let mut fragments = Fragments::new(scheme);
+        let steps = comptime!(config.tile.slab / 2);
+        let barrier = cube_barrier.barrier.index(0usize);
+        let mut fragments = Fragments::new(config);
         fragments.load::<S, N>(&stages, read, 0usize);
         for slab in 0..slabs {
             let transfers = F::transfers(feed, slab + ahead, write);
@@ -88,16 +88,16 @@ pub(super) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
             for step in 0..comptime!(steps - 1) {
                 fragments.load::<S, N>(&stages, read, comptime!(step + 1));
                 let share = comptime!((step, steps - 1));
-                copy::<E, S, N>(rows, columns, &mut stages, &transfers, share, scheme);
+                copy::<E, S, N>(rows, columns, &mut stages, &transfers, share, config);
                 if comptime!(step + 2 < steps) {
                     fragments.multiply::<M>(&mut sums, step);
                 }
             }
-            gate.commit(comptime!(ahead == 1));
+            cube_barrier.commit(comptime!(ahead == 1));
             let token = barrier.arrive();
             fragments.multiply::<M>(&mut sums, comptime!(steps - 2));
             barrier.wait(token);
-            gate.commit(comptime!(ahead == 2));
+            cube_barrier.commit(comptime!(ahead == 2));
             write = read;
             read = following(read, size, all);
             fragments.load::<S, N>(&stages, read, 0usize);
@@ -112,19 +112,19 @@ pub(super) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
                 &mut stages,
                 &transfers,
                 comptime!((0, 1)),
-                scheme,
+                config,
             );
-            gate.commit(comptime!(ahead == 1));
-            multiply_plainly::<S, N>(&mut sums, &stages, read, scheme);
-            gate.pass();
-            gate.commit(comptime!(ahead == 2));
+            cube_barrier.commit(comptime!(ahead == 1));
+            multiply_plainly::<S, N>(&mut sums, &stages, read, config);
+            cube_barrier.arrive_and_wait();
+            cube_barrier.commit(comptime!(ahead == 2));
             write = read;
             read = following(read, size, all);
         }
     }
-    if comptime!(scheme.asynchronous && ahead == 2) {
+    if comptime!(config.asynchronous && ahead == 2) {
         // No copy may outlive the cube.
-        gate.pass();
+        cube_barrier.arrive_and_wait();
     }
     sums
 }
@@ -142,7 +142,7 @@ fn copy<E: Float, S: Float, N: Size>(
     stages: &mut SharedMemory<Vector<S, N>>,
     transfers: &Transfers,
     #[comptime] share: (usize, usize),
-    #[comptime] scheme: Scheme,
+    #[comptime] config: TileConfig,
 ) {
     let of_rows = transfers.rows.len();
     let of_columns = transfers.columns.len();
@@ -150,10 +150,10 @@ fn copy<E: Float, S: Float, N: Size>(
     #[unroll]
     for at in comptime!(all * share.0 / share.1)..comptime!(all * (share.0 + 1) / share.1) {
         if comptime!(at < of_rows) {
-            copy_one::<E, S, N>(rows, stages, transfers.rows.index(at), scheme);
+            copy_one::<E, S, N>(rows, stages, transfers.rows.index(at), config);
         } else {
             let transfer = transfers.columns.index(comptime!(at - of_rows));
-            copy_one::<E, S, N>(columns, stages, transfer, scheme);
+            copy_one::<E, S, N>(columns, stages, transfer, config);
         }
     }
 }
@@ -163,15 +163,15 @@ fn copy_one<E: Float, S: Float, N: Size>(
     operand: &Global<Vector<E, N>>,
     stages: &mut SharedMemory<Vector<S, N>>,
     transfer: &Transfer,
-    #[comptime] scheme: Scheme,
+    #[comptime] config: TileConfig,
 ) {
     let to = transfer.to;
-    if comptime!(scheme.asynchronous) {
+    if comptime!(config.asynchronous) {
         let end = transfer.from + usize::cast_from(transfer.real);
         copy_async_checked(
             &operand.slice(transfer.from, end).downcast(),
             &mut stages.slice_mut(to, to + 1),
-            comptime!(scheme.piece as u32),
+            comptime!(config.piece as u32),
         );
     } else {
         // Without a branch, a unit's loads are all in flight at once.
@@ -183,21 +183,21 @@ fn copy_one<E: Float, S: Float, N: Size>(
 
 /// The cube's barrier. Without asynchronous copies it is the plain one, and this holds none.
 #[derive(CubeType)]
-struct Gate {
+struct CubeBarrier {
     barrier: Sequence<Shared<Barrier>>,
 }
 
 #[cube]
-impl Gate {
-    fn new(#[comptime] scheme: Scheme) -> Gate {
+impl CubeBarrier {
+    fn new(#[comptime] config: TileConfig) -> CubeBarrier {
         let mut barrier = Sequence::new();
-        if comptime!(scheme.asynchronous) {
+        if comptime!(config.asynchronous) {
             barrier.push(Barrier::shared(CUBE_DIM, UNIT_POS == 0));
         }
-        Gate { barrier }
+        CubeBarrier { barrier }
     }
 
-    /// If it is `due`, makes the gate wait for this unit's copies so far.
+    /// If it is `due`, makes the barrier wait for this unit's copies so far.
     fn commit(&self, #[comptime] due: bool) {
         let count = self.barrier.len();
         if comptime!(due && count > 0) {
@@ -205,7 +205,7 @@ impl Gate {
         }
     }
 
-    fn pass(&self) {
+    fn arrive_and_wait(&self) {
         let count = self.barrier.len();
         if comptime!(count > 0) {
             self.barrier.index(0usize).arrive_and_wait();

@@ -1,9 +1,9 @@
 //! The product for the output or the input gradient: patches times weights.
 
 use super::{
+    accumulator::{Accumulator, column_in},
     pipeline::{Feed, Transfer, Transfers, product},
-    sums::{Sums, column_in},
-    tile::{Scheme, first_copy, first_place},
+    tile::{TileConfig, first_copy, first_place},
 };
 use crate::{
     compat::*,
@@ -58,12 +58,12 @@ pub(super) struct Piece {
 #[cube]
 impl Sizes {
     /// Ends a surplus cube.
-    pub fn share(&self, window: &Window, #[comptime] scheme: Scheme) -> Share {
+    pub fn share(&self, window: &Window, #[comptime] config: TileConfig) -> Share {
         let (rest, column_tile) = self.column_tiles.div_mod(CUBE_POS);
         let (rest, group) = self.groups.div_mod(rest);
         let (rest, row_tile) = self.together.div_mod(rest);
         let (rest, down, across) = window.phases(rest);
-        let first_pixel = (rest * self.together.len() + row_tile) * comptime!(scheme.tile.cube[0]);
+        let first_pixel = (rest * self.together.len() + row_tile) * comptime!(config.tile.cube[0]);
         if first_pixel >= window.pixels {
             terminate!();
         }
@@ -72,7 +72,7 @@ impl Sizes {
             down,
             across,
             first_pixel,
-            first_channel: column_tile * comptime!(scheme.tile.cube[1]),
+            first_channel: column_tile * comptime!(config.tile.cube[1]),
             depth: down.taps * across.taps * self.tap_pieces.len(),
         }
     }
@@ -104,15 +104,15 @@ impl Share {
 
     pub fn store(
         &self,
-        sums: &Sums,
+        sums: &Accumulator,
         target: &mut Buffer,
         channels: &Channels,
         window: &Window,
-        #[comptime] scheme: Scheme,
+        #[comptime] config: TileConfig,
     ) {
-        let len = comptime!(scheme.run());
+        let len = comptime!(config.run());
         let size!(W) = len;
-        let runs = comptime!(scheme.tile.plane[1] / 4 / len);
+        let runs = comptime!(config.tile.plane[1] / 4 / len);
         let (first_row, first_column) = sums.corner();
         let (first_row, first_column) = (
             self.first_pixel + first_row,
@@ -122,12 +122,12 @@ impl Share {
         #[unroll]
         for run in 0..runs {
             biases.push(
-                channels.bias::<W>(self.group, first_column + comptime!(scheme.run_offset(run))),
+                channels.bias::<W>(self.group, first_column + comptime!(config.run_offset(run))),
             );
         }
         #[unroll]
-        for row in 0..comptime!(scheme.tile.plane[0] / 8) {
-            let mut pixel = first_row + comptime!(scheme.row_offset(row));
+        for row in 0..comptime!(config.tile.plane[0] / 8) {
+            let mut pixel = first_row + comptime!(config.row_offset(row));
             let mut within = pixel < window.pixels;
             #[allow(clippy::collapsible_if, reason = "CubeCL evaluates both sides of &&")]
             if comptime!(window.down.phased) {
@@ -144,7 +144,7 @@ impl Share {
                 #[unroll]
                 for run in 0..runs {
                     let values = sums.run::<W>(row, run) + *biases.index(run);
-                    let first = first_column + comptime!(scheme.run_offset(run));
+                    let first = first_column + comptime!(config.run_offset(run));
                     channels.store::<W>(target, start, first, values);
                 }
             }
@@ -163,7 +163,7 @@ struct Patches {
     /// Which of those filters exist. To repeat the last would make all cubes queue for one line.
     exist: Sequence<bool>,
     #[cube(comptime)]
-    scheme: Scheme,
+    config: TileConfig,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -175,13 +175,13 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
     channels: &Channels,
     window: Window,
     sizes: Sizes,
-    #[comptime] scheme: Scheme,
+    #[comptime] config: TileConfig,
     #[define(E, S, M)] _types: [StorageType; 3],
 ) {
-    let share = sizes.share(&window, scheme);
+    let share = sizes.share(&window, config);
 
     // Positions past the end repeat the last, and their sums are not stored.
-    let (rows, columns) = (comptime!(scheme.side(0)), comptime!(scheme.side(1)));
+    let (rows, columns) = (comptime!(config.side(0)), comptime!(config.side(1)));
     let (line, _) = first_copy(rows);
     let mut corners = Sequence::<Spot>::new();
     #[unroll]
@@ -202,7 +202,7 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
     let mut exist = Sequence::<bool>::new();
     #[unroll]
     for turn in 0..comptime!(columns.lines / columns.sweep) {
-        let channel = share.first_channel + column_in(line + turn * columns.sweep, scheme);
+        let channel = share.first_channel + column_in(line + turn * columns.sweep, config);
         filters.push((share.group * channels.group + channel) * filter_pieces);
         exist.push(channel < channels.group);
     }
@@ -213,12 +213,12 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
         corners,
         filters,
         exist,
-        scheme,
+        config,
     };
     let slabs = share.depth.div_ceil(rows.reach);
-    let sums = product::<E, S, M, N, Patches>(source, weight, &patches, slabs, scheme);
+    let sums = product::<E, S, M, N, Patches>(source, weight, &patches, slabs, config);
 
-    share.store(&sums, target, channels, &window, scheme);
+    share.store(&sums, target, channels, &window, config);
 }
 
 #[cube]
@@ -226,8 +226,8 @@ impl Feed for Patches {
     fn transfers(this: &Self, slab: usize, stage: usize) -> Transfers {
         let (window, sizes) = (&this.window, &this.sizes);
         let (rows, columns) = (
-            comptime!(this.scheme.side(0)),
-            comptime!(this.scheme.side(1)),
+            comptime!(this.config.side(0)),
+            comptime!(this.config.side(1)),
         );
         let (_, column) = first_copy(rows);
         let piece = slab * rows.reach + column;

@@ -1,6 +1,6 @@
 //! How the product is cut up, and how a stage lies in shared memory.
 
-use super::bulk;
+use super::tma;
 use crate::{
     Limits,
     compat::*,
@@ -20,10 +20,10 @@ pub struct Tile {
     pub plane: [usize; 2],
     /// The depth of a stage, in chunks.
     pub slab: usize,
-    /// The stages: two or three, or more in bulk. While one is multiplied, the others fill.
+    /// The stages: two or three, or more with TMA. While one is multiplied, the others fill.
     pub stages: usize,
     /// Whether the tensor memory accelerator fills them.
-    pub bulk: bool,
+    pub tma: bool,
 }
 
 impl Tile {
@@ -33,12 +33,12 @@ impl Tile {
             plane,
             slab,
             stages,
-            bulk: false,
+            tma: false,
         }
     }
 
-    pub const fn in_bulk(self) -> Self {
-        Self { bulk: true, ..self }
+    pub const fn with_tma(self) -> Self {
+        Self { tma: true, ..self }
     }
 
     pub(crate) fn planes(&self) -> usize {
@@ -61,7 +61,7 @@ impl Tile {
 
 /// All that is fixed when the kernel is compiled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Scheme {
+pub(crate) struct TileConfig {
     pub tile: Tile,
     /// The elements in a chunk. Without tensor cores, 16-bit floats are staged as f32.
     pub chunk: usize,
@@ -91,7 +91,7 @@ pub(super) struct Side {
     pub sweep: usize,
 }
 
-impl Scheme {
+impl TileConfig {
     pub fn new(problem: &Problem, limits: &Limits, tile: Tile, tensor_cores: bool) -> Self {
         let as_stored = tensor_cores || problem.dtype == dtype::F32;
         let chunk = if as_stored {
@@ -171,8 +171,8 @@ impl Scheme {
                 && side.sweep.is_multiple_of(8)
                 && side.lines.is_multiple_of(side.sweep)
         };
-        let copied = || match tile.bulk {
-            true => limits.bulk_copies && self.tensor_cores && bulk::takes(problem, self),
+        let copied = || match tile.tma {
+            true => limits.tma && self.tensor_cores && tma::takes(problem, self),
             false => tile.stages <= 3 && (0..2).all(|side| by_units(self.side(side))),
         };
         [4, 8, 16].contains(&tile.slab)

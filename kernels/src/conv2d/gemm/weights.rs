@@ -4,9 +4,9 @@
 //! padded to whole pieces.
 
 use super::{
+    accumulator::Accumulator,
     pipeline::{Feed, Transfer, Transfers, product},
-    sums::Sums,
-    tile::{Scheme, first_copy, first_place},
+    tile::{TileConfig, first_copy, first_place},
 };
 use crate::{
     compat::*,
@@ -88,31 +88,31 @@ impl Sizes {
 
 #[cube]
 impl Share {
-    pub fn slabs(&self, #[comptime] scheme: Scheme) -> usize {
-        (self.end - self.first).div_ceil(comptime!(scheme.depth()))
+    pub fn slabs(&self, #[comptime] config: TileConfig) -> usize {
+        (self.end - self.first).div_ceil(comptime!(config.depth()))
     }
 
     pub fn store(
         &self,
-        sums: &Sums,
+        sums: &Accumulator,
         parts: &mut Buffer,
         sizes: &Sizes,
-        #[comptime] scheme: Scheme,
+        #[comptime] config: TileConfig,
     ) {
-        let len = comptime!(scheme.run());
+        let len = comptime!(config.run());
         let size!(W) = len;
-        let width = sizes.pieces * scheme.piece;
+        let width = sizes.pieces * config.piece;
         let (first_row, first_column) = sums.corner();
-        let first_row = self.row_tile * comptime!(scheme.tile.cube[0]) + first_row;
-        let first_column = self.column_tile * comptime!(scheme.tile.cube[1]) + first_column;
+        let first_row = self.row_tile * comptime!(config.tile.cube[0]) + first_row;
+        let first_column = self.column_tile * comptime!(config.tile.cube[1]) + first_column;
         #[unroll]
-        for row in 0..comptime!(scheme.tile.plane[0] / 8) {
-            let filter = first_row + comptime!(scheme.row_offset(row));
+        for row in 0..comptime!(config.tile.plane[0] / 8) {
+            let filter = first_row + comptime!(config.row_offset(row));
             let start =
                 ((self.split * sizes.groups.len() + self.group) * sizes.filters + filter) * width;
             #[unroll]
-            for run in 0..comptime!(scheme.tile.plane[1] / 4 / len) {
-                let column = first_column + comptime!(scheme.run_offset(run));
+            for run in 0..comptime!(config.tile.plane[1] / 4 / len) {
+                let column = first_column + comptime!(config.run_offset(run));
                 if filter < sizes.filters && column < width {
                     parts.write::<f32, W>(start + column, sums.run::<W>(row, run));
                 }
@@ -134,7 +134,7 @@ struct Positions {
     #[cube(comptime)]
     plain: bool,
     #[cube(comptime)]
-    scheme: Scheme,
+    config: TileConfig,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -145,11 +145,11 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
     parts: &mut Buffer,
     window: Window,
     sizes: &Sizes,
-    #[comptime] scheme: Scheme,
+    #[comptime] config: TileConfig,
     #[define(E, S, M)] _types: [StorageType; 3],
 ) {
     let share = sizes.share(&window);
-    let (rows, columns) = (comptime!(scheme.side(0)), comptime!(scheme.side(1)));
+    let (rows, columns) = (comptime!(config.side(0)), comptime!(config.side(1)));
     let (_, column) = first_copy(rows);
     let mut filters = Sequence::new();
     let mut filters_exist = Sequence::new();
@@ -157,7 +157,7 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
     for turn in 0..comptime!(rows.line_pieces() / rows.reach) {
         let piece = share.row_tile * comptime!(rows.line_pieces()) + column + turn * rows.reach;
         filters.push(share.group * sizes.gradient_group_stride + piece);
-        filters_exist.push(piece * scheme.piece < sizes.filters);
+        filters_exist.push(piece * config.piece < sizes.filters);
     }
     let (_, column) = first_copy(columns);
     let mut taps = Sequence::new();
@@ -179,20 +179,20 @@ pub(super) fn gemm_weights<E: Float, S: Float, M: Float, N: Size>(
         filters_exist,
         taps_exist,
         plain: sizes.plain,
-        scheme,
+        config,
     };
-    let slabs = share.slabs(scheme);
-    let sums = product::<E, S, M, N, Positions>(gradient, input, &positions, slabs, scheme);
+    let slabs = share.slabs(config);
+    let sums = product::<E, S, M, N, Positions>(gradient, input, &positions, slabs, config);
 
-    share.store(&sums, parts, sizes, scheme);
+    share.store(&sums, parts, sizes, config);
 }
 
 #[cube]
 impl Feed for Positions {
     fn transfers(this: &Self, slab: usize, stage: usize) -> Transfers {
         let (rows, columns) = (
-            comptime!(this.scheme.side(0)),
-            comptime!(this.scheme.side(1)),
+            comptime!(this.config.side(0)),
+            comptime!(this.config.side(1)),
         );
         let first = this.share.first + slab * rows.lines;
         let mut transfers = Transfers {

@@ -7,7 +7,7 @@ use crate::{
     compat::*,
     conv2d::{
         gemm::{
-            Scheme,
+            TileConfig,
             weights::{Share, Sizes},
         },
         window::{Spot, Window},
@@ -24,23 +24,23 @@ struct Positions<E: Float> {
     /// For each panel of the columns: how far its tap lies down and across, and its first channel.
     taps: Sequence<Spot>,
     #[cube(comptime)]
-    scheme: Scheme,
+    config: TileConfig,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments)]
-pub(in crate::conv2d::gemm) fn bulk_weights<E: Float, M: Float, N: Size>(
+pub(in crate::conv2d::gemm) fn tma_weights<E: Float, M: Float, N: Size>(
     gradient: &TensorMap<E, Tiled>,
     input: &TensorMap<E, Im2col>,
     _operands: &Operands,
     parts: &mut Buffer,
     window: Window,
     sizes: Sizes,
-    #[comptime] scheme: Scheme,
+    #[comptime] config: TileConfig,
     #[define(E, M)] _types: [StorageType; 2],
 ) {
     let share = sizes.share(&window);
-    let columns = comptime!(scheme.side(1));
+    let columns = comptime!(config.side(1));
     let mut taps = Sequence::<Spot>::new();
     #[unroll]
     for panel in 0..comptime!(columns.panels()) {
@@ -51,7 +51,7 @@ pub(in crate::conv2d::gemm) fn bulk_weights<E: Float, M: Float, N: Size>(
         taps.push(Spot {
             y: plane_broadcast(y * window.down.gap, 0u32),
             x: plane_broadcast(x * window.across.gap, 0u32),
-            offset: plane_broadcast(channel * scheme.chunk, 0u32),
+            offset: plane_broadcast(channel * config.chunk, 0u32),
         });
     }
     let positions = Positions::<E> {
@@ -60,10 +60,10 @@ pub(in crate::conv2d::gemm) fn bulk_weights<E: Float, M: Float, N: Size>(
         window,
         share,
         taps,
-        scheme,
+        config,
     };
-    let sums = product::<E, M, N, Positions<E>>(&positions, share.slabs(scheme), scheme);
-    share.store(&sums, parts, &sizes, scheme);
+    let sums = product::<E, M, N, Positions<E>>(&positions, share.slabs(config), config);
+    share.store(&sums, parts, &sizes, config);
 }
 
 #[cube]
@@ -71,7 +71,7 @@ impl<E: Float, N: Size> Order<E, N> for Positions<E> {
     /// The first position, and the image, row and column that its first tap meets.
     fn cursor(this: &Self, slab: usize) -> Cursor {
         let (window, share) = (&this.window, &this.share);
-        let pixel = share.first + slab * comptime!(this.scheme.depth());
+        let pixel = share.first + slab * comptime!(this.config.depth());
         let (image, row, column) = window.locate(pixel);
         let corner = window.corner_at(&share.down, &share.across, image, row, column);
         let mut cursor = Cursor::empty();
@@ -91,7 +91,7 @@ impl<E: Float, N: Size> Order<E, N> for Positions<E> {
         #[comptime] panel: usize,
     ) {
         if comptime!(side == 0) {
-            let (rows, chunk) = (comptime!(this.scheme.side(0)), comptime!(this.scheme.chunk));
+            let (rows, chunk) = (comptime!(this.config.side(0)), comptime!(this.config.chunk));
             let filter = (this.share.row_tile * rows.width + panel * rows.panel) * chunk;
             barrier.tma_load_2d(
                 &this.gradient,

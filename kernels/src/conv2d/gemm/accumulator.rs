@@ -3,17 +3,17 @@
 //! Of each fragment of 16 rows and 8 columns, a lane holds two neighbours in each of two rows, as
 //! tensor cores want it. The plain multiplication keeps to the same shares.
 
-use super::tile::{PLANE, Scheme};
+use super::tile::{PLANE, TileConfig};
 use crate::compat::*;
 
 #[derive(CubeType)]
-pub(super) struct Sums {
+pub(super) struct Accumulator {
     pub fragments: Sequence<Array<Vector<f32, Const<2>>>>,
     #[cube(comptime)]
-    scheme: Scheme,
+    config: TileConfig,
 }
 
-impl Scheme {
+impl TileConfig {
     /// How far a lane's `row`th row lies from its first.
     pub(super) fn row_offset(&self, row: usize) -> usize {
         match self.by_chunks() {
@@ -30,13 +30,13 @@ impl Scheme {
 
 /// This unit's lane, and the first row and column of its plane.
 #[cube]
-pub(super) fn lane_and_corner(#[comptime] scheme: Scheme) -> (usize, usize, usize) {
+pub(super) fn lane_and_corner(#[comptime] config: TileConfig) -> (usize, usize, usize) {
     let (plane, lane) = (UNIT_POS as usize / PLANE, UNIT_POS as usize % PLANE);
     let (rows, columns) = (
-        comptime!(scheme.tile.plane[0]),
-        comptime!(scheme.tile.plane[1]),
+        comptime!(config.tile.plane[0]),
+        comptime!(config.tile.plane[1]),
     );
-    let across = comptime!(scheme.tile.cube[1] / columns);
+    let across = comptime!(config.tile.cube[1] / columns);
     (lane, plane / across * rows, plane % across * columns)
 }
 
@@ -49,23 +49,23 @@ pub(super) fn chunk_of(lane: usize) -> usize {
 /// The column of the tile that belongs in a `line` of a stage along the depth. The order leaves
 /// each lane with whole runs of columns to store.
 #[cube]
-pub(super) fn column_in(line: usize, #[comptime] scheme: Scheme) -> usize {
-    let (run, block) = (comptime!(scheme.run()), comptime!(4 * scheme.run()));
+pub(super) fn column_in(line: usize, #[comptime] config: TileConfig) -> usize {
+    let (run, block) = (comptime!(config.run()), comptime!(4 * config.run()));
     line / block * block + line % 8 / 2 * run + line % block / 8 * 2 + line % 2
 }
 
 #[cube]
-impl Sums {
-    pub fn new(#[comptime] scheme: Scheme) -> Sums {
+impl Accumulator {
+    pub fn new(#[comptime] config: TileConfig) -> Accumulator {
         let mut fragments = Sequence::new();
         #[unroll]
-        for _ in 0..comptime!(scheme.tile.plane[0] / 16 * scheme.tile.plane[1] / 8) {
+        for _ in 0..comptime!(config.tile.plane[0] / 16 * config.tile.plane[1] / 8) {
             let mut fragment = Array::new(2usize);
             fragment[0] = Vector::new(0.0);
             fragment[1] = Vector::new(0.0);
             fragments.push(fragment);
         }
-        Sums { fragments, scheme }
+        Accumulator { fragments, config }
     }
 
     /// Adds to the lane's pair of sums in its row `row` and fragment `column`.
@@ -76,25 +76,25 @@ impl Sums {
         by: Vector<f32, Const<2>>,
         times: f32,
     ) {
-        let at = comptime!(row / 2 * self.scheme.tile.plane[1] / 8 + column);
+        let at = comptime!(row / 2 * self.config.tile.plane[1] / 8 + column);
         let fragment = self.fragments.index_mut(at);
         fragment[comptime!(row % 2)] = fma(by, Vector::new(times), fragment[comptime!(row % 2)]);
     }
 
     /// The row and the column of the tile that the lane's first sum belongs to.
     pub fn corner(&self) -> (usize, usize) {
-        let (lane, row, column) = lane_and_corner(self.scheme);
-        let down = if comptime!(self.scheme.by_chunks()) {
+        let (lane, row, column) = lane_and_corner(self.config);
+        let down = if comptime!(self.config.by_chunks()) {
             chunk_of(lane) * 4
         } else {
             lane / 4
         };
-        (row + down, column + lane % 4 * comptime!(self.scheme.run()))
+        (row + down, column + lane % 4 * comptime!(self.config.run()))
     }
 
     /// The sums of one run.
     pub fn run<W: Size>(&self, #[comptime] row: usize, #[comptime] run: usize) -> Vector<f32, W> {
-        let (len, by_chunks) = (W::value(), comptime!(self.scheme.by_chunks()));
+        let (len, by_chunks) = (W::value(), comptime!(self.config.by_chunks()));
         let mut sums = Vector::<f32, W>::empty();
         #[unroll]
         for k in 0..len {
@@ -104,7 +104,7 @@ impl Sums {
                 (run * len + k) / 2
             });
             let half = comptime!(if by_chunks { run % 2 } else { k % 2 });
-            let at = comptime!(row / 2 * self.scheme.tile.plane[1] / 8 + column);
+            let at = comptime!(row / 2 * self.config.tile.plane[1] / 8 + column);
             sums.insert(
                 k,
                 self.fragments.index(at)[comptime!(row % 2)].extract(half),

@@ -5,7 +5,7 @@ use cubecl::zspace::Strides;
 use crate::{
     Layout, Limits, View,
     compat::*,
-    conv2d::{Pass, Problem, gemm::Scheme},
+    conv2d::{Pass, Problem, gemm::TileConfig},
     dtype,
 };
 
@@ -18,7 +18,7 @@ const LINES: usize = 256;
 const PANEL: usize = 8;
 
 /// Whether the accelerator can copy the operands of `problem`.
-pub(in crate::conv2d::gemm) fn takes(problem: &Problem, scheme: &Scheme) -> bool {
+pub(in crate::conv2d::gemm) fn takes(problem: &Problem, config: &TileConfig) -> bool {
     let ([source, target], options) = (problem.group_channels(), problem.options);
     let near = |axis: usize| {
         let reach = (problem.weight[2 + axis] - 1) * options.dilation[axis];
@@ -28,14 +28,14 @@ pub(in crate::conv2d::gemm) fn takes(problem: &Problem, scheme: &Scheme) -> bool
             && options.stride[axis] <= STRIDE
     };
     // A panel must not run from one tap into the next.
-    let whole_taps = source.is_multiple_of(PANEL * scheme.chunk) || problem.weight[2..] == [1, 1];
-    let whole_runs = scheme.tile.slab == PANEL && target.is_multiple_of(4 * scheme.run());
-    let sides = [0, 1].map(|side| scheme.side(side));
+    let whole_taps = source.is_multiple_of(PANEL * config.chunk) || problem.weight[2..] == [1, 1];
+    let whole_runs = config.tile.slab == PANEL && target.is_multiple_of(4 * config.run());
+    let sides = [0, 1].map(|side| config.side(side));
     options.groups == 1
-        && scheme.piece == scheme.chunk
+        && config.piece == config.chunk
         && (0..2).all(near)
         && whole_taps
-        && (scheme.across || whole_runs)
+        && (config.across || whole_runs)
         && sides
             .iter()
             .all(|side| side.panel == PANEL && side.lines <= LINES)
@@ -72,15 +72,15 @@ fn corners(problem: &Problem, axis: usize) -> [i32; 2] {
 /// The patches of `images`, which are `[images, height, width, 1, channels]`.
 pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
     problem: &Problem,
-    scheme: Scheme,
+    config: TileConfig,
     images: &View,
 ) -> Arg<R, TensorMap<u32, Im2col>> {
-    let side = scheme.side(usize::from(scheme.across));
+    let side = config.side(usize::from(config.across));
     let corner = |end: usize| Vec::from([0, 1].map(|axis| corners(problem, axis)[end]));
     let format = Im2colArgs {
         pixel_box_lower_corner: corner(0),
         pixel_box_upper_corner: corner(1),
-        channels_per_pixel: (PANEL * scheme.chunk) as u32,
+        channels_per_pixel: (PANEL * config.chunk) as u32,
         pixels_per_column: side.lines as u32,
     };
     let Layout { shape, strides, .. } = &images.layout;
@@ -91,12 +91,12 @@ pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
 }
 
 /// Compact `weights`, whose filters arrive in the order of
-/// [`column_in`](crate::conv2d::gemm::sums::column_in).
+/// [`column_in`](crate::conv2d::gemm::accumulator::column_in).
 pub(in crate::conv2d::gemm) fn filters<R: Runtime>(
-    scheme: Scheme,
+    config: TileConfig,
     weights: &View,
 ) -> Arg<R, TensorMap<u32, Tiled>> {
-    let (count, run) = (weights.layout.shape[1], scheme.run());
+    let (count, run) = (weights.layout.shape[1], config.run());
     let len = weights.layout.elements() / count;
     let axes = [
         (count / (4 * run), 4 * run * len),
@@ -105,20 +105,20 @@ pub(in crate::conv2d::gemm) fn filters<R: Runtime>(
         (2, len),
         (len, 1),
     ];
-    let blocks = scheme.tile.cube[1] / (4 * run);
-    let tile_size = vec![blocks, run / 2, 4, 2, scheme.depth()].into();
+    let blocks = config.tile.cube[1] / (4 * run);
+    let tile_size = vec![blocks, run / 2, 4, 2, config.depth()].into();
     map::<R, Tiled>(TiledArgs { tile_size }, weights, &axes)
 }
 
 /// The output's `gradient`, whose positions are `stride` apart.
 pub(in crate::conv2d::gemm) fn gradients<R: Runtime>(
     problem: &Problem,
-    scheme: Scheme,
+    config: TileConfig,
     gradient: &View,
     stride: usize,
 ) -> Arg<R, TensorMap<u32, Tiled>> {
     let axes = [(problem.pixels(), stride), (gradient.layout.shape[4], 1)];
-    let tile_size = vec![scheme.side(0).lines, PANEL * scheme.chunk].into();
+    let tile_size = vec![config.side(0).lines, PANEL * config.chunk].into();
     map::<R, Tiled>(TiledArgs { tile_size }, gradient, &axes)
 }
 

@@ -1,4 +1,4 @@
-//! The product with its operands copied in bulk, by the tensor memory accelerator.
+//! The product with its operands copied by the tensor memory accelerator (TMA).
 //!
 //! One unit asks for a whole panel of a stage. The accelerator finds the patches, fills in the
 //! padding, shuffles the chunks as [`place`](super::tile::place) does, and rounds f32 to TF32.
@@ -15,13 +15,13 @@ use cubecl::prelude::barrier::Barrier;
 
 pub(super) use self::{
     maps::{filters, gradients, has_strides, origin, patches, takes},
-    target::bulk_target,
-    weights::bulk_weights,
+    target::tma_target,
+    weights::tma_weights,
 };
 use super::{
+    accumulator::Accumulator,
     multiply::Fragments,
-    sums::Sums,
-    tile::{PLANE, Scheme},
+    tile::{PLANE, TileConfig},
 };
 use crate::{
     View,
@@ -70,12 +70,12 @@ trait Order<E: Float, N: Size>: CubeType {
 fn product<E: Float, M: Float, N: Size, O: Order<E, N>>(
     order: &O,
     slabs: usize,
-    #[comptime] scheme: Scheme,
-) -> Sums {
+    #[comptime] config: TileConfig,
+) -> Accumulator {
     let (count, size, steps) = (
-        comptime!(scheme.tile.stages),
-        comptime!(scheme.tile.stage_chunks()),
-        comptime!(scheme.tile.slab / 2),
+        comptime!(config.tile.stages),
+        comptime!(config.tile.stage_chunks()),
+        comptime!(config.tile.slab / 2),
     );
     let ahead = comptime!(count - 1);
     let mut stages = aligned_shared_memory::<Vector<E, N>>(comptime!(count * size), 1024usize);
@@ -100,16 +100,16 @@ fn product<E: Float, M: Float, N: Size, O: Order<E, N>>(
             cursor,
             slab,
             false,
-            scheme,
+            config,
         );
         cursor = O::cursor(order, slab + 1);
     }
-    let mut sums = Sums::new(scheme);
+    let mut sums = Accumulator::new(config);
     barriers[0].arrive_and_wait();
 
     let mut read = usize::cast_from(0u32);
     let mut write = usize::cast_from(ahead);
-    let mut fragments = Fragments::new(scheme);
+    let mut fragments = Fragments::new(config);
     fragments.load::<E, N>(&stages, read, 0usize);
     for slab in 0..slabs {
         if slab + ahead < slabs {
@@ -121,7 +121,7 @@ fn product<E: Float, M: Float, N: Size, O: Order<E, N>>(
                 cursor,
                 write,
                 true,
-                scheme,
+                config,
             );
         }
         cursor = O::cursor(order, slab + count);
@@ -158,20 +158,20 @@ fn fill<E: Float, N: Size, O: Order<E, N>>(
     cursor: Cursor,
     stage: usize,
     #[comptime] refill: bool,
-    #[comptime] scheme: Scheme,
+    #[comptime] config: TileConfig,
 ) {
     #[unroll]
-    for at in 0..comptime!(scheme.side(0).panels() + scheme.side(1).panels()) {
-        let operand = comptime!(usize::from(at >= scheme.side(0).panels()));
-        let panel = comptime!(at - operand * scheme.side(0).panels());
-        let side = comptime!(scheme.side(operand));
+    for at in 0..comptime!(config.side(0).panels() + config.side(1).panels()) {
+        let operand = comptime!(usize::from(at >= config.side(0).panels()));
+        let panel = comptime!(at - operand * config.side(0).panels());
+        let side = comptime!(config.side(operand));
         let len = comptime!(side.lines * side.panel);
-        if plane == comptime!((at % scheme.tile.planes()) as u32) {
-            if comptime!(refill && at < scheme.tile.planes()) {
+        if plane == comptime!((at % config.tile.planes()) as u32) {
+            if comptime!(refill && at < config.tile.planes()) {
                 sync_async_proxy_shared();
             }
             if plane_elect() {
-                let start = stage * comptime!(scheme.tile.stage_chunks())
+                let start = stage * comptime!(config.tile.stage_chunks())
                     + comptime!(side.start + panel * len);
                 barrier.expect_tx(comptime!(16 * len as u32));
                 let mut into = stages.slice_mut(start, start + len);

@@ -7,7 +7,7 @@ use crate::{
     compat::*,
     conv2d::{
         gemm::{
-            Scheme,
+            TileConfig,
             target::{Share, Sizes},
         },
         store::Channels,
@@ -27,12 +27,12 @@ struct Patches<E: Float> {
     top: usize,
     left: usize,
     #[cube(comptime)]
-    scheme: Scheme,
+    config: TileConfig,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments)]
-pub(in crate::conv2d::gemm) fn bulk_target<E: Float, M: Float, N: Size>(
+pub(in crate::conv2d::gemm) fn tma_target<E: Float, M: Float, N: Size>(
     source: &TensorMap<E, Im2col>,
     weight: &TensorMap<E, Tiled>,
     _operands: &Operands,
@@ -42,10 +42,10 @@ pub(in crate::conv2d::gemm) fn bulk_target<E: Float, M: Float, N: Size>(
     sizes: Sizes,
     top: i32,
     left: i32,
-    #[comptime] scheme: Scheme,
+    #[comptime] config: TileConfig,
     #[define(E, M)] _types: [StorageType; 2],
 ) {
-    let share = sizes.share(&window, scheme);
+    let share = sizes.share(&window, config);
     let patches = Patches::<E> {
         source: copy_of::<E, Im2col>(source),
         weight: copy_of::<E, Tiled>(weight),
@@ -54,25 +54,25 @@ pub(in crate::conv2d::gemm) fn bulk_target<E: Float, M: Float, N: Size>(
         share,
         top: usize::cast_from(top),
         left: usize::cast_from(left),
-        scheme,
+        config,
     };
-    let slabs = share.depth.div_ceil(comptime!(scheme.tile.slab));
-    let sums = product::<E, M, N, Patches<E>>(&patches, slabs, scheme);
-    share.store(&sums, target, channels, &window, scheme);
+    let slabs = share.depth.div_ceil(comptime!(config.tile.slab));
+    let sums = product::<E, M, N, Patches<E>>(&patches, slabs, config);
+    share.store(&sums, target, channels, &window, config);
 }
 
 #[cube]
 impl<E: Float, N: Size> Order<E, N> for Patches<E> {
     /// The first channel, the tap's row and column, and the place in a filter.
     fn cursor(this: &Self, slab: usize) -> Cursor {
-        let (window, scheme) = (&this.window, comptime!(this.scheme));
+        let (window, config) = (&this.window, comptime!(this.config));
         let piece = this.share.piece(
             &this.window,
             &this.sizes,
-            slab * comptime!(scheme.tile.slab),
+            slab * comptime!(config.tile.slab),
         );
         let mut cursor = Cursor::empty();
-        cursor.insert(0usize, i32::cast_from(piece.channel * scheme.chunk));
+        cursor.insert(0usize, i32::cast_from(piece.channel * config.chunk));
         cursor.insert(
             1usize,
             i32::cast_from(this.share.down.origin - this.top + piece.y * window.down.gap),
@@ -81,7 +81,7 @@ impl<E: Float, N: Size> Order<E, N> for Patches<E> {
             2usize,
             i32::cast_from(this.share.across.origin - this.left + piece.x * window.across.gap),
         );
-        cursor.insert(3usize, i32::cast_from(piece.in_filter * scheme.chunk));
+        cursor.insert(3usize, i32::cast_from(piece.in_filter * config.chunk));
         cursor
     }
 
@@ -106,7 +106,7 @@ impl<E: Float, N: Size> Order<E, N> for Patches<E> {
                 u16::cast_from(cursor.extract(2usize)),
             );
         } else {
-            let block = this.share.first_channel / comptime!(4 * this.scheme.run());
+            let block = this.share.first_channel / comptime!(4 * this.config.run());
             barrier.tma_load_5d(
                 &this.weight,
                 into,

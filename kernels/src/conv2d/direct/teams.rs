@@ -7,9 +7,9 @@ use super::{Block, UNITS};
 use crate::{compat::*, conv2d::Problem, layout::Divisor};
 
 #[derive(CubeType, CubeLaunch)]
-pub(super) struct Crew {
+pub(super) struct Teams {
     /// The teams in all and in a cube, the lanes of each, and the cubes of a split.
-    pub teams: usize,
+    pub count: usize,
     pub side_by_side: Divisor,
     pub lanes: usize,
     cubes: Divisor,
@@ -22,7 +22,7 @@ pub(super) struct Crew {
 
 /// A unit's place in the launch.
 #[derive(CubeType)]
-pub(super) struct Post {
+pub(super) struct Position {
     pub split: usize,
     /// The cube's first team, and this unit's among the cube's.
     pub first_team: usize,
@@ -36,9 +36,9 @@ pub(super) struct Post {
 }
 
 #[cube]
-impl Crew {
+impl Teams {
     /// Ends a surplus cube.
-    pub fn post(&self) -> Post {
+    pub fn position(&self) -> Position {
         let (split, cube) = self.cubes.div_mod(CUBE_POS);
         let first = split * self.share;
         if first >= self.patches {
@@ -46,8 +46,8 @@ impl Crew {
         }
         let (lane, beside) = self.side_by_side.div_mod(UNIT_POS as usize);
         let first_team = cube * self.side_by_side.len();
-        let busy = first_team + beside < self.teams && lane < self.lanes;
-        Post {
+        let busy = first_team + beside < self.count && lane < self.lanes;
+        Position {
             split,
             first_team,
             beside,
@@ -103,8 +103,8 @@ impl Division {
         self.splits() * self.teams.div_ceil(self.side_by_side)
     }
 
-    pub fn crew<R: Runtime>(&self) -> Arg<R, Crew> {
-        CrewLaunch::new(
+    pub fn teams<R: Runtime>(&self) -> Arg<R, Teams> {
+        TeamsLaunch::new(
             self.teams,
             self.side_by_side,
             UNITS / self.side_by_side,
