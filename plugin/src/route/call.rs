@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{Route, graph::Filled, report::Counter, strides};
 
-pub(crate) struct Call {
+pub(crate) struct KernelCall {
     name: Name,
     /// Of the value that the kernel loads.
     shape: Vec<usize>,
@@ -47,7 +47,7 @@ pub(super) fn element(dtype: DType) -> ElemType {
     })
 }
 
-impl Call {
+impl KernelCall {
     pub(super) fn new(
         graph: &Filled,
         name: Name,

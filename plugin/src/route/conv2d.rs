@@ -6,7 +6,7 @@ use burn_jet_kernels::conv2d::{Options, Pass, Plan, Problem, plan};
 
 use super::{
     Claim, Fallback, Name, Router,
-    call::{Call, element},
+    call::{KernelCall, element},
     job::Job,
     load::Load,
 };
@@ -35,7 +35,7 @@ impl Router<'_> {
         }: &Node,
         pass: Pass,
         options: &Conv2dOptionsIr,
-    ) -> Result<Call, Fallback> {
+    ) -> Result<KernelCall, Fallback> {
         self.admit_floats(name, &Vec::from_iter(inputs.iter().chain(outputs)))?;
         let dtype = inputs[0].dtype;
         if inputs.iter().any(|input| input.dtype != dtype) {
@@ -78,7 +78,7 @@ impl Router<'_> {
             Pass::WeightGradient => vec![inputs[0].clone(), inputs[2].clone()],
         };
         let (job, outputs) = (Job::Conv2d(Box::new(problem), plan), vec![outputs.first()]);
-        Ok(Call::new(
+        Ok(KernelCall::new(
             self.graph,
             name,
             (&inputs[0], dtype),

@@ -7,7 +7,10 @@ use std::{
 
 use burn_backend::DType;
 use burn_ir::{TensorId, TensorIr};
-use burn_jet_kernels::transform::{Binary, Expression, Unary, Value};
+use burn_jet_kernels::{
+    patterns,
+    transform::{Binary, Expression, Unary, Value},
+};
 
 use super::{Router, call::element};
 use crate::graph::{Filled, Kind, Link};
@@ -101,7 +104,7 @@ impl Router<'_> {
             // Our `log1p` is the more accurate, and burn computes functions of halves in halves.
             let differs = link == Link::Unary(Unary::Log1p)
                 || matches!(link, Link::Unary(op) if op != Unary::Abs && output.dtype != DType::F32);
-            !(reader.exact && differs) && graph.softmax(output).is_none()
+            !(reader.exact && differs) && graph.placed_softmax(output).is_none()
         };
         let (mut places, mut frontier) = (BTreeSet::new(), Vec::from_iter(inputs));
         for _ in 0..depth {
@@ -200,7 +203,7 @@ impl Load {
     }
 
     fn loss(&mut self, graph: &Filled, tensor: &TensorIr) -> Option<Value> {
-        let chain = graph.bce(tensor);
+        let chain = patterns::Graph::bce(&graph, &tensor);
         let (formula, ends) = chain.filter(|(_, ends)| self.spans(graph, tensor, *ends))?;
         self.loss = Some(if formula.logits {
             "bce_with_logits"

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use burn_ir::{TensorId, TensorIr, TensorStatus};
 use burn_jet_kernels::Limits;
 
-use self::{call::Call, fallback::Fallback};
+use self::{call::KernelCall, fallback::Fallback};
 use crate::{
     Config, Family,
     graph::{Filled, Kind},
@@ -28,7 +28,7 @@ pub(crate) struct Schedule {
 
 pub(crate) enum Step {
     /// With the tensors that nothing needs after it.
-    Ours(Box<Call>, Vec<TensorId>),
+    Ours(Box<KernelCall>, Vec<TensorId>),
     Burns(Vec<Turn>),
 }
 
@@ -57,12 +57,12 @@ struct Claim {
     absorbed: BTreeSet<usize>,
     /// Those of them that burn runs after it all the same, since the program needs their results.
     repeated: Vec<Turn>,
-    call: Result<Call, Fallback>,
+    call: Result<KernelCall, Fallback>,
 }
 
 impl Claim {
     /// A call that stands for one operation.
-    fn alone(name: Name, call: Result<Call, Fallback>) -> Self {
+    fn alone(name: Name, call: Result<KernelCall, Fallback>) -> Self {
         Self {
             name,
             absorbed: BTreeSet::new(),

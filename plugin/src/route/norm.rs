@@ -6,7 +6,7 @@ use burn_ir::TensorIr;
 
 use super::{
     Claim, Name, Router,
-    call::Call,
+    call::KernelCall,
     job::{Job, Stored},
     load::Load,
 };
@@ -22,7 +22,10 @@ impl Router<'_> {
         let shape = graph.shape(result);
         let axis_of = |place| self.mean_axis(place, &shape);
         let axis = (0..root).rev().find_map(axis_of)?;
-        if !is_kernel_float(result.dtype) || shape[axis] == 1 || graph.softmax(result).is_some() {
+        if !is_kernel_float(result.dtype)
+            || shape[axis] == 1
+            || graph.placed_softmax(result).is_some()
+        {
             return None;
         }
         let name = (Family::Reduce, "norm");
@@ -69,7 +72,7 @@ impl Router<'_> {
             with_totals: false,
         };
         let outputs = vec![self.graph.nodes[last].outputs.first()];
-        let call = Call::new(self.graph, name, (rows, rows.dtype), load, job, outputs);
+        let call = KernelCall::new(self.graph, name, (rows, rows.dtype), load, job, outputs);
         Claim {
             absorbed,
             ..Claim::alone(name, Ok(call))

@@ -7,7 +7,7 @@ use burn_jet_kernels::transform::Unary;
 
 use super::{
     Claim, Router,
-    call::{Call, element},
+    call::{KernelCall, element},
     job::Job,
     load::{Load, Reader},
 };
@@ -92,7 +92,7 @@ impl Router<'_> {
             absorbed: &load.operations | &after,
             repeated: Vec::new(),
             call: admitted
-                .map(|()| Call::new(self.graph, name, (input, dtype), load, job, outputs)),
+                .map(|()| KernelCall::new(self.graph, name, (input, dtype), load, job, outputs)),
         }
     }
 
@@ -109,7 +109,7 @@ impl Router<'_> {
         };
         let (load, outputs) = (Load::stored(gradient), vec![node.outputs.first()]);
         let call = |()| {
-            Call::new(
+            KernelCall::new(
                 self.graph,
                 name,
                 (gradient, gradient.dtype),
@@ -145,8 +145,8 @@ impl Router<'_> {
         let among = |at| at == place || load.operations.contains(&at);
         load.tensors.iter().any(|tensor| {
             let producer = graph.producer(tensor).map(|at| &graph.nodes[at]);
-            let computed =
-                producer.is_some_and(Node::computes_elementwise) && graph.softmax(tensor).is_none();
+            let computed = producer.is_some_and(Node::computes_elementwise)
+                && graph.placed_softmax(tensor).is_none();
             computed && tensor.shape == input.shape && !graph.is_needed(tensor, among)
         })
     }

@@ -10,7 +10,7 @@ use burn_jet_kernels::softmax::{self as formula, Form};
 
 use super::{
     Claim, Name, Router, Turn,
-    call::{Call, element},
+    call::{KernelCall, element},
     job::{Job, Stored},
     load::{Load, Reader},
 };
@@ -18,7 +18,9 @@ use crate::{Family, graph::Softmax};
 
 impl Router<'_> {
     pub(super) fn softmax(&self, place: usize) -> Option<Claim> {
-        let chain = self.graph.softmax(&self.graph.nodes[place].outputs[0])?;
+        let chain = self
+            .graph
+            .placed_softmax(&self.graph.nodes[place].outputs[0])?;
         let operator = match chain.form {
             Form::Softmax => "softmax",
             Form::LogSoftmax => "log_softmax",
@@ -32,7 +34,7 @@ impl Router<'_> {
         let [logs, picks] = &graph.nodes[place].inputs[..] else {
             return None;
         };
-        let mut chain = graph.softmax(logs)?;
+        let mut chain = graph.placed_softmax(logs)?;
         let per_row = &graph.nodes[chain.totals[1]].outputs[0].shape;
         let suits = chain.form == Form::LogSoftmax && chain.axis == axis && picks.shape == *per_row;
         if !suits || graph.is_needed(logs, |at| at == place) {
@@ -97,7 +99,7 @@ impl Router<'_> {
             .chain(totals)
             .map(|at| at.map(result))
             .collect();
-        let call = |()| Call::new(graph, name, (input, input.dtype), load, job, outputs);
+        let call = |()| KernelCall::new(graph, name, (input, input.dtype), load, job, outputs);
         Some(Claim {
             name,
             absorbed: parts,
