@@ -6,7 +6,7 @@ use std::thread;
 use burn::{prelude::*, tensor::DType};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::{chains, operations};
+use super::{chains, discrete, operations};
 use crate::{
     reference::Array,
     suite::tensors::{random, read, upload},
@@ -54,14 +54,15 @@ impl<B: Backend> Machine<B> {
             true => self.held.len() - 1,
             false => self.below(self.held.len()),
         };
-        // The last use of a tensor lets burn write over it.
+        // The last use of a tensor lets a kernel write over it.
         let x = match self.chance(0.7) {
             true => self.held.remove(place),
             false => self.held[place].clone(),
         };
-        let (name, piece) = match self.chance(0.4) {
-            true => self.choose(&chains::pieces()),
-            false => self.choose(&operations::pieces()),
+        let (name, piece) = match self.below(10) {
+            0..4 => self.choose(&chains::pieces()),
+            4 | 5 => self.choose(&discrete::pieces()),
+            _ => self.choose(&operations::pieces()),
         };
         self.listing += &format!("\n  {name} of #{place} {:?}:", x.dims());
         let y = match self.chance(0.03) {
@@ -70,6 +71,7 @@ impl<B: Backend> Machine<B> {
         };
         let y = self.disturbed(y);
         match self.below(16) {
+            3 => self.race(&y),
             0 => self.outputs.push(read(y.clone())),
             1 => B::sync(&y.device()).unwrap(),
             2 if !self.held.is_empty() => {
@@ -79,6 +81,20 @@ impl<B: Backend> Machine<B> {
             _ => {}
         }
         self.held.push(y);
+    }
+
+    /// Two threads read functions of `x` at once, while a third lets go of it.
+    fn race(&mut self, x: &Value<B>) {
+        let [a, b, c] = [(); 3].map(|()| x.clone().detach());
+        let results = thread::scope(|scope| {
+            let readers = [
+                scope.spawn(|| read(a * 2)),
+                scope.spawn(|| read(b.mean_dim(3))),
+            ];
+            drop(c);
+            readers.map(|reader| reader.join().unwrap())
+        });
+        self.outputs.extend(results);
     }
 
     fn disturbed(&mut self, x: Value<B>) -> Value<B> {

@@ -3,6 +3,7 @@
 #[macro_use]
 mod machine;
 mod chains;
+mod discrete;
 mod operations;
 
 use std::{env, ops::Range, panic};
@@ -86,12 +87,10 @@ fn verdict(seed: u64) -> Verdict {
         3 => ("balanced checkpointing", train::<Balanced>, gradients),
         _ => ("burn's Autodiff", train::<Split>, gradients),
     };
-    // Strict mode takes the layout kernels at any size.
     Config::default().strict(seed % 2 == 1).install();
     let (expected, listing) = reference(seed, None);
     let Ok((actual, _)) = panic::catch_unwind(|| ours(seed, None)) else {
-        // burn's fusion server may not have survived, so the later programs would tell nothing.
-        panic!("program {seed}: {name} panics in{listing}");
+        return Verdict::Wrong(format!("{name} panics in{listing}"));
     };
 
     let mut verdict = Verdict::Equal;

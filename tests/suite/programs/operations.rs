@@ -19,6 +19,7 @@ use crate::suite::harness::limits;
 pieces! {
     function, function, with_scalar, arithmetic, arithmetic, choice, reduction, reduction, extreme,
     permutation, permutation, reshape, part, enlargement, convolution, convolution, pooling, foreign,
+    product,
 }
 
 fn function<B: Backend>(m: &mut Machine<B>, x: Value<B>) -> Value<B> {
@@ -144,8 +145,13 @@ fn part<B: Backend>(m: &mut Machine<B>, x: Value<B>) -> Value<B> {
     let taken = len - start - m.below((len - start).div_ceil(2));
     let mut slices = [Slice::full(); 4];
     slices[axis] = Slice::from(start..start + taken);
-    match m.below(4) {
+    match m.below(6) {
         0 => x.flip([axis as isize]),
+        2 => x.clone().flip([axis as isize, (axis as isize + 1) % 4]) - x * 0.5,
+        3 => {
+            slices[axis].step = m.choose(&[-2, -1, 2]);
+            x.slice(slices)
+        }
         1 => x.clone().slice_assign(slices, x.slice(slices) * 2),
         _ => x.slice(slices),
     }
@@ -156,6 +162,8 @@ fn enlargement<B: Backend>(m: &mut Machine<B>, x: Value<B>) -> Value<B> {
     match m.below(3) {
         _ if x.shape().num_elements() > SMALL => x.mean_dim(axis),
         0 => x.expand(shape.map(|len| if len == 1 { 3 } else { len })),
+        // burn's `Autodiff`, and so the reference, has the wrong gradient for a longer axis.
+        1 if shape[axis] > 1 && B::ad_enabled(&x.device()) => Tensor::cat(vec![x.clone(), x], axis),
         1 => x.repeat_dim(axis, 2),
         _ => {
             let y = m.partner(&x).expand(shape);
@@ -194,13 +202,25 @@ fn pooling<B: Backend>(m: &mut Machine<B>, x: Value<B>) -> Value<B> {
     }
 }
 
-/// Operations that we only pass on.
+/// A matmul by new weights, or by the transpose of `x` itself.
+fn product<B: Backend>(m: &mut Machine<B>, x: Value<B>) -> Value<B> {
+    let [a, b, rows, depth] = x.dims();
+    let other = match m.below(3) {
+        0 if a * b * rows * rows <= SMALL => x.clone().transpose(),
+        1 => m.input([a, b, 4, depth]).transpose(),
+        _ => m.input([1, 1, depth, 4]),
+    };
+    // On tensor cores burn rounds to TF32, which the tolerance has no room for.
+    match limits().any_tensor_cores {
+        true => x,
+        false => x.matmul(other) / (depth as f64).sqrt(),
+    }
+}
+
 fn foreign<B: Backend>(m: &mut Machine<B>, x: Value<B>) -> Value<B> {
     let (axis, shape) = (m.axis(), x.dims());
-    match m.below(3) {
-        0 => x.select(axis, m.indices([3], shape[axis])),
-        // On tensor cores burn rounds to TF32.
-        1 if !limits().any_tensor_cores => x.matmul(m.input([1, 1, shape[3], 4])),
-        _ => x.cumsum(axis) / 2,
+    match m.chance(0.5) {
+        true => x.select(axis, m.indices([3], shape[axis])),
+        false => x.cumsum(axis) / 2,
     }
 }
