@@ -7,7 +7,7 @@
 #
 # Each target first installs what it needs and does not find.
 
-FEATURES := autodiff cuda wgpu vulkan autotune distributed
+FEATURES := autodiff cuda wgpu vulkan autotune distributed vision
 # Most kernels of our suite run once, so software Vulkan would spend its time optimising them.
 QUICK_SHADERS := GALLIVM_PERF=nopt
 PYTHON_TOOLS := target/python-tools/bin

@@ -4,6 +4,8 @@
 mod distributed;
 mod extension;
 mod ops;
+#[cfg(feature = "vision")]
+mod vision;
 
 use burn_backend::{
     Backend, DType, DTypeUsageSet, ExecutionError, TensorData,
