@@ -1,6 +1,6 @@
-//! A backend for [burn](https://burn.dev) 0.21 whose CubeCL kernels replace burn's reductions,
-//! softmax, layer and batch norm, cross-entropy losses, convolutions, pooling and indexing. The rest
-//! stays burn's own, with its known faults worked around.
+//! A backend for [burn](https://burn.dev) 0.21 whose CubeCL kernels replace burn's elementwise
+//! fusion, reductions, softmax, layer and batch norm, cross-entropy losses, convolutions, pooling and
+//! indexing. The rest stays burn's own, with its known faults worked around.
 //!
 //! # Adopting it
 //!
@@ -19,7 +19,7 @@
 //! ```
 //!
 //! [`report`] tells which calls took which kernel, [`Config`] holds the settings, and [`ops`] has
-//! losses that burn lacks.
+//! losses that burn lacks. [`Jet::with_cube`] runs a project's own kernels.
 //!
 //! # What is overridden
 //!
@@ -29,7 +29,8 @@
 //! | `Softmax` | `softmax`, `log_softmax` and `softmin`, called or written out |
 //! | `Loss` | `CrossEntropyLoss` and `BinaryCrossEntropyLoss` |
 //! | `Conv2d` | convolutions in one and two dimensions, plain and transposed, with their gradients |
-//! | `Layout` | arithmetic on channels-last and permuted tensors, and their copies |
+//! | `Elementwise` | arithmetic, functions, comparisons, logic and casts, on floats, ints and bools |
+//! | `Layout` | the same on channels-last and permuted tensors, and their copies |
 //! | `Index` | `gather`, `select`, `embedding`, the scatters, sorts and `topk` |
 //! | `Pool` | pooling in one and two dimensions, and interpolation, with their gradients |
 //!
@@ -47,8 +48,8 @@
 //! # Failures
 //!
 //! Bad shapes, dtypes or devices panic at the call. What fails later on the device, such as an
-//! allocation, is an error of the next read or `sync`. To learn of that, burn-jet adds a panic hook,
-//! which calls the one before it. A hook that a program sets afterwards should do the same.
+//! allocation, is an error at every read of its results and of what is computed from them. All other
+//! tensors stay readable.
 
 #![warn(missing_docs)]
 

@@ -1,7 +1,7 @@
 //! What works around a fault of burn 0.21's: a file for each kind, which says what goes wrong, and
 //! can go when burn's fix arrives.
 //!
-//! Elementwise work, lookups, scatters, sorts, pooling and interpolation have kernels of our own instead, in `ops`.
+//! Elementwise work, lookups, scatters, sorts, pooling and interpolation have kernels of our own instead.
 
 pub(crate) mod activations;
 pub(crate) mod default_dtypes;
