@@ -148,14 +148,17 @@ pub(super) fn follows_anchor<B: Inner>(
         }
 }
 
-/// The anchor that leads to `result` and its operands, with the steps between in `epilogue`. None if
+/// An anchor and its operands.
+type Traced<B> = (Arc<dyn Anchor<B>>, Vec<JetNode<B>>);
+
+/// The anchor that leads to `result`, with the steps between in `epilogue`. None if
 /// anything else needs a value on the way.
 fn trace<B: Inner>(
     op: &Elementwise,
     operand: &JetNode<B>,
     result: &Node<Jet<B>>,
     epilogue: &mut Expression,
-) -> Option<(Arc<dyn Anchor<B>>, Vec<JetNode<B>>)> {
+) -> Option<Traced<B>> {
     if !is_epilogue(op, operand, result) || operand.is_shared() {
         return None;
     }

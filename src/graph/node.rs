@@ -44,6 +44,9 @@ pub trait Layer: Sized + 'static {
     fn bytes(value: &Self::Value) -> u64;
 }
 
+/// An operation that has not run, and its operands.
+type Record<L> = (<L as Layer>::Op, Vec<Operand<L>>);
+
 pub struct Node<L: Layer> {
     shape: Shape,
     dtype: DType,
@@ -55,7 +58,7 @@ pub struct Node<L: Layer> {
     users: AtomicUsize,
     value: OnceLock<L::Value>,
     /// Locked while the node is computed. Locks are taken from a result towards its operands only.
-    recorded: Mutex<Option<(L::Op, Vec<Operand<L>>)>>,
+    recorded: Mutex<Option<Record<L>>>,
     /// The nodes that wait only as long as this one is needed as it is now.
     watchers: Mutex<Vec<Weak<dyn Waiting>>>,
 }

@@ -33,8 +33,11 @@ pub(crate) fn one<B: Inner>(
 
 /// `tensor`, computed, in a layout that the runtime can read.
 fn readable<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
-    let meta = tensor.stored().map(|stored| &stored.tensor.meta);
-    match meta.is_some_and(|meta| B::Runtime::can_read_tensor(meta.shape(), meta.strides())) {
+    if !tensor.is_shared() {
+        tensor.prefer(tensor.rank() - 1);
+    }
+    let meta = &tensor.value().tensor.meta;
+    match B::Runtime::can_read_tensor(meta.shape(), meta.strides()) {
         true => tensor,
         false => tensor.row_major("read"),
     }

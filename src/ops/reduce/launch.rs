@@ -67,6 +67,9 @@ impl<B: Inner> Anchor<B> for Values<B> {
     }
 }
 
+/// The extremes and their indices, for as long as something needs each.
+type Pair<B> = [Weak<Node<Jet<B>>>; 2];
+
 /// The extremes along an axis, or their indices. Computing either supplies the other.
 pub(super) struct Extreme<B: Inner> {
     pub operator: Operator,
@@ -74,7 +77,7 @@ pub(super) struct Extreme<B: Inner> {
     /// 0 for the extremes, and 1 for the indices.
     pub place: usize,
     pub index_dtype: DType,
-    pub pair: Arc<OnceLock<[Weak<Node<Jet<B>>>; 2]>>,
+    pub pair: Arc<OnceLock<Pair<B>>>,
 }
 
 impl<B: Inner> Extreme<B> {
