@@ -1,4 +1,4 @@
-//! Accumulator the splits of a weight gradient in a fixed order, and stores it as the weights lie.
+//! Sums the splits of a weight gradient in a fixed order, and stores it as the weights lie.
 //!
 //! A team owns one weight, and its lanes take the splits in turn.
 

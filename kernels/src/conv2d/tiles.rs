@@ -33,7 +33,7 @@ const WITH_TMA: [Tile; 6] = [
     Tile::new([64, 192], [64, 48], 8, 3).with_tma(),
 ];
 
-/// On an H100, TMA saves a fifth of the time. But the host encodes their maps at each
+/// On an H100, TMA saves a fifth of the time. But the host encodes its maps at each
 /// launch, and a smaller convolution waits for the host in any case. A strided one counts as if it
 /// were not, so that a ResNet's shortcuts share the kernels of its other layers: each kernel takes
 /// a second to compile.
