@@ -7,22 +7,26 @@
 #
 # Each target first installs what it needs and does not find.
 
-FEATURES := autodiff cuda wgpu vulkan autotune distributed vision
+FEATURES := autodiff cpu gpu cuda wgpu vulkan autotune distributed vision
 # Most kernels of our suite run once, so software Vulkan would spend its time optimising them.
 QUICK_SHADERS := GALLIVM_PERF=nopt
+# The demo builds the GPU's runtimes only on a machine that may have one, or if ARGS ask for them.
+DEMO_GPU := $(strip $(wildcard /dev/nvidiactl /dev/dxg /dev/dri/renderD* /System/Library/Frameworks/Metal.framework) \
+    $(filter cuda gpu software,$(subst =, ,$(ARGS))))
 PYTHON_TOOLS := target/python-tools/bin
 
 .PHONY: demo build-tests test test-backend test-plugin test-install gpu-bundle
 .PHONY: lint lint-format lint-python lint-clippy lint-features
 
 demo:
-	@bash .ci/setup linker vulkan $(if $(findstring --data,$(ARGS)),,dataset)
-	cargo run --release --example fashion_mnist -- $(ARGS)
+	@bash .ci/setup linker $(if $(DEMO_GPU),vulkan) $(if $(findstring --data,$(ARGS)),,dataset)
+	cargo run --release -p burn-jet-examples --no-default-features $(if $(DEMO_GPU),--features "cuda wgpu") \
+	    --example fashion_mnist -- $(ARGS)
 
 build-tests:
 	@bash .ci/setup linker
 	cargo test --workspace --no-run
-	cargo test --workspace --no-run --test burn_suite
+	cargo test --workspace --no-run --test burn_suite --test burn_suite_cpu
 
 # Side by side, since each suite runs on one thread.
 test:
@@ -32,6 +36,7 @@ test:
 test-backend:
 	@bash .ci/setup linker vulkan
 	$(QUICK_SHADERS) cargo test --workspace $(ARGS)
+	bash tests/burn_suite/run cpu $(filter-out -%,$(firstword $(ARGS)))
 	bash tests/burn_suite/run wgpu $(filter-out -%,$(firstword $(ARGS)))
 
 test-plugin:
@@ -68,5 +73,5 @@ lint-clippy:
 # Only the library: tests and examples bring in burn with its features, which would hide a gap.
 lint-features:
 	@bash .ci/setup linker
-	cargo check --no-default-features
-	set -ex; for feature in $(FEATURES); do cargo check --no-default-features --features $$feature; done
+	cargo check -p burn-jet --no-default-features
+	set -ex; for feature in $(FEATURES); do cargo check -p burn-jet --no-default-features --features $$feature; done

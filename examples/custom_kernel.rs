@@ -11,18 +11,18 @@ mod forwarding {
         backend::autodiff::checkpoint::strategy::CheckpointStrategy,
         tensor::ops::{FloatTensor, FloatTensorOps},
     };
-    use burn_jet::{Autodiff, Inner, Jet};
+    use burn_jet::{Autodiff, Jet, OnGpu};
 
     use crate::project::Snake;
 
-    impl<B: Inner + Snake> Snake for Jet<B> {
+    impl<B: OnGpu + Snake> Snake for Jet<B> {
         fn snake(x: FloatTensor<Self>) -> FloatTensor<Self> {
             let device = Self::float_device(&x);
             Self::with_cube("snake", &device, |cube| cube.wrap(B::snake(cube.unwrap(x))))
         }
     }
 
-    impl<B: Inner + Snake, C: CheckpointStrategy> Snake for Autodiff<Jet<B>, C> {
+    impl<B: OnGpu + Snake, C: CheckpointStrategy> Snake for Autodiff<Jet<B>, C> {
         fn snake(x: FloatTensor<Self>) -> FloatTensor<Self> {
             Self::from_burn(burn::backend::Autodiff::<Jet<B>, C>::snake(
                 Self::into_burn(x),

@@ -1,16 +1,12 @@
 //! The softmax of one long vector: checked against the CPU, and timed beside stock burn.
 
-#[path = "common/device/mod.rs"]
-mod device;
-
 use std::{num::NonZeroUsize, process::ExitCode, time::Instant};
 
 use anyhow::{Result, ensure};
 use burn::{prelude::*, tensor::activation::softmax};
 use clap::Parser;
+use device::{Choice, Device, Handle};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-
-use crate::device::{Choice, Device, Handle};
 
 /// The error allowed in each probability, as a share of it.
 const TOLERANCE: f64 = 1e-5;
@@ -46,6 +42,10 @@ fn run(args: Args) -> Result<()> {
     let mut random = StdRng::seed_from_u64(0);
     let input = Vec::from_iter((0..len).map(|_| random.random_range(-5f32..5.0)));
     let (ours, stock) = match &device.handle {
+        Handle::Cpu(device) => (
+            measure::<burn_jet::Cpu>(&input, device)?,
+            measure::<burn::backend::Flex>(&input, device)?,
+        ),
         #[cfg(feature = "cuda")]
         Handle::Cuda(device) => (
             measure::<burn_jet::Cuda>(&input, device)?,

@@ -47,7 +47,9 @@ pub enum Family {
     Pool,
     /// Arithmetic, functions, comparisons, logic and casts.
     Elementwise,
-    /// The operators that are always burn's, such as matmul.
+    /// Products of float matrices on the CPU. On a GPU they are among the others.
+    Matmul,
+    /// The operators that are always burn's, such as attention.
     Other,
 }
 
@@ -263,7 +265,7 @@ mod tests {
         assert_eq!(
             parse(&[(DISABLE, "loss,conv")]).unwrap_err().to_string(),
             "BURN_JET_DISABLE cannot be \"conv\": it takes any of reduce, softmax, loss, conv2d, \
-             layout, index, pool, elementwise, other, with commas between"
+             layout, index, pool, elementwise, matmul, other, with commas between"
         );
         assert_eq!(
             parse(&[(TF32, "2")]).unwrap_err().to_string(),

@@ -4,9 +4,9 @@
 //!
 //! # Adopting it
 //!
-//! Put [`Cuda`] or [`Wgpu`] in the place of burn's type of the same name, and for training
-//! `burn_jet::Autodiff` in the place of burn's. Models, optimisers, `Learner` and records stay as
-//! they are.
+//! Put [`Cuda`] or [`Wgpu`] in the place of burn's type of the same name, or `Cpu` in that of `Flex`, and
+//! for training `burn_jet::Autodiff` in the place of burn's. Models, optimisers, `Learner` and records stay
+//! as they are.
 //!
 //! ```
 //! use burn::tensor::{Tensor, activation::softmax};
@@ -33,6 +33,7 @@
 //! | `Layout` | the same on channels-last and permuted tensors, and their copies |
 //! | `Index` | `gather`, `select`, `embedding`, the scatters, sorts and `topk` |
 //! | `Pool` | pooling in one and two dimensions, and interpolation, with their gradients |
+//! | `Matmul` | products of float matrices, on the CPU |
 //!
 //! # What differs numerically
 //!
@@ -52,6 +53,10 @@
 //! tensors stay readable.
 
 #![warn(missing_docs)]
+#![cfg_attr(
+    not(feature = "gpu"),
+    allow(dead_code, reason = "the launches for a GPU")
+)]
 
 // Each module imports only from those before it; `tests/suite/structure.rs` holds that.
 mod config;
@@ -82,11 +87,19 @@ mod pending;
 
 #[cfg(feature = "autodiff")]
 pub use autodiff::Autodiff;
-pub use backend::{Base, CubeScope};
+pub use backend::Base;
+#[cfg(feature = "gpu")]
+pub use backend::CubeScope;
 pub use config::{Config, ConfigError, Family};
+#[cfg(feature = "gpu")]
+pub use graph::OnGpu;
 pub use graph::{Inner, Jet};
 pub use pending::report;
 pub use report::{Report, Route, Row};
+
+/// In place of `burn::backend::Flex`, with the same device type. It runs on rayon's threads.
+#[cfg(feature = "cpu")]
+pub type Cpu = Jet<burn_flex::Flex>;
 
 /// In place of `burn::backend::Cuda`, with the same type parameters and device type.
 #[cfg(feature = "cuda")]

@@ -129,6 +129,12 @@ pub(crate) fn so_far() -> Report {
     }
 }
 
+/// Counts a call of an operator that no family of ours has.
+#[allow(dead_code, reason = "the plugin does not see such calls")]
+pub(crate) fn count_passed_on(operator: &'static str) {
+    Counter::of(Family::Other, operator, Route::Burn("not replaced".into())).count();
+}
+
 /// The calls of one row.
 #[derive(Clone, Default)]
 pub(crate) struct Counter(Arc<AtomicU64>);

@@ -1,7 +1,12 @@
 //! The suite on the first NVIDIA GPU.
 
 mod reference;
+#[macro_use]
 mod suite;
+
+mod on_gpu;
+
+use on_gpu as own;
 
 type Jet = burn_jet::Cuda;
 type JetOf<F> = burn_jet::Cuda<F>;

@@ -1,7 +1,12 @@
 //! The suite on wgpu's default device: a GPU if there is one, else software Vulkan.
 
 mod reference;
+#[macro_use]
 mod suite;
+
+mod on_gpu;
+
+use on_gpu as own;
 
 type Jet = burn_jet::Wgpu;
 type JetOf<F> = burn_jet::Wgpu<F>;

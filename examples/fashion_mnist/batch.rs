@@ -5,17 +5,14 @@ use std::iter;
 use burn::prelude::*;
 use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
 
-use crate::data::{CLASSES, SIDE, Split};
+use crate::{
+    data::Split,
+    model::{Batch, CLASSES, SIDE},
+};
 
 /// The mean and the standard deviation of the training set's pixels.
 const PIXEL_MEAN: f32 = 72.94;
 const PIXEL_DEVIATION: f32 = 90.02;
-
-pub struct Batch<B: Backend> {
-    pub images: Tensor<B, 4>,
-    pub labels: Tensor<B, 1, Int>,
-    pub one_hot: Tensor<B, 2, Int>,
-}
 
 impl<B: Backend> Batch<B> {
     pub fn new(split: &Split, indices: &[usize], device: &B::Device) -> Self {

@@ -12,12 +12,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::MultiGzDecoder;
 
+use crate::model::{CLASSES, SIDE};
+
 /// Where the package `dataset-fashion-mnist` puts the files.
 pub const DEBIAN_DIR: &str = "/usr/share/datasets/fashion-mnist";
-
-/// An image's width and height.
-pub const SIDE: usize = 28;
-pub const CLASSES: usize = 10;
 
 const PIXELS: usize = SIDE * SIDE;
 const IMAGES_MAGIC: u32 = 0x0803;

@@ -5,8 +5,6 @@
 mod batch;
 mod compare;
 mod data;
-#[path = "../common/device/mod.rs"]
-mod device;
 mod evaluate;
 mod model;
 mod progress;
@@ -17,21 +15,17 @@ use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode};
 use anyhow::{Result, ensure};
 use burn::{backend::Autodiff, module::AutodiffModule, prelude::Backend};
 use clap::{Parser, ValueEnum, builder::RangedU64ValueParser};
+use device::{Choice, Device, Handle};
 
-use crate::{
-    data::Dataset,
-    device::{Choice, Device, Handle},
-    model::Cnn,
-    train::Schedule,
-};
+use crate::{data::Dataset, model::Cnn, train::Schedule};
 
 const EPOCHS: usize = 5;
+const CPU_EPOCHS: usize = 1;
 const BATCH_SIZE: usize = 128;
 
 /// The software device's defaults, which two cores get through in about two minutes. Small batches
 /// get more steps out of so few images.
 const SOFTWARE_SUBSET: usize = 1024;
-const SOFTWARE_EPOCHS: usize = 1;
 const SOFTWARE_BATCH_SIZE: usize = 32;
 
 /// Trains a small CNN on Fashion-MNIST and reports its accuracy and speed.
@@ -51,7 +45,7 @@ struct Args {
 
     #[arg(long, value_name = "N", help = format!(
         "Passes over the training images \
-         [default: {EPOCHS}, or {SOFTWARE_EPOCHS} on the software device]"
+         [default: {EPOCHS}, or {CPU_EPOCHS} without a GPU]"
     ))]
     epochs: Option<NonZeroUsize>,
 
@@ -99,10 +93,11 @@ fn run(args: &Args) -> Result<()> {
     let device = Device::open(args.device)?;
     println!("Device: {}", device.name);
 
-    let (subset, epochs, batch_size) = if device.is_software {
-        (Some(SOFTWARE_SUBSET), SOFTWARE_EPOCHS, SOFTWARE_BATCH_SIZE)
-    } else {
-        (None, EPOCHS, BATCH_SIZE)
+    let (subset, epochs, batch_size) = match device.handle {
+        _ if device.is_software => (Some(SOFTWARE_SUBSET), CPU_EPOCHS, SOFTWARE_BATCH_SIZE),
+        Handle::Cpu(_) => (None, CPU_EPOCHS, BATCH_SIZE),
+        #[cfg(any(feature = "cuda", feature = "wgpu"))]
+        _ => (None, EPOCHS, BATCH_SIZE),
     };
     if let Some(images) = args.subset.or(subset) {
         data.train.truncate(images);
@@ -125,6 +120,9 @@ fn run(args: &Args) -> Result<()> {
     };
 
     match &device.handle {
+        Handle::Cpu(device) => {
+            run_on::<burn_jet::Cpu, burn::backend::Flex>(args, &data, schedule, device)
+        }
         #[cfg(feature = "cuda")]
         Handle::Cuda(device) => {
             run_on::<burn_jet::Cuda, burn::backend::Cuda>(args, &data, schedule, device)

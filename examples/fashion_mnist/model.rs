@@ -11,10 +11,9 @@ use burn::{
     tensor::activation::relu,
 };
 
-use crate::{
-    batch::Batch,
-    data::{CLASSES, SIDE},
-};
+/// An image's width and height.
+pub const SIDE: usize = 28;
+pub const CLASSES: usize = 10;
 
 const CHANNELS: [usize; 2] = [32, 64];
 const HIDDEN: usize = 256;
@@ -28,6 +27,12 @@ pub struct Cnn<B: Backend> {
     hidden: Linear<B>,
     softmax_head: Linear<B>,
     binary_head: Linear<B>,
+}
+
+pub struct Batch<B: Backend> {
+    pub images: Tensor<B, 4>,
+    pub labels: Tensor<B, 1, Int>,
+    pub one_hot: Tensor<B, 2, Int>,
 }
 
 /// What the heads say, each as `[images, CLASSES]`.

@@ -14,9 +14,9 @@ use burn::{
 };
 
 use crate::{
-    batch::{self, Batch},
+    batch,
     data::Split,
-    model::Cnn,
+    model::{Batch, Cnn},
     progress::Progress,
 };
 

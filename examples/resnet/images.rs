@@ -178,7 +178,7 @@ impl Labelled {
 
 #[cfg(test)]
 mod tests {
-    use burn::backend::NdArray;
+    use burn::backend::Flex;
     use image::{GrayImage, Luma, Rgb, RgbImage, Rgba, RgbaImage};
 
     use super::*;
@@ -202,7 +202,7 @@ mod tests {
         let white = GrayImage::from_pixel(1, 1, Luma([255]));
         white.save_with_format(&paths[1], ImageFormat::Png).unwrap();
 
-        let batch = PLAIN.batch::<NdArray>(&[&paths[0], &paths[1]], &Default::default());
+        let batch = PLAIN.batch::<Flex>(&[&paths[0], &paths[1]], &Default::default());
         let expected = [1.0, 0.0, -2.0, 1.0, 1.0, 2.0]
             .map(|value| [value; 4])
             .concat();
@@ -240,7 +240,7 @@ mod tests {
         assert_eq!(found, [("2.png".into(), 0), ("1.JPG".into(), 1)]);
 
         let error = PLAIN
-            .batch::<NdArray>(&[&images[1].0], &Default::default())
+            .batch::<Flex>(&[&images[1].0], &Default::default())
             .unwrap_err();
         assert!(error.to_string().contains("1.JPG"), "{error}");
         assert!(Labelled::find(&folder.path().join("cat"), &mut print_note).is_err());
@@ -258,7 +258,7 @@ mod tests {
 
         let path = folder.path().join("photo.avif");
         fs::write(&path, b"\0\0\0\x1cftypavif\0\0\0\0avifmif1miaf").unwrap();
-        let error = PLAIN.batch::<NdArray>(&[&path], &Default::default());
+        let error = PLAIN.batch::<Flex>(&[&path], &Default::default());
         let error = format!("{:#}", error.unwrap_err());
         assert!(
             error.contains("photo.avif") && error.contains("Avif is not supported"),

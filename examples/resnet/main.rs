@@ -2,9 +2,6 @@
 
 mod checkpoint;
 mod classify;
-#[path = "../common/device/mod.rs"]
-#[expect(dead_code, reason = "this example is the same on a software device")]
-mod device;
 mod fine_tune;
 mod images;
 mod model;
@@ -15,13 +12,9 @@ use anyhow::Result;
 use burn::tensor::backend::{AutodiffBackend, Backend};
 use burn_jet::Autodiff;
 use clap::{Parser, Subcommand};
+use device::{Choice, Device, Handle};
 
-use crate::{
-    checkpoint::Checkpoint,
-    classify::Classify,
-    device::{Choice, Device, Handle},
-    fine_tune::FineTune,
-};
+use crate::{checkpoint::Checkpoint, classify::Classify, fine_tune::FineTune};
 
 /// Classifies images with a pretrained ResNet, or fine-tunes it on a folder of them.
 #[derive(Parser)]
@@ -63,6 +56,9 @@ fn run(args: Args) -> Result<()> {
     let device = Device::open(args.device)?;
     println!("Device: {}", device.name);
     match &device.handle {
+        Handle::Cpu(device) => args
+            .task
+            .run::<Autodiff<burn_jet::Cpu>, burn::backend::Flex>(&checkpoint, device)?,
         #[cfg(feature = "cuda")]
         Handle::Cuda(device) => args
             .task

@@ -1,7 +1,5 @@
 //! Trains a small language model on a text file, a byte at a time, with fused gradients.
 
-#[path = "../common/device/mod.rs"]
-mod device;
 mod model;
 
 use std::{fs, num::NonZeroUsize, path::PathBuf, process::ExitCode, time::Instant};
@@ -14,13 +12,10 @@ use burn::{
 };
 use burn_jet::Autodiff;
 use clap::Parser;
-use cubecl::Runtime;
+use device::{Choice, Device, Handle};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::{
-    device::{Choice, Device, Handle},
-    model::{HEAD_WIDTH, LanguageModel, Sizes},
-};
+use crate::model::{HEAD_WIDTH, LanguageModel, Sizes};
 
 const LEARNING_RATE: f64 = 1e-3;
 /// How many times the loss is printed.
@@ -107,31 +102,25 @@ fn run(args: Args) -> Result<()> {
         seed: args.seed,
     };
     match &device.handle {
+        Handle::Cpu(cpu) => training.run::<Autodiff<burn_jet::Cpu>>(cpu, &device)?,
         #[cfg(feature = "cuda")]
-        Handle::Cuda(device) => {
-            training.run::<Autodiff<burn_jet::Cuda>, cubecl::cuda::CudaRuntime>(device)?
-        }
+        Handle::Cuda(gpu) => training.run::<Autodiff<burn_jet::Cuda>>(gpu, &device)?,
         #[cfg(feature = "wgpu")]
-        Handle::Wgpu(device) => {
-            training.run::<Autodiff<burn_jet::Wgpu>, cubecl::wgpu::WgpuRuntime>(device)?
-        }
+        Handle::Wgpu(gpu) => training.run::<Autodiff<burn_jet::Wgpu>>(gpu, &device)?,
     }
     println!("\n{}", burn_jet::report());
     Ok(())
 }
 
 impl Training {
-    fn run<B: AutodiffBackend, R: Runtime<Device = B::Device>>(
-        &self,
-        device: &B::Device,
-    ) -> Result<()> {
+    fn run<B: AutodiffBackend>(&self, device: &B::Device, open: &Device) -> Result<()> {
         B::seed(device, self.seed);
         let mut random = StdRng::seed_from_u64(self.seed);
         let mut model = LanguageModel::<B>::new(self.sizes, device);
         let mut optimiser = AdamConfig::new().init();
         let interval = self.steps.div_ceil(REPORTS);
         // The first stretch compiles kernels, so it counts only if there is no other.
-        let (mut start, mut untimed, mut peak) = (Instant::now(), 0, 0);
+        let (mut start, mut untimed, mut peak) = (Instant::now(), 0, None);
 
         for step in 1..=self.steps {
             let [tokens, next] = self.sample::<B>(&mut random, device);
@@ -143,7 +132,7 @@ impl Training {
                 ensure!(loss.is_finite(), "the loss is {loss} at step {step}");
                 println!("step {step:>6}  loss {loss:.3}");
                 B::sync(device)?;
-                peak = peak.max(R::client(device).memory_usage()?.bytes_reserved);
+                peak = peak.max(open.reserved_bytes()?);
                 if step == interval && step < self.steps {
                     (start, untimed) = (Instant::now(), step);
                 }
@@ -155,7 +144,9 @@ impl Training {
             "\nSpeed: {:.0} tokens per second",
             tokens as f64 / start.elapsed().as_secs_f64()
         );
-        println!("Peak memory: {} MiB reserved on the device", peak >> 20);
+        if let Some(peak) = peak {
+            println!("Peak memory: {} MiB reserved on the device", peak >> 20);
+        }
         Ok(())
     }
 

@@ -52,6 +52,26 @@ impl Limits {
     /// The units that WebGPU promises for a cube, whatever its kernel.
     pub(crate) const PORTABLE_UNITS: usize = 256;
 
+    /// The CPU's. Its kernels take no plan, so only the sizes and the number of tensors count.
+    pub const CPU: Self = Self {
+        plane: 1,
+        wide_shuffles: false,
+        units: 1,
+        multiprocessors: 1,
+        vector: 1,
+        shared_bytes: 0,
+        buffers: 1024,
+        grid_width: 1,
+        wide_addresses: true,
+        wide_from: Self::NARROW_ELEMENTS,
+        tensor_cores: false,
+        any_tensor_cores: false,
+        any_tf32_cores: false,
+        asynchronous_copies: false,
+        tma: false,
+        reinterprets: false,
+    };
+
     /// An H100's limits, with which plans can be examined where there is no GPU.
     #[cfg(test)]
     pub(crate) const H100: Self = Self {

@@ -79,4 +79,24 @@ impl<J, B: Inner, C> Wrapper<Autodiff<J, C>> for JetTensor<B> {
     }
 }
 
-containers!([J: Base<Cube = B>, B: Inner, C: CheckpointStrategy] Autodiff<J, C> => Burn<B, C>);
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> Wrapper<Autodiff<J, C>>
+    for TensorPrimitive<Autodiff<J, C>>
+{
+    type Below = TensorPrimitive<Burn<B, C>>;
+
+    fn lower(self, (): &mut ()) -> Self::Below {
+        match self {
+            Self::Float(x) => TensorPrimitive::Float(x.into_value()),
+            Self::QFloat(x) => TensorPrimitive::QFloat(x),
+        }
+    }
+
+    fn lift(below: Self::Below, (): &()) -> Self {
+        match below {
+            TensorPrimitive::Float(x) => Self::Float(Tensor::tracked(x)),
+            TensorPrimitive::QFloat(x) => Self::QFloat(x),
+        }
+    }
+}
+
+containers!([J: Base<Inner = B>, B: Inner, C: CheckpointStrategy] Autodiff<J, C> => Burn<B, C>);

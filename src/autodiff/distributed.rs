@@ -16,7 +16,7 @@ use crate::{
     tape::{Burn, Tensor},
 };
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> DistributedBackend for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> DistributedBackend for Autodiff<J, C> {
     fn start_communication_server(devices: &[B::Device], config: DistributedConfig) {
         Jet::<B>::start_communication_server(devices, config)
     }

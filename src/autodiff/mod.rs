@@ -43,7 +43,7 @@ use crate::{
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Autodiff<B, C = NoCheckpointing>(PhantomData<(B, C)>);
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> Autodiff<J, C> {
     /// A float tensor as one of `burn::backend::Autodiff` over the same backend, with its place in the
     /// backward pass. A backward step that a project has written for that type can then take it.
     pub fn into_burn(tensor: FloatTensor<Self>) -> FloatTensor<burn_autodiff::Autodiff<Jet<B>, C>> {
@@ -56,14 +56,14 @@ impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> Autodiff<J, C> {
     }
 }
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> bce::Fused for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> bce::Fused for Autodiff<J, C> {
     fn fused_bce(loss: bce::Elements<Tensor<B, C>>) -> Option<Tensor<B, C>> {
         tape::flush();
         Burn::<B, C>::fused_bce(loss.map(Tensor::into_value)).map(Tensor::tracked)
     }
 }
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> cross_entropy::Fused for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> cross_entropy::Fused for Autodiff<J, C> {
     fn fused_cross_entropy(
         loss: cross_entropy::Losses<Tensor<B, C>, JetTensor<B>>,
     ) -> Option<Tensor<B, C>> {
@@ -72,7 +72,7 @@ impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> cross_entropy::Fused fo
     }
 }
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> BackendTypes for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> BackendTypes for Autodiff<J, C> {
     type Device = B::Device;
     type FloatTensorPrimitive = Tensor<B, C>;
     type FloatElem = J::FloatElem;
@@ -83,7 +83,7 @@ impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> BackendTypes for Autodi
     type QuantizedTensorPrimitive = JetTensor<B>;
 }
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> Backend for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> Backend for Autodiff<J, C> {
     fn sync(device: &Self::Device) -> Result<(), ExecutionError> {
         Jet::<B>::sync(device)
     }
@@ -121,7 +121,7 @@ impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> Backend for Autodiff<J,
     }
 }
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> TransactionOps<Self> for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> TransactionOps<Self> for Autodiff<J, C> {
     fn tr_execute(
         transaction: TransactionPrimitive<Self>,
     ) -> impl Future<Output = Result<TransactionPrimitiveData, ExecutionError>> + Send {
@@ -146,7 +146,7 @@ macro_rules! unconverted {
 }
 
 // With burn's `distributed` feature, its `Autodiff` asks more of the backend below.
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> AutodiffBackend for Autodiff<J, C>
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> AutodiffBackend for Autodiff<J, C>
 where
     Burn<B, C>: AutodiffBackend<
             InnerBackend = Jet<B>,

@@ -8,16 +8,15 @@ use burn_backend::{
     },
 };
 
-use super::ops::has_collectives;
-use crate::graph::{
-    Cube, Inner, Jet, JetTensor,
-    burn::{Scope, Wrapper},
+use crate::{
+    graph::{Inner, Jet, JetTensor, burn::Scope},
+    runtime::Engine,
 };
 
 /// Without collectives, burn would only log a panic, and leave each device with its own gradients.
 fn check_devices<B: Inner>(count: usize) {
     assert!(
-        count <= 1 || has_collectives::<B>(),
+        count <= 1 || B::Engine::HAS_COLLECTIVES,
         "burn-jet: only CUDA can reduce over {count} devices; `ExecutionStrategy::multi` needs no collectives"
     );
 }
@@ -47,18 +46,12 @@ impl<B: Inner> DistributedBackend for Jet<B> {
             return CollectiveTensor::new(tensor);
         }
         let mut scope = Scope::on(None);
-        let tensor = Wrapper::<Self>::lower(tensor.for_update(), &mut scope);
-        let reduced = scope.run("all_reduce", || Cube::<B>::all_reduce(tensor, op, devices));
-        // SAFETY: it becomes a collective tensor again, which is as unresolved.
-        CollectiveTensor::new(Wrapper::<Self>::lift(
-            unsafe { reduced.assume_resolved() },
-            &scope,
-        ))
+        let tensor = scope.take(tensor.for_update());
+        let reduced = scope.run("all_reduce", || B::Engine::all_reduce(tensor, op, devices));
+        CollectiveTensor::new(scope.give(reduced))
     }
 
     fn sync_collective(device: &B::Device) {
-        if has_collectives::<B>() {
-            Cube::<B>::sync_collective(device)
-        }
+        B::Engine::sync_collective(device)
     }
 }

@@ -13,13 +13,13 @@ use cubecl::{Runtime, client::ComputeClient, server::Binding, stream_id::StreamI
 use parking_lot::Mutex;
 
 use crate::{
-    graph::{Inner, Jet, JetTensor, Stored, burn::count, queue},
-    runtime::{Device, Outcome},
+    graph::{Jet, JetTensor, OnGpu, Stored, burn::count, queue},
+    runtime::{Device, Engine, Outcome},
 };
 
 /// Converts between our tensors and burn's `CubeTensor`, within [`Jet::with_cube`].
-pub struct CubeScope<B: Inner> {
-    device: &'static Device<B::Runtime>,
+pub struct CubeScope<B: OnGpu> {
+    device: &'static Device<B::Engine>,
     client: ComputeClient<B::Runtime>,
     caller: StreamId,
     outcome: Outcome,
@@ -27,7 +27,7 @@ pub struct CubeScope<B: Inner> {
     results: RefCell<Vec<(Binding, Shape)>>,
 }
 
-impl<B: Inner> Jet<B> {
+impl<B: OnGpu> Jet<B> {
     /// Runs `work` on the `CubeBackend` that this backend wraps, as one operation with this `name`.
     ///
     /// What `work` launches on `device` runs in order with the rest of the program. Its results fail
@@ -36,7 +36,7 @@ impl<B: Inner> Jet<B> {
     ///
     /// ```
     /// use burn::tensor::{Tensor, TensorPrimitive, backend::Backend, ops::FloatTensor};
-    /// use burn_jet::{Inner, Jet};
+    /// use burn_jet::{Jet, OnGpu};
     ///
     /// trait Doubling: Backend {
     ///     fn double(x: FloatTensor<Self>) -> FloatTensor<Self>;
@@ -51,7 +51,7 @@ impl<B: Inner> Jet<B> {
     /// #     }
     /// # }
     /// // The project implements it for `CubeBackend` already.
-    /// impl<B: Inner + Doubling> Doubling for Jet<B> {
+    /// impl<B: OnGpu + Doubling> Doubling for Jet<B> {
     ///     fn double(x: FloatTensor<Self>) -> FloatTensor<Self> {
     ///         let device = Self::float_device(&x);
     ///         Self::with_cube("double", &device, |cube| cube.wrap(B::double(cube.unwrap(x))))
@@ -69,7 +69,7 @@ impl<B: Inner> Jet<B> {
         device: &B::Device,
         work: impl FnOnce(&CubeScope<B>) -> T,
     ) -> T {
-        let device = Device::<B::Runtime>::of(device);
+        let device = Device::<B::Engine>::of(device);
         queue::flush();
         count(name);
         let scope = CubeScope {
@@ -99,7 +99,7 @@ fn is_first(name: &str, shapes: &[Shape]) -> bool {
     seen.insert(SEEN.0.hash_one((name, shapes)))
 }
 
-impl<B: Inner> CubeScope<B> {
+impl<B: OnGpu> CubeScope<B> {
     /// A tensor of any kind as burn's, computed now if need be. Nothing is copied, so it can have any
     /// strides; `burn_cubecl::kernel::into_contiguous` makes it row-major.
     pub fn unwrap(&self, tensor: JetTensor<B>) -> CubeTensor<B::Runtime> {
@@ -122,7 +122,7 @@ impl<B: Inner> CubeScope<B> {
         let result = (tensor.handle.clone().binding(), tensor.shape());
         self.results.borrow_mut().push(result);
         let (tensor, outcome) = (
-            with_client(tensor, self.device.client.clone()),
+            with_client(tensor, self.device.client().clone()),
             self.outcome.clone(),
         );
         JetTensor::ready(self.device, Stored { tensor, outcome })

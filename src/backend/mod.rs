@@ -2,6 +2,7 @@
 
 #[cfg(feature = "distributed")]
 mod distributed;
+#[cfg(feature = "gpu")]
 mod extension;
 mod ops;
 #[cfg(feature = "vision")]
@@ -12,17 +13,18 @@ use burn_backend::{
     ops::{QTensorOps, TransactionOps, TransactionPrimitive, TransactionPrimitiveData},
 };
 use burn_ir::{BackendIr, TensorHandle};
+#[cfg(feature = "gpu")]
 pub use extension::CubeScope;
 
 use crate::{
-    graph::{Cube, Inner, Jet, JetTensor, queue, read},
+    graph::{Below, Inner, Jet, JetTensor, queue, read},
     ops::JetBackend,
-    runtime::Device,
+    runtime::{Device, Engine},
     workarounds::doubles,
 };
 
-/// The bound that `burn_jet::Autodiff` asks of the backend below it: `Cuda` or `Wgpu`, with any
-/// element types.
+/// The bound that `burn_jet::Autodiff` asks of the backend below it: `Cpu`, or `Cuda` or `Wgpu` with
+/// any element types.
 ///
 /// ```
 /// use burn::tensor::{Tensor, backend::AutodiffBackend};
@@ -41,28 +43,28 @@ use crate::{
 pub trait Base:
     JetBackend
     + Backend<
-        Device = <<Self as Base>::Cube as burn_backend::BackendTypes>::Device,
-        FloatTensorPrimitive = JetTensor<<Self as Base>::Cube>,
-        IntTensorPrimitive = JetTensor<<Self as Base>::Cube>,
-        BoolTensorPrimitive = JetTensor<<Self as Base>::Cube>,
-        QuantizedTensorPrimitive = JetTensor<<Self as Base>::Cube>,
+        Device = <<Self as Base>::Inner as burn_backend::BackendTypes>::Device,
+        FloatTensorPrimitive = JetTensor<<Self as Base>::Inner>,
+        IntTensorPrimitive = JetTensor<<Self as Base>::Inner>,
+        BoolTensorPrimitive = JetTensor<<Self as Base>::Inner>,
+        QuantizedTensorPrimitive = JetTensor<<Self as Base>::Inner>,
     >
 {
-    /// The `CubeBackend` that it wraps.
-    type Cube: Inner;
+    /// The backend of burn's that it wraps.
+    type Inner: Inner;
 }
 
 impl<B: Inner> Base for Jet<B> {
-    type Cube = B;
+    type Inner = B;
 }
 
 impl<B: Inner> Backend for Jet<B> {
     fn name(device: &Self::Device) -> String {
-        format!("jet<{}>", Cube::<B>::name(device))
+        format!("jet<{}>", Below::<B>::name(device))
     }
 
     fn sync(device: &Self::Device) -> Result<(), ExecutionError> {
-        let device = Device::<B::Runtime>::of(device);
+        let device = Device::<B::Engine>::of(device);
         queue::compute_all();
         device.sync()
     }
@@ -70,7 +72,8 @@ impl<B: Inner> Backend for Jet<B> {
     fn memory_cleanup(device: &Self::Device) {
         // A waiting tensor keeps its inputs alive.
         queue::compute_all();
-        Cube::<B>::memory_cleanup(device)
+        Device::<B::Engine>::of(device).free_cached();
+        Below::<B>::memory_cleanup(device)
     }
 
     fn memory_persistent_allocations<
@@ -82,15 +85,15 @@ impl<B: Inner> Backend for Jet<B> {
         input: Input,
         func: Func,
     ) -> Output {
-        Cube::<B>::memory_persistent_allocations(device, input, func)
+        Below::<B>::memory_persistent_allocations(device, input, func)
     }
 
     fn staging<'a, Iter: Iterator<Item = &'a mut TensorData>>(data: Iter, device: &Self::Device) {
-        Cube::<B>::staging(data, device)
+        Below::<B>::staging(data, device)
     }
 
     fn seed(device: &Self::Device, seed: u64) {
-        Cube::<B>::seed(device, seed)
+        Below::<B>::seed(device, seed)
     }
 
     fn ad_enabled(_: &Self::Device) -> bool {
@@ -98,16 +101,16 @@ impl<B: Inner> Backend for Jet<B> {
     }
 
     fn device_count(type_id: u16) -> usize {
-        Cube::<B>::device_count(type_id)
+        Below::<B>::device_count(type_id)
     }
 
     fn supports_dtype(device: &Self::Device, dtype: DType) -> bool {
-        Cube::<B>::supports_dtype(device, dtype)
-            && doubles::has_functions(Device::<B::Runtime>::of(device), dtype)
+        Below::<B>::supports_dtype(device, dtype)
+            && doubles::has_functions(Device::<B::Engine>::of(device), dtype)
     }
 
     fn dtype_usage(device: &Self::Device, dtype: DType) -> DTypeUsageSet {
-        Cube::<B>::dtype_usage(device, dtype)
+        Below::<B>::dtype_usage(device, dtype)
     }
 }
 

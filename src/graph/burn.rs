@@ -5,13 +5,14 @@ use burn_backend::{
     TensorPrimitive, ops::*, quantization::QuantizationParametersPrimitive,
     tensor::IndexingUpdateOp,
 };
-use burn_cubecl::tensor::CubeTensor;
 
-use super::{Cube, Inner, Jet, JetTensor, Stored};
+use super::{
+    Below, Inner, Jet, JetTensor, Stored,
+    inner::{Plain, Raw},
+};
 use crate::{
-    Family, Route,
-    report::Counter,
-    runtime::{Checked, Device, Outcome},
+    report,
+    runtime::{Device, Engine, Outcome, Primitive},
 };
 
 /// Calls a method of burn's backend as one operation, on the device of its tensors or the given one.
@@ -21,20 +22,20 @@ macro_rules! by_burn {
         #[allow(unused_mut, reason = "a tensor may be made from nothing")]
         let mut scope = Scope::<B>::on(None $(.or(Some($device)))?);
         $(let $argument = Wrapper::<$crate::graph::Jet<B>>::lower($argument, &mut scope);)*
-        let result = scope.run(stringify!($name), || $crate::graph::Cube::<B>::$name($($argument),*));
+        let result = scope.run(stringify!($name), || $crate::graph::Below::<B>::$name($($argument),*));
         Wrapper::<$crate::graph::Jet<B>>::lift(result, &scope)
     }};
 }
 
 /// One operation of burn's: its device, and the outcomes of its operands and its own.
 pub struct Scope<B: Inner> {
-    device: Option<&'static Device<B::Runtime>>,
+    device: Option<&'static Device<B::Engine>>,
     operands: Vec<Outcome>,
     outcome: Outcome,
 }
 
 impl<B: Inner> Scope<B> {
-    pub(crate) fn on(device: Option<&'static Device<B::Runtime>>) -> Self {
+    pub(crate) fn on(device: Option<&'static Device<B::Engine>>) -> Self {
         Self {
             device,
             operands: Vec::new(),
@@ -47,15 +48,34 @@ impl<B: Inner> Scope<B> {
         (self.device()).operate(operator(method), operands, &self.outcome, work)
     }
 
-    fn device(&self) -> &'static Device<B::Runtime> {
+    /// An operand, computed now if need be.
+    pub(crate) fn take(&mut self, tensor: JetTensor<B>) -> Raw<B> {
+        let (own, first) = (tensor.device(), *self.device.get_or_insert(tensor.device()));
+        assert!(
+            std::ptr::eq(own, first),
+            "burn-jet: an operation needs tensors on one device, but got {:?} and {:?}",
+            first.name,
+            own.name
+        );
+        let Stored { tensor, outcome } = tensor.into_value();
+        self.operands.push(outcome);
+        tensor
+    }
+
+    /// A result.
+    pub(crate) fn give(&self, tensor: Raw<B>) -> JetTensor<B> {
+        let outcome = self.outcome.clone();
+        JetTensor::ready(self.device(), Stored { tensor, outcome })
+    }
+
+    fn device(&self) -> &'static Device<B::Engine> {
         self.device.expect("an operation has a tensor or a device")
     }
 }
 
 /// Notes in the report a call of a method that no family of ours has.
 pub(crate) fn count(method: &'static str) {
-    let route = Route::Burn("not replaced".into());
-    Counter::of(Family::Other, operator(method), route).count();
+    report::count_passed_on(operator(method));
 }
 
 /// The report's name for a method of burn's.
@@ -82,24 +102,47 @@ pub(crate) trait Wrapper<W: Wrapping>: Sized {
 }
 
 impl<B: Inner> Wrapper<Jet<B>> for JetTensor<B> {
-    type Below = CubeTensor<Checked<B::Runtime>>;
+    type Below = Plain<B>;
 
     fn lower(self, scope: &mut Scope<B>) -> Self::Below {
-        let (own, first) = (self.device(), *scope.device.get_or_insert(self.device()));
-        assert!(
-            std::ptr::eq(own, first),
-            "burn-jet: an operation needs tensors on one device, but got {:?} and {:?}",
-            first.name,
-            own.name
-        );
-        let Stored { tensor, outcome } = self.into_value();
-        scope.operands.push(outcome);
-        tensor
+        scope.take(self).into_plain()
     }
 
     fn lift(tensor: Self::Below, scope: &Scope<B>) -> Self {
-        let outcome = scope.outcome.clone();
-        Self::ready(scope.device(), Stored { tensor, outcome })
+        scope.give(Primitive::of_plain(tensor))
+    }
+}
+
+/// A tensor that the backend below takes as quantized.
+pub(crate) struct Quantized<B: Inner>(pub JetTensor<B>);
+
+impl<B: Inner> Wrapper<Jet<B>> for Quantized<B> {
+    type Below = <Raw<B> as Primitive>::Quantized;
+
+    fn lower(self, scope: &mut Scope<B>) -> Self::Below {
+        scope.take(self.0).into_quantized()
+    }
+
+    fn lift(tensor: Self::Below, scope: &Scope<B>) -> Self {
+        Self(scope.give(Primitive::of_quantized(tensor)))
+    }
+}
+
+impl<B: Inner> Wrapper<Jet<B>> for TensorPrimitive<Jet<B>> {
+    type Below = TensorPrimitive<Below<B>>;
+
+    fn lower(self, scope: &mut Scope<B>) -> Self::Below {
+        match self {
+            Self::Float(x) => TensorPrimitive::Float(scope.take(x).into_plain()),
+            Self::QFloat(x) => TensorPrimitive::QFloat(scope.take(x).into_quantized()),
+        }
+    }
+
+    fn lift(below: Self::Below, scope: &Scope<B>) -> Self {
+        match below {
+            TensorPrimitive::Float(x) => Self::Float(scope.give(Primitive::of_plain(x))),
+            TensorPrimitive::QFloat(x) => Self::QFloat(scope.give(Primitive::of_quantized(x))),
+        }
     }
 }
 
@@ -142,24 +185,6 @@ impl<W: Wrapping, T: Wrapper<W>, U: Wrapper<W>> Wrapper<W> for (T, U) {
 /// Converts burn's containers of tensors between a backend and the one below it.
 macro_rules! containers {
     ([$($generics:tt)*] $above:ty => $below:ty) => {
-        impl<$($generics)*> Wrapper<$above> for TensorPrimitive<$above> {
-            type Below = TensorPrimitive<$below>;
-
-            fn lower(self, scope: &mut <$above as $crate::graph::burn::Wrapping>::Scope) -> Self::Below {
-                match self {
-                    Self::Float(x) => TensorPrimitive::Float(Wrapper::<$above>::lower(x, scope)),
-                    Self::QFloat(x) => TensorPrimitive::QFloat(Wrapper::<$above>::lower(x, scope)),
-                }
-            }
-
-            fn lift(below: Self::Below, scope: &<$above as $crate::graph::burn::Wrapping>::Scope) -> Self {
-                match below {
-                    TensorPrimitive::Float(x) => Self::Float(Wrapper::<$above>::lift(x, scope)),
-                    TensorPrimitive::QFloat(x) => Self::QFloat(Wrapper::<$above>::lift(x, scope)),
-                }
-            }
-        }
-
         containers! {
             @each [$($generics)*] $above => $below;
             DeformConv2dBackward { x_grad, offset_grad, weight_grad, mask_grad, bias_grad }
@@ -188,7 +213,7 @@ macro_rules! containers {
     };
 }
 
-containers!([B: Inner] Jet<B> => Cube<B>);
+containers!([B: Inner] Jet<B> => Below<B>);
 
 /// Types that both backends share, each after its generic parameters.
 macro_rules! unchanged {

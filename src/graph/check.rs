@@ -1,6 +1,7 @@
 //! Checks that panic with both sides of a mismatch, before anything is launched.
 
 use burn_backend::{DType, Shape};
+use burn_std::calculate_matmul_output;
 use cubecl::device::Device;
 
 use super::{Layer, Node};
@@ -47,6 +48,14 @@ pub(crate) fn has_one_for_each_row<L: Layer, M: Layer>(
     let mut per_row = tensor.dims().clone();
     per_row[axis] = 1;
     *indices.dims() == per_row
+}
+
+/// The shape of the matrix product of `a` and `b`.
+pub(crate) fn multiplied<L: Layer>(a: &Node<L>, b: &Node<L>) -> Shape {
+    calculate_matmul_output(a.dims(), b.dims()).unwrap_or_else(|_| {
+        let (a, b) = (&a.dims()[..], &b.dims()[..]);
+        panic!("burn-jet: matmul cannot multiply shapes {a:?} and {b:?}")
+    })
 }
 
 /// What `shape` and `operand` broadcast to, in an elementwise operation that `first` is part of.

@@ -4,7 +4,7 @@ use burn_backend::{DType, Shape};
 use burn_jet_kernels::Limits;
 
 use super::{Layer, Node, check};
-use crate::{Config, Family, Route, report::Counter};
+use crate::{Config, Family, Route, report::Counter, runtime::Engine};
 
 /// Why a call goes to burn's own operator.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -58,7 +58,7 @@ impl Fallback {
         input: &Node<L>,
         config: &Config,
     ) -> Option<Self> {
-        let (limits, dtype) = (&input.device().limits, input.dtype());
+        let (limits, dtype) = (input.device().limits(), input.dtype());
         Self::common(
             family,
             operator,
@@ -88,7 +88,7 @@ impl Fallback {
     ) -> bool {
         let config = Config::current();
         let elements = input.dims().num_elements().max(shape.num_elements());
-        Self::common(family, operator, &input.device().limits, elements, &config)
+        Self::common(family, operator, input.device().limits(), elements, &config)
             .inspect(|why| why.record(family, operator, &config))
             .is_some()
     }
@@ -97,7 +97,7 @@ impl Fallback {
     pub fn takes_sizes<L: Layer>(family: Family, input: &Node<L>) -> bool {
         let elements = input.dims().num_elements();
         !Config::current().is_disabled(family)
-            && input.device().limits.address_type(elements).is_ok()
+            && input.device().limits().address_type(elements).is_ok()
     }
 
     /// Panics if strict mode forbids the fallback.

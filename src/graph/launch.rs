@@ -1,13 +1,11 @@
 //! Launches a kernel of ours on tensors.
 
 use burn_backend::{DType, Shape};
-use burn_jet_kernels::Layout;
-use cubecl::server::Handle;
 
 use super::{Inner, JetTensor, Stored};
 use crate::{
     Family,
-    runtime::{Job, Outcome, Signature, element},
+    runtime::{Engine, Job, Outcome, Request},
 };
 
 /// Runs `job`, which makes tensors of the shapes and types in `outputs` from `inputs`. If it cannot be
@@ -19,45 +17,26 @@ pub(crate) fn launch<B: Inner, J: Job>(
     outputs: Vec<(Shape, DType)>,
     job: J,
 ) -> Vec<JetTensor<B>> {
-    let device = inputs[0].device();
-    let (mut layouts, mut buffers, mut operands) = (Vec::new(), Vec::new(), Vec::new());
-    for Stored { tensor, outcome } in inputs.into_iter().map(JetTensor::into_value) {
-        let (meta, size) = (*tensor.meta, tensor.handle.size_in_used());
-        layouts.push((meta.shape, meta.strides, tensor.dtype, size));
-        buffers.push(tensor.handle);
-        operands.push(outcome);
-    }
-    let signature = Signature {
+    let (device, outcome) = (inputs[0].device(), Outcome::default());
+    let values = inputs.into_iter().map(JetTensor::into_value);
+    let (inputs, operands) = values.map(|value| (value.tensor, value.outcome)).unzip();
+    let request = Request {
         family,
         operator,
-        inputs: layouts,
-        is_shared: J::UPDATES_FIRST && !buffers[0].can_mut(),
+        inputs,
+        operands,
+        outcome: outcome.clone(),
+        outputs,
     };
-    let (call, outcome) = (
-        device.calls.prepared(signature, job, &buffers),
-        Outcome::default(),
-    );
-    let tensor = |handle: Handle, layout: Option<&Layout>, (shape, dtype): &(Shape, DType)| {
-        // A row-major result may have come with other axes.
-        let layout = layout.filter(|layout| !layout.is_row_major()).cloned();
-        let layout = layout.unwrap_or_else(|| Layout::row_major(element(*dtype), shape));
-        JetTensor::ready(
-            device,
-            Stored::new(device, handle, layout, *dtype, outcome.clone()),
-        )
+    let result = |tensor| {
+        let outcome = outcome.clone();
+        JetTensor::ready(device, Stored { tensor, outcome })
     };
-    device.operate(operator, operands, &outcome, || match &call {
-        Ok(call) => {
-            let results = call.run(&device.client, buffers).zip(&outputs);
-            Vec::from_iter(
-                results.map(|((handle, layout), kind)| tensor(handle, Some(layout), kind)),
-            )
-        }
-        Err(cause) => Vec::from_iter(outputs.iter().map(|kind| {
-            let bytes = kind.0.num_elements() * kind.1.size();
-            tensor(device.fail(cause.clone(), bytes), None, kind)
-        })),
-    })
+    device
+        .launch(request, job)
+        .into_iter()
+        .map(result)
+        .collect()
 }
 
 #[cfg(all(test, feature = "wgpu"))]
@@ -74,6 +53,11 @@ mod tests {
 
     impl Job for Failing {
         fn launch<R: Runtime>(&self, _: &ComputeClient<R>, _: &Limits, _: Vec<View>) -> Launched {
+            Err(Error::Plan("no room".into()))
+        }
+
+        #[cfg(feature = "cpu")]
+        fn run(&self, _: Vec<burn_jet_cpu::Tensor>) -> crate::runtime::cpu::Ran {
             Err(Error::Plan("no room".into()))
         }
     }

@@ -16,7 +16,7 @@ use burn_jet_kernels::{
 use cubecl::{ir::ElemType, server::Handle};
 
 use super::{Elementwise, Inner, Jet, JetNode, JetTensor, Node, Op, keep, map, node::Operand};
-use crate::runtime::element;
+use crate::runtime::{Engine, element};
 
 /// The most tensors that one kernel reads: attention's scores, dropout, bias and two masks, and
 /// one more.
@@ -157,7 +157,7 @@ impl<B: Inner> Load<B> {
             let is_needed = node.holders() > 0 || node.users() > *uses;
             is_needed && node.dims() == result.dims() && !keep::is_left(node)
         };
-        let room = result.device().limits.buffers - 1 - self.taken.tensors.len();
+        let room = result.device().limits().buffers - 1 - self.taken.tensors.len();
         let computed = self.taken.visits.iter().filter(|visit| visit.is_computed);
         let further = computed.filter(is_stored).take(room);
         Vec::from_iter(further.map(|visit| (visit.node.clone(), visit.value)))
@@ -219,7 +219,7 @@ impl<B: Inner> Load<B> {
         add: impl Fn(&mut Self, usize) -> Value,
         pays: impl Fn(&Taken<B>) -> bool,
     ) -> Option<Value> {
-        let buffers = node.device().limits.buffers;
+        let buffers = node.device().limits().buffers;
         let room = match self.is_map {
             true => (buffers - 1).min(MAX_MAPPED_TENSORS),
             // The kernel may bind each tensor twice, beside three buffers of its own.
@@ -340,6 +340,17 @@ impl Loaded {
             expression: self.expression.clone(),
         };
         (source, handles)
+    }
+
+    /// The source over `tensors` of the CPU, where a part is a view.
+    #[cfg(feature = "cpu")]
+    pub fn on_cpu(&self, tensors: Vec<burn_jet_cpu::Tensor>) -> burn_jet_cpu::Source {
+        burn_jet_cpu::Source {
+            shape: self.shape.clone(),
+            dtype: self.dtype,
+            tensors,
+            expression: self.expression.clone(),
+        }
     }
 
     /// The report's name for a kernel that reads this source by `plan`.

@@ -1,23 +1,24 @@
 //! Computes an elementwise node: on store in the anchor behind it, or by the `map` kernel.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use burn_backend::{DType, Scalar, Shape};
-use burn_cubecl::ops::numeric::full_device_dtype;
 use burn_jet_kernels::{
     Layout, Limits, View,
     map::{self as kernel, Problem},
     transform::{Expression, Value},
 };
-use cubecl::{Runtime, client::ComputeClient, prelude::InputScalar};
+use cubecl::{Runtime, client::ComputeClient};
 
 use super::{
-    Anchor, Elementwise, Inner, Jet, JetNode, JetTensor, Load, Loaded, Node, Op, Stored,
-    burn::count, check, elementwise::NAME, launch,
+    Anchor, Elementwise, Inner, Jet, JetNode, JetTensor, Load, Loaded, Node, Op, Stored, check,
+    elementwise::NAME, launch,
 };
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
 use crate::{
     Config, Family,
-    runtime::{Device, Job, Launch, Launched, Outcome, element},
+    runtime::{Device, Engine, Job, Launch, Launched, Outcome, element},
 };
 
 /// Gives `result` its value: `op` of `operands`, with the waiting operations behind them.
@@ -97,29 +98,15 @@ fn run<B: Inner>(
     launch(family, operator, tensors, outputs, job)
 }
 
-/// Writes a tensor of one value, by burn's kernel, or allocates one without elements.
+/// Writes a tensor of one value, or allocates one without elements.
 pub(super) fn fill<B: Inner>(
-    device: &'static Device<B::Runtime>,
-    (shape, dtype): (Shape, DType),
+    device: &'static Device<B::Engine>,
+    kind: (Shape, DType),
     value: Scalar,
 ) -> JetTensor<B> {
-    let (client, outcome) = (&device.client, Outcome::default());
-    let stored = device.operate("full", Vec::new(), &outcome, || {
-        if shape.contains(&0) {
-            let layout = Layout::row_major(element(dtype), &shape);
-            return Stored::new(device, client.empty(0), layout, dtype, outcome.clone());
-        }
-        count("full");
-        let value = match value {
-            Scalar::Float(value) => InputScalar::new(value, element(dtype)),
-            Scalar::Int(value) => InputScalar::new(value, element(dtype)),
-            _ => InputScalar::new(value.elem::<u64>(), element(dtype)),
-        };
-        let tensor = full_device_dtype(client.clone(), shape, device.name.clone(), value, dtype);
-        let outcome = outcome.clone();
-        Stored { tensor, outcome }
-    });
-    JetTensor::ready(device, stored)
+    let outcome = Outcome::default();
+    let tensor = device.fill(kind, value, &outcome);
+    JetTensor::ready(device, Stored { tensor, outcome })
 }
 
 /// Whether `op` is a function of its one operand that an epilogue can hold.
@@ -185,6 +172,16 @@ struct Mapping {
     further: Vec<(Value, DType)>,
 }
 
+impl Mapping {
+    fn named<T>(&self, outputs: Vec<T>, plan: impl Display) -> Launch<T> {
+        let name = match outputs.len() {
+            1 => self.source.describe(plan),
+            outputs => format!("{}, {outputs} outputs", self.source.describe(plan)),
+        };
+        Launch::new(outputs, name)
+    }
+}
+
 impl Job for Mapping {
     fn launch<R: Runtime>(
         &self,
@@ -202,10 +199,16 @@ impl Job for Mapping {
         let problem = problem.storing(further.collect());
         let plan = kernel::plan(&problem, limits);
         let outputs = kernel::launch(client, limits, &problem, &plan, &handles)?;
-        let name = match outputs.len() {
-            1 => self.source.describe(plan),
-            outputs => format!("{}, {outputs} outputs", self.source.describe(plan)),
-        };
-        Ok(Launch::new(outputs, name))
+        Ok(self.named(outputs, plan))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let source = self.source.on_cpu(inputs);
+        let own = (source.expression.result(), self.dtype);
+        let wanted = [own].into_iter().chain(self.further.iter().copied());
+        let wanted = Vec::from_iter(wanted.map(|(step, dtype)| (step, element(dtype))));
+        let order = Layout::order_with_innermost(source.shape.len(), self.innermost);
+        Ok(self.named(cpu::map(source, &wanted, &order)?, cpu::TILES))
     }
 }

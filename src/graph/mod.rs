@@ -9,6 +9,7 @@ pub(crate) mod burn;
 pub(crate) mod check;
 mod elementwise;
 mod fallback;
+mod inner;
 mod keep;
 mod launch;
 mod load;
@@ -22,8 +23,12 @@ pub(crate) mod views;
 
 pub(crate) use elementwise::{Elementwise, Formula, rounded};
 pub(crate) use fallback::{Fallback, is_ours};
+pub use inner::Inner;
+#[cfg(feature = "gpu")]
+pub use inner::OnGpu;
+pub(crate) use inner::{Below, Raw};
 pub(crate) use launch::launch;
 pub(crate) use load::{Load, Loaded};
 pub(crate) use node::{Deferred, Layer, Node};
-pub(crate) use tensor::{Anchor, Cube, JetNode, JetTensor, Op, Stored};
-pub use tensor::{Inner, Jet};
+pub use tensor::Jet;
+pub(crate) use tensor::{Anchor, JetNode, JetTensor, Op, Stored};

@@ -14,18 +14,17 @@ use std::{
 };
 
 use burn_backend::{DType, QTensorPrimitive, Shape, TensorMetadata, quantization::QuantScheme};
-use burn_cubecl::CubeRuntime;
 use parking_lot::Mutex;
 
 use super::queue::{Level, Waiting};
-use crate::runtime::Device;
+use crate::runtime::{Device, Engine, Primitive};
 
 /// The longest run of waiting operations. It bounds the depth of every recursion over them.
 const MAX_DEPTH: usize = 24;
 
 /// A backend whose operations can wait.
 pub trait Layer: Sized + 'static {
-    type Runtime: CubeRuntime;
+    type Engine: Engine;
     /// What a computed tensor is.
     type Value: Clone + Send + Sync;
     /// An operation, less its operands.
@@ -50,7 +49,7 @@ type Record<L> = (<L as Layer>::Op, Vec<Operand<L>>);
 pub struct Node<L: Layer> {
     shape: Shape,
     dtype: DType,
-    device: &'static Device<L::Runtime>,
+    device: &'static Device<L::Engine>,
     pub(crate) notes: L::Notes,
     /// The length of the longest run of waiting operations that ended here when it was recorded.
     depth: usize,
@@ -78,7 +77,7 @@ impl<L: Layer> Node<L> {
         self.dtype
     }
 
-    pub(crate) fn device(&self) -> &'static Device<L::Runtime> {
+    pub(crate) fn device(&self) -> &'static Device<L::Engine> {
         self.device
     }
 
@@ -182,7 +181,7 @@ impl<L: Layer> Node<L> {
 
     fn new(
         (shape, dtype): (Shape, DType),
-        device: &'static Device<L::Runtime>,
+        device: &'static Device<L::Engine>,
         notes: L::Notes,
     ) -> Self {
         Self {
@@ -219,7 +218,7 @@ impl<L: Layer> Deferred<L> {
     pub(crate) fn of_value(
         value: L::Value,
         kind: (Shape, DType),
-        device: &'static Device<L::Runtime>,
+        device: &'static Device<L::Engine>,
         notes: L::Notes,
     ) -> Self {
         let value = value.into();
@@ -234,7 +233,7 @@ impl<L: Layer> Deferred<L> {
         op: L::Op,
         operands: Vec<Self>,
         kind: (Shape, DType),
-        device: &'static Device<L::Runtime>,
+        device: &'static Device<L::Engine>,
         notes: L::Notes,
     ) -> Self {
         let operands = Vec::from_iter(operands.into_iter().map(|operand| operand.used()));
@@ -331,6 +330,10 @@ impl<L: Layer> QTensorPrimitive for Deferred<L> {
             DType::QFloat(scheme) => scheme,
             dtype => panic!("burn-jet: a tensor of {} is not quantized", dtype.name()),
         }
+    }
+
+    fn default_scheme() -> QuantScheme {
+        <<L::Engine as Engine>::Tensor as Primitive>::Quantized::default_scheme()
     }
 }
 

@@ -1,10 +1,9 @@
 //! Reads tensors back to the host.
 
 use burn_backend::{ExecutionError, TensorData, TensorMetadata};
-use cubecl::Runtime;
 
 use super::{Inner, JetTensor, Stored, queue};
-use crate::runtime::Outcome;
+use crate::runtime::{Engine, Primitive};
 
 /// The elements of each tensor, or the first failure among them.
 pub(crate) fn all<B: Inner>(
@@ -36,8 +35,7 @@ fn readable<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
     if !tensor.is_shared() {
         tensor.prefer(tensor.rank() - 1);
     }
-    let meta = &tensor.value().tensor.meta;
-    match B::Runtime::can_read_tensor(meta.shape(), meta.strides()) {
+    match tensor.value().tensor.is_readable() {
         true => tensor,
         false => tensor.row_major("read"),
     }
@@ -48,24 +46,11 @@ fn start<B: Inner>(
 ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send + use<B> {
     let (device, shape, dtype) = (tensor.device(), tensor.shape(), tensor.dtype());
     let Stored { tensor, outcome } = tensor.into_value();
-    let read = (!shape.contains(&0)).then(|| {
-        let (meta, operands) = (*tensor.meta, vec![outcome.clone()]);
-        let part = tensor
-            .handle
-            .copy_descriptor(meta.shape, meta.strides, dtype.size());
-        let read = || device.client.read_one_tensor_async(part);
-        device.operate("a read", operands, &Outcome::default(), read)
-    });
+    let read = (!shape.contains(&0)).then(|| device.read(tensor, outcome));
     async move {
-        let Some(read) = read else {
-            return Ok(TensorData::new(Vec::<f32>::new(), shape).convert_dtype(dtype));
-        };
-        let bytes = read.await;
-        device.save_kernels();
-        outcome.check()?;
-        let bytes = bytes.map_err(|error| ExecutionError::WithContext {
-            reason: format!("burn-jet: a read failed: {error}"),
-        })?;
-        Ok(TensorData::from_bytes(bytes, shape, dtype))
+        match read {
+            Some(read) => read.await,
+            None => Ok(TensorData::new(Vec::<f32>::new(), shape).convert_dtype(dtype)),
+        }
     }
 }

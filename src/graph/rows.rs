@@ -8,6 +8,8 @@ use burn_jet_kernels::{
 use cubecl::{Runtime, client::ComputeClient};
 
 use super::{Inner, JetTensor, Load, Loaded, launch};
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
 use crate::{
     Family,
     runtime::{Job, Launch, Launched, element},
@@ -115,5 +117,20 @@ impl Job for Evaluating {
         let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
         let views = [output.values].into_iter().chain(output.totals);
         Ok(Launch::new(views.collect(), self.source.describe(plan)))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let (source, totals) = (self.source.on_cpu(inputs), self.totals.map(element));
+        let outputs = match self.extent {
+            Extent::Along(axis) => cpu::rows(source, axis, false, totals),
+            Extent::Picked(axis) => cpu::rows(source, axis, true, totals),
+            #[cfg(feature = "autodiff")]
+            Extent::Elementwise => {
+                let (own, order) = ((source.expression.result(), source.dtype), source.order());
+                cpu::map(source, &[own], &order)
+            }
+        }?;
+        Ok(Launch::new(outputs, self.source.describe(cpu::TILES)))
     }
 }

@@ -9,45 +9,18 @@ use std::{
     },
 };
 
-use burn_backend::{Backend, BackendTypes, DType, Scalar, Shape, TensorMetadata};
-use burn_cubecl::{
-    BoolElement, CubeBackend, CubeRuntime, FloatElement, IntElement, tensor::CubeTensor,
-};
+use burn_backend::{BackendTypes, DType, Scalar, Shape};
 use burn_jet_kernels::{
     Layout,
     map::Span,
     patterns::{Graph, Link},
     transform::Expression,
 };
-use burn_std::Metadata;
-use cubecl::server::Handle;
 
-use super::{Deferred, Elementwise, Layer, Node, keep, map, queue::Level};
-use crate::runtime::{Checked, Device, Outcome, element};
+use super::{Deferred, Elementwise, Inner, Layer, Node, inner::Raw, keep, map, queue::Level};
+use crate::runtime::{Device, Engine, Outcome, Primitive, element};
 
-/// A backend that [`Jet`] can wrap: burn's `CubeBackend`, on any runtime.
-pub trait Inner:
-    Backend<
-        Device = <<Self as Inner>::Runtime as CubeRuntime>::CubeDevice,
-        FloatTensorPrimitive = CubeTensor<<Self as Inner>::Runtime>,
-        IntTensorPrimitive = CubeTensor<<Self as Inner>::Runtime>,
-        BoolTensorPrimitive = CubeTensor<<Self as Inner>::Runtime>,
-        FloatElem: FloatElement,
-        IntElem: IntElement,
-        BoolElem: BoolElement,
-    >
-{
-    /// cubecl's runtime.
-    type Runtime: CubeRuntime;
-}
-
-impl<R: CubeRuntime, F: FloatElement, I: IntElement, BT: BoolElement> Inner
-    for CubeBackend<R, F, I, BT>
-{
-    type Runtime = R;
-}
-
-/// One of burn's GPU backends, with our kernels for the operators that we replace.
+/// One of burn's backends, with our kernels for the operators that we replace.
 ///
 /// A program names it through an alias such as `burn_jet::Cuda`, and an extension trait as `Jet<B>`.
 #[derive(Debug, Clone, Default)]
@@ -64,14 +37,6 @@ impl<B: Inner> BackendTypes for Jet<B> {
     type QuantizedTensorPrimitive = JetTensor<B>;
 }
 
-/// `B` as we call it: with its allocations and launches checked.
-pub(crate) type Cube<B> = CubeBackend<
-    Checked<<B as Inner>::Runtime>,
-    <B as BackendTypes>::FloatElem,
-    <B as BackendTypes>::IntElem,
-    <B as BackendTypes>::BoolElem,
->;
-
 /// A tensor of [`Jet`], of any kind.
 pub(crate) type JetTensor<B> = Deferred<Jet<B>>;
 pub(crate) type JetNode<B> = Arc<Node<Jet<B>>>;
@@ -79,7 +44,7 @@ pub(crate) type JetNode<B> = Arc<Node<Jet<B>>>;
 /// A view of a buffer, and whether the operation that wrote the buffer has failed.
 #[derive(Clone)]
 pub struct Stored<B: Inner> {
-    pub(crate) tensor: CubeTensor<Checked<B::Runtime>>,
+    pub(crate) tensor: Raw<B>,
     pub(crate) outcome: Outcome,
 }
 
@@ -145,7 +110,7 @@ impl Notes {
 }
 
 impl<B: Inner> Layer for Jet<B> {
-    type Runtime = B::Runtime;
+    type Engine = B::Engine;
     type Value = Stored<B>;
     type Op = Op<B>;
     type Notes = Notes;
@@ -164,7 +129,7 @@ impl<B: Inner> Layer for Jet<B> {
     }
 
     fn bytes(value: &Stored<B>) -> u64 {
-        value.tensor.handle.size()
+        value.tensor.bytes()
     }
 }
 
@@ -194,51 +159,23 @@ impl<B: Inner> Graph for Jet<B> {
 }
 
 impl<B: Inner> Stored<B> {
-    /// A tensor of `dtype` that lies in `handle` as `layout` says.
-    pub(crate) fn new(
-        device: &Device<B::Runtime>,
-        handle: Handle,
-        layout: Layout,
-        dtype: DType,
-        outcome: Outcome,
-    ) -> Self {
-        let (client, name) = (device.client.clone(), device.name.clone());
-        let tensor = CubeTensor::new(client, handle, metadata(layout), name, dtype);
-        Self { tensor, outcome }
-    }
-
     pub(crate) fn layout(&self) -> Layout {
+        let (tensor, shape) = (&self.tensor, self.tensor.dims().to_vec());
         Layout {
-            dtype: element(self.tensor.dtype),
-            shape: self.tensor.meta.shape().to_vec(),
-            strides: self.tensor.meta.strides().to_vec(),
+            dtype: element(tensor.element_type()),
+            strides: (0..shape.len()).map(|axis| tensor.stride(axis)).collect(),
+            shape,
         }
     }
 
     /// The axis that lies innermost, unless the tensor is broadcast or has one element.
     fn innermost(&self) -> Option<usize> {
-        let (shape, strides) = (self.tensor.meta.shape(), self.tensor.meta.strides());
+        let shape = self.tensor.dims();
+        let distance = |axis| self.tensor.stride(axis).cast_signed().unsigned_abs();
         let moving = (0..shape.len()).rev().filter(|&axis| shape[axis] > 1);
-        let axis = moving.min_by_key(|&axis| strides[axis])?;
-        (strides[axis] > 0).then_some(axis)
+        let axis = moving.min_by_key(|&axis| distance(axis))?;
+        (distance(axis) > 0).then_some(axis)
     }
-}
-
-/// `layout` as burn takes it. burn copies a tensor, or misjudges its order, by the strides of axes of
-/// length 1, so each of those gets the span of the axes after it.
-pub(super) fn metadata(
-    Layout {
-        shape, mut strides, ..
-    }: Layout,
-) -> Metadata {
-    let mut span = 1;
-    for (&len, stride) in shape.iter().zip(&mut strides).rev() {
-        match len {
-            1 => *stride = span,
-            _ => span = span.max(len * *stride),
-        }
-    }
-    Metadata::new(shape, strides)
 }
 
 impl<B: Inner> Node<Jet<B>> {
@@ -283,8 +220,8 @@ impl<B: Inner> Node<Jet<B>> {
 }
 
 impl<B: Inner> JetTensor<B> {
-    pub(crate) fn ready(device: &'static Device<B::Runtime>, stored: Stored<B>) -> Self {
-        let kind = (stored.tensor.shape(), stored.tensor.dtype);
+    pub(crate) fn ready(device: &'static Device<B::Engine>, stored: Stored<B>) -> Self {
+        let kind = (stored.tensor.dims().clone(), stored.tensor.element_type());
         Self::of_value(stored, kind, device, Notes::new(None, 0))
     }
 
@@ -300,7 +237,7 @@ impl<B: Inner> JetTensor<B> {
 
     /// A tensor of one value, which is written only if something needs its elements in memory.
     pub(crate) fn filled(
-        device: &'static Device<B::Runtime>,
+        device: &'static Device<B::Engine>,
         kind: (Shape, DType),
         value: Scalar,
     ) -> Self {
@@ -326,7 +263,7 @@ impl<B: Inner> JetTensor<B> {
     /// The device's thread has a buffer too while it allocates that. A copy made for this reason alone
     /// could have another layout, and so lead to other bits, in one run out of many.
     pub(crate) fn for_update(self) -> Self {
-        if !self.value().tensor.can_mut() && !self.is_shared() {
+        if !self.value().tensor.is_unique() && !self.is_shared() {
             self.device().catch_up();
         }
         self

@@ -3,19 +3,18 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use burn_backend::{Shape, TensorMetadata};
-use burn_cubecl::kernel::into_contiguous;
 use burn_jet_kernels::{Layout, Limits, View, map, transform::Binary};
 use cubecl::{Runtime, client::ComputeClient};
 
 use super::{
-    Elementwise, Fallback, Inner, Jet, JetNode, JetTensor, Op,
-    burn::{Scope, Wrapper},
-    check, launch, rounded,
-    tensor::metadata,
+    Elementwise, Fallback, Inner, JetNode, JetTensor, Op, Stored, burn::Scope, check, launch,
+    rounded,
 };
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
 use crate::{
     Config, Family,
-    runtime::{Job, Launch, Launched, element},
+    runtime::{Job, Launch, Launched, Primitive, element},
 };
 
 impl<B: Inner> JetTensor<B> {
@@ -110,9 +109,9 @@ impl<B: Inner> JetTensor<B> {
         }
         if Fallback::of_sizes(Family::Layout, operator, &self, self.dims()) {
             let mut scope = Scope::on(None);
-            let tensor = Wrapper::<Jet<B>>::lower(self, &mut scope);
-            let copy = scope.run(operator, || into_contiguous(tensor));
-            return Wrapper::<Jet<B>>::lift(copy, &scope);
+            let tensor = scope.take(self);
+            let copy = scope.run(operator, || tensor.into_contiguous());
+            return scope.give(copy);
         }
         let outputs = vec![(self.shape(), self.dtype())];
         launch(Family::Layout, operator, vec![self], outputs, Straightening).remove(0)
@@ -131,9 +130,9 @@ impl<B: Inner> JetTensor<B> {
     /// The buffer of this tensor, read as `layout` says.
     fn viewed(self, layout: Layout) -> Self {
         let (device, is_statistic) = (self.device(), self.notes.is_statistic.load(Relaxed));
-        let mut stored = self.into_value();
-        *stored.tensor.meta = metadata(layout);
-        let view = Self::ready(device, stored);
+        let Stored { tensor, outcome } = self.into_value();
+        let tensor = tensor.viewed(layout);
+        let view = Self::ready(device, Stored { tensor, outcome });
         view.notes.is_statistic.store(is_statistic, Relaxed);
         view
     }
@@ -228,5 +227,12 @@ impl Job for Straightening {
         let output = Layout::row_major(view.layout.dtype, &view.layout.shape);
         let (output, plan) = map::copy(client, limits, view, output)?;
         Ok(Launch::new(vec![output], plan).with_copies(1))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let (Layout { dtype, shape, .. }, input) = (inputs[0].layout(), &inputs[0]);
+        let output = cpu::copy(input, *dtype, &Vec::from_iter(0..shape.len()))?;
+        Ok(Launch::new(vec![output], cpu::TILES).with_copies(1))
     }
 }

@@ -12,10 +12,12 @@ use burn_jet_kernels::{
 };
 use cubecl::{Runtime, client::ComputeClient};
 
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
 use crate::{
     Config, Family,
     graph::{Fallback, Inner, Jet, JetTensor, check, launch, queue},
-    runtime::{Job, Launch, Launched, element},
+    runtime::{Engine, Job, Launch, Launched, element},
     workarounds::strides,
 };
 
@@ -89,7 +91,7 @@ impl Convolution {
     ) -> JetTensor<B> {
         self.check(&operands, bias.as_ref());
         let Self { name, problem } = self;
-        let (dtype, limits) = (operands[0].dtype(), &operands[0].device().limits);
+        let (dtype, limits) = (operands[0].dtype(), operands[0].device().limits());
         let shape = in_rank(problem.result(), operands[0].rank());
         let sizes = [operands[0].dims(), operands[1].dims(), &shape].map(Shape::num_elements);
         if shape.contains(&0) || sizes.contains(&0) && bias.is_none() {
@@ -192,6 +194,18 @@ impl Job for Convolving {
             result.layout.strides.remove(2);
         }
         Ok(Launch::new(vec![result], plan).with_copies(output.copies))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let images = [0, 1].map(|place| inputs[place].reshaped(&self.problem.operands()[place]));
+        let (output, copies) = cpu::convolve(&self.problem, images.each_ref(), inputs.get(2))?;
+        let shape = in_rank(self.problem.result(), inputs[0].layout().shape.len());
+        let kernel = match self.problem.is_depthwise() {
+            true => "direct",
+            false => "unfolded for gemm",
+        };
+        Ok(Launch::new(vec![output.reshaped(&shape)], kernel).with_copies(copies))
     }
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod conv2d;
 pub(crate) mod cross_entropy;
 pub(crate) mod index;
 pub(crate) mod layer_norm;
+pub(crate) mod matmul;
 pub(crate) mod parts;
 pub(crate) mod pool;
 pub(crate) mod reduce;

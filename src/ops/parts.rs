@@ -1,18 +1,23 @@
 //! Concatenations, slices and flips. They keep a convolution's layout, and elementwise work reads the
-//! last two where they lie.
+//! last two where they lie. On the CPU those are views.
 
-use burn_backend::{Shape, Slice};
+use burn_backend::{Shape, Slice, TensorMetadata};
 use burn_jet_kernels::{
     Layout, Limits, View,
     map::{self, Span},
     transform::{Expression, Source},
 };
+use burn_std::SliceOps;
 use cubecl::{Runtime, client::ComputeClient};
 
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
 use crate::{
     Family,
-    graph::{Anchor, Fallback, Inner, Jet, JetTensor, Node, burn::count, check, launch, queue},
-    runtime::{Job, Launch, Launched},
+    graph::{
+        Anchor, Fallback, Inner, Jet, JetTensor, Node, Stored, burn::count, check, launch, queue,
+    },
+    runtime::{Engine, Job, Launch, Launched, Primitive},
     workarounds::empty,
 };
 
@@ -54,18 +59,14 @@ pub(crate) fn slice<B: Inner>(
         return nothing;
     }
     let dims = tensor.dims();
-    let span = |(axis, &len): (usize, &usize)| {
-        let slice = slices.get(axis).copied().unwrap_or(Slice::full());
-        let (range, step) = (slice.to_range(len), slice.step);
-        let first = if step > 0 { range.start } else { range.end - 1 };
-        let len = range.len().div_ceil(step.unsigned_abs());
-        Span { first, len, step }
-    };
-    let spans = Vec::from_iter(dims.iter().enumerate().map(span));
+    let spans = spans_of(dims, slices);
+    if let Some(view) = viewed(&tensor, &spans) {
+        return view;
+    }
 
     // burn makes a view of a slice that leaves out whole units of alignment at both ends.
     let strides = tensor.value().layout().strides;
-    let alignment = tensor.device().client.properties().memory.alignment as usize;
+    let alignment = tensor.value().tensor.alignment();
     let is_aligned = |left_out: &dyn Fn(usize) -> usize| {
         let elements = (0..spans.len()).map(|axis| left_out(axis) * strides[axis]);
         (elements.sum::<usize>() * tensor.dtype().size()).is_multiple_of(alignment)
@@ -79,6 +80,53 @@ pub(crate) fn slice<B: Inner>(
     }
     let slices = slices.to_vec();
     Part::record("slice", tensor, spans, move |x| by_burn(x, &slices))
+}
+
+/// The elements along each axis that `slices` name. None of them is empty.
+fn spans_of(dims: &[usize], slices: &[Slice]) -> Vec<Span> {
+    let span = |(axis, &len): (usize, &usize)| {
+        let slice = slices.get(axis).copied().unwrap_or(Slice::full());
+        let (range, step) = (slice.to_range(len), slice.step);
+        let first = if step > 0 { range.start } else { range.end - 1 };
+        let len = range.len().div_ceil(step.unsigned_abs());
+        Span { first, len, step }
+    };
+    Vec::from_iter(dims.iter().enumerate().map(span))
+}
+
+/// `tensor` with `values` in the place of its `slices`. burn-flex would copy all of it every time.
+pub(crate) fn assign<B: Inner>(
+    tensor: JetTensor<B>,
+    slices: &[Slice],
+    values: JetTensor<B>,
+    by_burn: fn(JetTensor<B>, &[Slice], JetTensor<B>) -> JetTensor<B>,
+) -> JetTensor<B> {
+    const NAME: &str = "slice_assign";
+    if values.is_empty() {
+        return tensor;
+    }
+    let tensor = tensor.for_update();
+    queue::flush();
+    if B::Engine::IS_GPU {
+        count(NAME);
+        return by_burn(tensor, slices, values);
+    }
+    check::same_dtype(NAME, &tensor, &values);
+    let part = tensor.shape().slice(slices).ok();
+    assert!(
+        part.as_ref() == Some(values.dims()),
+        "burn-jet: {NAME} cannot put shape {:?} in {slices:?} of shape {:?}",
+        &values.dims()[..],
+        &tensor.dims()[..]
+    );
+    if Fallback::of_sizes(Family::Layout, NAME, &tensor, values.dims()) {
+        return by_burn(tensor, slices, values);
+    }
+    let (job, outputs) = (
+        Assigning(spans_of(tensor.dims(), slices)),
+        vec![(tensor.shape(), tensor.dtype())],
+    );
+    launch(Family::Layout, NAME, vec![tensor, values], outputs, job).remove(0)
 }
 
 /// `tensor`, backwards along `axes`.
@@ -100,7 +148,15 @@ pub(crate) fn flip<B: Inner>(
     };
     let spans = Vec::from_iter(tensor.dims().iter().enumerate().map(span));
     let axes = axes.to_vec();
-    Part::record("flip", tensor, spans, move |x| by_burn(x, &axes))
+    viewed(&tensor, &spans)
+        .unwrap_or_else(|| Part::record("flip", tensor, spans, move |x| by_burn(x, &axes)))
+}
+
+/// A part of `whole` as a view, on a device that has those.
+fn viewed<B: Inner>(whole: &JetTensor<B>, spans: &[Span]) -> Option<JetTensor<B>> {
+    let Stored { tensor, outcome } = whole.value();
+    let (tensor, outcome) = (tensor.part(spans)?, outcome.clone());
+    Some(JetTensor::ready(whole.device(), Stored { tensor, outcome }))
 }
 
 /// A slice or a flip of a computed tensor, which is copied only if something needs it in memory.
@@ -205,6 +261,14 @@ impl Job for Joining {
         }
         Ok(Launch::new(vec![output], "part by part").with_copies(copies))
     }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let order = Layout::order_with_innermost(inputs[0].layout().shape.len(), 1);
+        let output = cpu::concatenate(&inputs, self.axis, &order)?;
+        let copies = inputs.iter().filter(|x| !x.is_channels_last()).count();
+        Ok(Launch::new(vec![output], "part by part").with_copies(copies))
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -228,5 +292,25 @@ impl Job for Cutting {
         let plan = map::plan(&problem, limits);
         let outputs = map::launch(client, limits, &problem, &plan, &[handle])?;
         Ok(Launch::new(outputs, plan))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, _: Vec<cpu::Tensor>) -> cpu::Ran {
+        unreachable!("every part is a view there")
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Assigning(Vec<Span>);
+
+impl Job for Assigning {
+    fn launch<R: Runtime>(&self, _: &ComputeClient<R>, _: &Limits, _: Vec<View>) -> Launched {
+        unreachable!("it goes to burn there")
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, mut inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let whole = cpu::assign(inputs.remove(0), &self.0, &inputs[0])?;
+        Ok(Launch::new(vec![whole], cpu::TILES))
     }
 }

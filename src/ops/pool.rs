@@ -13,6 +13,8 @@ use burn_jet_kernels::{
 };
 use cubecl::{Runtime, client::ComputeClient, ir::ElemType};
 
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
 use crate::{
     Family,
     graph::{Fallback, Inner, Jet, JetTensor, check, is_ours, launch, queue},
@@ -257,5 +259,29 @@ impl Job for Resampling {
             layout.strides.remove(2);
         }
         Ok(Launch::new(launched.results, "channels-last").with_copies(launched.copies))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let is_sequence = inputs[0].layout().shape.len() == 3;
+        let relaid = |tensor: cpu::Tensor| match tensor.layout().shape[..] {
+            [images, channels, len] => tensor.reshaped(&[images, channels, 1, len]),
+            [images, channels, _, len] if is_sequence => tensor.reshaped(&[images, channels, len]),
+            _ => tensor,
+        };
+        let images = Vec::from_iter(inputs.into_iter().map(relaid));
+        let results = match self.direction {
+            Direction::Output(places) => cpu::pool(&self.problem, &images[0], places)?,
+            Direction::Gradient => vec![cpu::pool_gradient(
+                &self.problem,
+                &images[0],
+                images.get(1),
+            )?],
+        };
+        let copies = images.iter().filter(|x| !x.is_channels_last()).count();
+        Ok(
+            Launch::new(results.into_iter().map(relaid).collect(), "channels-last")
+                .with_copies(copies),
+        )
     }
 }

@@ -1,17 +1,19 @@
 //! Sorts and `topk`. burn sorts on the host, where the sign of a NaN decides its place, and its `topk`
 //! ignores strides and NaN.
 
-use burn_backend::{DType, IntDType, TensorMetadata, ops::*};
+use burn_backend::{DType, IntDType, Slice, TensorMetadata, ops::*};
 use burn_jet_kernels::{
     Limits, View,
     sort::{self as kernel, Problem},
 };
 use cubecl::{Runtime, client::ComputeClient};
 
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
 use crate::{
     Family,
-    graph::{Fallback, Inner, JetTensor, check, launch, queue},
-    runtime::{Job, Launch, Launched, element},
+    graph::{Fallback, Inner, Jet, JetTensor, check, launch, queue},
+    runtime::{Engine, Job, Launch, Launched, element},
     workarounds::empty,
 };
 
@@ -82,6 +84,16 @@ fn sort_by_burn<B: Inner>(
             by_burn!(float_sort_with_indices(x, axis, descending, to))
         }
         (Kept::All { descending }, false) => by_burn!(int_sort_with_indices(x, axis, descending)),
+        // burn-flex has no `topk`.
+        (Kept::Largest(k), _) if !B::Engine::IS_GPU => {
+            let mut kept = vec![Slice::full(); axis];
+            kept.push((0..k).into());
+            let (values, places) = sort_by_burn(x, axis, Kept::All { descending: true }, dtype);
+            (
+                Jet::float_slice(values, &kept),
+                Jet::int_slice(places, &kept),
+            )
+        }
         (Kept::Largest(k), true) => (
             by_burn!(float_topk(x, axis, k)),
             by_burn!(float_argtopk(y, axis, k, to)),
@@ -105,5 +117,13 @@ impl Job for Sorting {
     ) -> Launched {
         let outputs = kernel::launch(client, limits, &self.0, &inputs[0])?;
         Ok(Launch::new(outputs.into(), "merges"))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        Ok(Launch::new(
+            cpu::sort(&self.0, &inputs[0])?.into(),
+            "row by row",
+        ))
     }
 }

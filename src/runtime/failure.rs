@@ -1,9 +1,12 @@
 //! A failure belongs to the results of the operation that met it.
 
+#[cfg(feature = "gpu")]
 use std::{
     any::Any,
-    fmt::Display,
     panic::{AssertUnwindSafe, catch_unwind},
+};
+use std::{
+    fmt::Display,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
@@ -14,7 +17,7 @@ use burn_backend::ExecutionError;
 
 /// Why an operation has no results.
 #[derive(Debug)]
-pub(crate) struct Failure {
+pub struct Failure {
     message: String,
     /// Whether a read or a `sync` has returned this failure.
     reported: AtomicBool,
@@ -45,7 +48,7 @@ impl Failure {
 
 /// The failure of an operation, if it has one. The device's thread sets it when it gets there.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Outcome(Arc<OnceLock<Arc<Failure>>>);
+pub struct Outcome(Arc<OnceLock<Arc<Failure>>>);
 
 impl Outcome {
     pub fn fail(&self, failure: Arc<Failure>) {
@@ -64,10 +67,12 @@ impl Outcome {
 }
 
 /// The result of `action`, or the message of its panic.
+#[cfg(feature = "gpu")]
 pub(super) fn caught<T>(action: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(action)).map_err(|panic| message_of(&*panic).into())
 }
 
+#[cfg(feature = "gpu")]
 fn message_of(panic: &(dyn Any + Send)) -> &str {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
     owned

@@ -1,18 +1,22 @@
-//! Devices, their one stream, their memory, and what fails on them.
+//! Devices, their memory, and what fails on them.
 
-mod calls;
-mod checked;
+#[cfg(feature = "cpu")]
+pub(crate) mod cpu;
 mod device;
+mod engine;
 mod failure;
-mod server;
-
-pub(crate) use calls::{Job, Launch, Launched, Signature};
-pub(crate) use checked::Checked;
-pub(crate) use device::{Device, wait_for_all};
-pub(crate) use failure::{Failure, Outcome};
+#[cfg(feature = "gpu")]
+mod gpu;
+mod job;
 
 use burn_backend::DType;
 use cubecl::ir::ElemType;
+pub(crate) use device::{Device, wait_for_all};
+pub(crate) use engine::{Engine, Primitive};
+pub(crate) use failure::Outcome;
+#[cfg(feature = "gpu")]
+pub(crate) use gpu::{Checked, Gpu};
+pub(crate) use job::{Job, Launch, Launched, Request};
 
 /// The type in which a tensor's elements are stored.
 pub(crate) fn element(dtype: DType) -> ElemType {

@@ -130,7 +130,7 @@ impl<B: Inner, C: CheckpointStrategy> Node<Tape<B, C>> {
 }
 
 impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
-    type Runtime = B::Runtime;
+    type Engine = B::Engine;
     type Value = Tracked<B>;
     type Op = Op<B, C>;
     type Notes = Notes;

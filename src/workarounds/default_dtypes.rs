@@ -9,7 +9,7 @@ use crate::{graph::Inner, runtime::Device};
 
 /// Panics if a new tensor has `dtype` only because another of our backends came first. A default
 /// that a program has set itself is no such case.
-pub(crate) fn check<B: Inner>(device: &Device<B::Runtime>, dtype: DType) {
+pub(crate) fn check<B: Inner>(device: &Device<B::Engine>, dtype: DType) {
     let own = match dtype {
         DType::Bool(_) | DType::QFloat(_) => return,
         _ if dtype.is_float() => B::FloatElem::dtype(),

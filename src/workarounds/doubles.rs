@@ -3,16 +3,15 @@
 
 use burn_backend::DType;
 use burn_jet_kernels::transform::{Binary, Unary};
-use cubecl::Runtime;
 
 use crate::{
     graph::{Elementwise, Inner, JetTensor},
-    runtime::Device,
+    runtime::{Device, Engine},
 };
 
 /// Whether the device computes every function of `dtype`, if it has that type at all.
-pub(crate) fn has_functions(device: &Device<impl Runtime>, dtype: DType) -> bool {
-    dtype != DType::F64 || !device.runs_shaders
+pub(crate) fn has_functions(device: &Device<impl Engine>, dtype: DType) -> bool {
+    dtype != DType::F64 || !device.runs_shaders()
 }
 
 /// As [`check`], if `op` needs such a function.

@@ -8,9 +8,9 @@ use burn_backend::{
         *,
     },
 };
-use burn_std::{SliceOps, calculate_matmul_output};
+use burn_std::SliceOps;
 
-use crate::graph::{Inner, Jet, JetTensor};
+use crate::graph::{Inner, Jet, JetTensor, check};
 
 /// The result of `shape` that an operation makes of `tensor`, if it is empty.
 pub(crate) fn result<B: Inner>(tensor: &JetTensor<B>, shape: &[usize]) -> Option<JetTensor<B>> {
@@ -26,12 +26,7 @@ pub(crate) fn product<B: Inner>(
 }
 
 pub(crate) fn matmul<B: Inner>(a: &JetTensor<B>, b: &JetTensor<B>) -> Option<JetTensor<B>> {
-    product(&[a, b], || {
-        calculate_matmul_output(a.dims(), b.dims()).unwrap_or_else(|_| {
-            let (a, b) = (&a.dims()[..], &b.dims()[..]);
-            panic!("burn-jet: matmul cannot multiply shapes {a:?} and {b:?}")
-        })
-    })
+    product(&[a, b], || check::multiplied(a, b))
 }
 
 pub(crate) fn slice<B: Inner>(tensor: &JetTensor<B>, slices: &[Slice]) -> Option<JetTensor<B>> {

@@ -4,10 +4,12 @@
 //! Elementwise work, lookups, scatters, sorts, pooling and interpolation have kernels of our own instead.
 
 pub(crate) mod activations;
+pub(crate) mod attention;
 pub(crate) mod default_dtypes;
 pub(crate) mod deformable;
 pub(crate) mod doubles;
 pub(crate) mod empty;
+pub(crate) mod flex;
 #[cfg(feature = "autodiff")]
 pub(crate) mod gradients;
 pub(crate) mod halves;

@@ -9,7 +9,7 @@ use burn::{
 
 use super::{
     compare::{Tolerance, stored},
-    harness::{FLOATS, device, traced},
+    harness::{FLOATS, device, plan, traced},
     tensors::{floats, random, read, upload},
 };
 use crate::{Jet, reference::Array};
@@ -33,7 +33,7 @@ pub fn mask<B: Backend, const D: usize>(
 #[track_caller]
 fn with_lead_in<T>(operations: usize, action: impl FnOnce() -> T) -> T {
     let (result, calls) = traced(action);
-    let described = format!("in registers, {operations} operations on load");
+    let described = format!("{}, {operations} operations on load", plan("in registers"));
     assert!(
         calls.len() == 1 && calls[0].starts_with("softmax") && calls[0].ends_with(&described),
         "{calls:?}"

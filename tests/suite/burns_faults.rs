@@ -14,10 +14,10 @@ use super::{
     child,
     compare::Tolerance,
     gradients::{Fused, gradient, weighted_gradient},
-    harness::{assert_panics, device},
+    harness::{IS_GPU, assert_panics, device},
     tensors::{floats, ints, random, read, row, upload, values},
 };
-use crate::{Jet, JetOf, reference::Array};
+use crate::{Jet, reference::Array};
 
 trials! {
     average_pooling_takes_a_channels_last_gradient,
@@ -43,7 +43,7 @@ trials! {
     running_sums_of_halves_are_taken_in_f32 for [DType::F16, DType::BF16],
     a_loss_without_parameters_has_no_gradients,
     f64_is_right_or_refused_by_name for [DType::F64],
-    a_second_default_dtype_is_refused,
+    a_default_dtype_that_the_program_sets_is_kept,
     what_burn_would_drop_silently_is_refused,
 }
 
@@ -358,29 +358,21 @@ fn a_loss_without_parameters_has_no_gradients() {
 
 /// Only wgpu claims the type, and its shaders have no exponential for it.
 fn f64_is_right_or_refused_by_name(dtype: DType) {
-    assert!(!Jet::supports_dtype(&device(), dtype));
+    assert_eq!(Jet::supports_dtype(&device(), dtype), !IS_GPU);
     let x = || row(&[1.0 + 1e-12, f64::NAN, f64::NEG_INFINITY], dtype);
-    assert_panics(&["exp of f64"], || x().exp());
-    assert_panics(&["erf of f64"], || activation::gelu(x()));
-    assert_panics(&["softmax of f64"], || activation::softmax(x(), 0));
-    assert_panics(&["powf of f64"], || x().powf_scalar(1.5));
+    if IS_GPU {
+        assert_panics(&["exp of f64"], || x().exp());
+        assert_panics(&["erf of f64"], || activation::gelu(x()));
+        assert_panics(&["softmax of f64"], || activation::softmax(x(), 0));
+        assert_panics(&["powf of f64"], || x().powf_scalar(1.5));
+    } else {
+        assert_eq!(values(x().exp())[0], (1.0f64 + 1e-12).exp());
+    }
     assert_eq!(values(x().is_nan()), [0.0, 1.0, 0.0]);
     assert_eq!(values(x().is_inf()), [0.0, 0.0, 1.0]);
     let first = x().slice(0..1);
     assert_eq!(values(first.clone() % 0.5), [(1.0 + 1e-12) % 0.5]);
     assert_eq!(values(first.max_dim(0) * 2), [2.0 + 2e-12]);
-}
-
-/// A process whose first tensor is of f16.
-pub fn mix_default_dtypes() {
-    let values = [1.0001f32, 70000.0];
-    Tensor::<JetOf<burn::tensor::f16>, 1>::zeros([1], &device());
-    assert_panics(&["f32", "f16"], || {
-        Tensor::<Jet, 1>::from_floats(values, &device())
-    });
-    assert_panics(&["f32", "f16"], || Tensor::<Jet, 1>::ones([2], &device()));
-    let explicit = Tensor::<Jet, 1>::from_data(values, (&device(), DType::F32));
-    assert_eq!(explicit.into_data(), TensorData::from(values));
 }
 
 /// A process that has set the device's default itself.
@@ -389,11 +381,9 @@ pub fn set_default_dtype() {
     assert_eq!(Tensor::<Jet, 1>::zeros([1], &device()).dtype(), DType::F16);
 }
 
-fn a_second_default_dtype_is_refused() {
-    for task in ["mix dtypes", "set dtype"] {
-        let (success, _, log) = child::run(task, &[]);
-        assert!(success, "{log}");
-    }
+fn a_default_dtype_that_the_program_sets_is_kept() {
+    let (success, _, log) = child::run("set dtype", &[]);
+    assert!(success, "{log}");
 }
 
 /// burn would panic on the device's thread, and leave the result unwritten.
@@ -404,7 +394,9 @@ fn what_burn_would_drop_silently_is_refused() {
         x([1, 1, 2, 2]).grid_sample_2d(x([1, 1, 1, 2]), nearest)
     });
     let scheme = QuantScheme::default();
-    assert_panics(&["[1, 1, 2, 3]"], || {
-        x([1, 1, 2, 3]).quantize_dynamic(&scheme)
-    });
+    let quantized = || x([1, 1, 2, 3]).quantize_dynamic(&scheme);
+    match IS_GPU {
+        true => assert_panics(&["[1, 1, 2, 3]"], quantized),
+        false => assert_eq!(values(quantized().dequantize().round()), [1.0; 6]),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::{env, process::Command};
 
-use super::{burns_faults, failures, planted_faults, settings};
+use super::{burns_faults, settings};
 
 const TASK: &str = "BURN_JET_TEST_CHILD";
 
@@ -11,12 +11,8 @@ pub fn serve() -> bool {
     match env::var(TASK).as_deref() {
         Err(_) => return false,
         Ok("report") => settings::report_and_log(),
-        #[cfg(feature = "cuda")]
-        Ok("use the cache") => super::kernel_cache::work(),
-        Ok("mix dtypes") => burns_faults::mix_default_dtypes(),
         Ok("set dtype") => burns_faults::set_default_dtype(),
-        Ok(tool @ ("memcheck" | "racecheck" | "initcheck")) => planted_faults::commit(tool),
-        Ok(task) => failures::provoke(task),
+        Ok(task) => crate::own::serve(task),
     }
     true
 }

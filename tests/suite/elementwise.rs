@@ -11,7 +11,7 @@ use burn_jet::{Config, Family};
 use super::{
     compare::Tolerance,
     gradients::Fused,
-    harness::{calls_of, device},
+    harness::{IS_GPU, calls_of, device, plan},
     tensors::{floats, random, read, row, values},
 };
 use crate::Jet;
@@ -37,7 +37,11 @@ fn watched<T>(action: impl FnOnce() -> T) -> (T, Vec<String>) {
 }
 
 fn straight(operations: usize) -> String {
-    format!("elementwise: jet: straight, {operations} operations on load")
+    let plural = if operations == 1 { "" } else { "s" };
+    format!(
+        "elementwise: jet: {}, {operations} operation{plural} on load",
+        plan("straight")
+    )
 }
 
 fn integers(values: &[i64], dtype: DType) -> Tensor<Jet, 1, Int> {
@@ -165,14 +169,22 @@ fn a_transposed_operand_keeps_its_layout() {
     let doubled = plain.map(|x| x * 2.0);
     let (result, calls) = watched(|| read((turned.clone() * 2).transpose()));
     Tolerance::EXACT.check(&result, &doubled.permute(&[1, 0]));
-    assert_eq!(calls, ["elementwise: jet: straight, 1 operation on load"]);
+    assert_eq!(calls, [straight(1)]);
     // Operands that disagree give a row-major result.
     let (result, calls) = watched(|| read(turned + floats::<2>(&plain, DType::F32)));
     Tolerance::EXACT.check(&result, &doubled);
-    assert_eq!(calls, ["elementwise: jet: tiled, 1 operation on load"]);
+    assert_eq!(
+        calls,
+        [format!(
+            "elementwise: jet: {}, 1 operation on load",
+            plan("tiled")
+        )]
+    );
 }
 
 fn slices_and_flips_are_not_copied() {
+    // On the CPU they are views, and no operations.
+    let parts = usize::from(IS_GPU);
     let x = row(&[1.0, 2.0, 4.0, 8.0, 16.0, 32.0], DType::F32).reshape([2, 3]);
     let (result, calls) = watched(|| {
         let steps = x.clone().slice(s![.., 1..]) - x.clone().slice(s![..;-1, ..;2]);
@@ -180,11 +192,14 @@ fn slices_and_flips_are_not_copied() {
     });
     assert_eq!(
         (result, calls),
-        (vec![-12.0, -56.0, 30.0, 56.0], vec![straight(4)])
+        (
+            vec![-12.0, -56.0, 30.0, 56.0],
+            vec![straight(2 + 2 * parts)]
+        )
     );
     let (result, calls) = watched(|| values(x.clone().flip([0, 1]) + x));
     assert_eq!(result, [33.0, 18.0, 12.0, 12.0, 18.0, 33.0]);
-    assert_eq!(calls, [straight(2)]);
+    assert_eq!(calls, [straight(1 + parts)]);
 }
 
 fn the_family_can_go_to_burn() {
@@ -200,11 +215,22 @@ fn the_family_can_go_to_burn() {
 fn what_is_passed_on_is_counted() {
     Config::default().strict(true).install();
     let x = row(&[1.0, 2.0, 3.0, 4.0], DType::F32).reshape([2, 2]);
-    let (result, calls) = watched(|| values(x.clone().matmul(x.flip([0])).flip([1])));
+    let (result, calls) = watched(|| values(x.clone().matmul(x.clone().flip([0])).flip([1])));
     assert_eq!(result, [8.0, 5.0, 20.0, 13.0]);
-    let names = ["flip", "flip", "matmul"];
-    assert_eq!(
-        calls,
-        names.map(|name| format!("{name}: burn: not replaced"))
-    );
+    let (_, running) = watched(|| values(x.cumsum(0)));
+    assert_eq!(running, ["cumsum: burn: not replaced"]);
+    match IS_GPU {
+        true => assert_eq!(
+            calls,
+            ["flip", "flip", "matmul"].map(|name| format!("{name}: burn: not replaced"))
+        ),
+        false => assert_eq!(
+            calls,
+            [
+                "copy: jet: for read",
+                "read: jet: in tiles",
+                "matmul: jet: gemm"
+            ]
+        ),
+    }
 }

@@ -15,7 +15,7 @@ use burn::{
 use super::{
     compare::Tolerance,
     gradients::{Balanced, Fused, gradient, layer_norm, leaf},
-    harness::{assert_panics, by_kernels, client, device},
+    harness::{allocated, assert_panics, by_kernels, device},
     tensors::{random, read, row, upload},
 };
 use crate::{Jet, reference::Array};
@@ -113,7 +113,7 @@ fn a_softmax_saves_its_output_alone() {
     const BYTES: u64 = 1 << 20;
     let in_use = || {
         Jet::sync(&device()).unwrap();
-        client().memory_usage().unwrap().bytes_in_use
+        allocated()
     };
     let x = leaf::<Fused, 2>(&random(&[512, 512], -1.0, 1.0, F32, 3), F32);
     let before = in_use();

@@ -2,15 +2,11 @@
 
 use burn::{prelude::Backend, tensor::DType};
 use burn_jet::{Config, Family, Route};
-use burn_jet_kernels::{
-    Error, Limits, View,
-    replay::{Recorder, Taped},
-};
-use cubecl::{Runtime as _, client::ComputeClient, ir::ElemType};
 use libtest_mimic::{Completion, Trial};
 
 pub use super::trials::*;
-use crate::{Jet, Runtime, Stock};
+pub use crate::own::device::*;
+use crate::{Jet, Stock};
 
 /// A trial that starts from the default settings, and ends with a sound device.
 pub fn trial<T: Outcome>(
@@ -39,30 +35,9 @@ pub fn device() -> burn::tensor::Device<Jet> {
     Default::default()
 }
 
-pub fn client() -> ComputeClient<Runtime> {
-    Runtime::client(&device())
-}
-
-/// The outputs of `launch` on `inputs`. As in the backend, it is recorded and then replayed.
-pub fn launched(
-    inputs: &[View],
-    launch: impl FnOnce(&ComputeClient<Taped<Runtime>>, Vec<View>) -> Result<Vec<View>, Error>,
-) -> Vec<View> {
-    let recorder = Recorder::<Runtime>::new(&device());
-    let (recording, client) = (recorder.record(inputs, launch).unwrap(), client());
-    let buffers = inputs.iter().map(|view| view.handle.clone()).collect();
-    // SAFETY: these are the recorded buffers, and each is a whole allocation.
-    let handles = unsafe { recording.replay(&client, buffers) };
-    let outputs = handles.zip(recording.layouts().cloned());
-    Vec::from_iter(outputs.map(|(handle, layout)| View { handle, layout }))
-}
-
-pub fn device_limits() -> Limits {
-    Limits::of(&client())
-}
-
-pub fn element(dtype: DType) -> ElemType {
-    dtype.into()
+/// The report's name for a plan of a GPU's, or for what the CPU does in its place.
+pub fn plan(on_gpu: &'static str) -> &'static str {
+    if IS_GPU { on_gpu } else { "in tiles" }
 }
 
 /// The result of `action`, and its reductions, softmaxes, losses and convolutions, each as `operator: route`.
@@ -112,7 +87,12 @@ pub fn without<T>(family: Family, action: impl FnOnce() -> T) -> T {
     let before = burn_jet::report();
     let result = action();
     let report = burn_jet::report().since(&before);
-    let ours = |row: &burn_jet::Row| row.family == family && matches!(row.route, Route::Kernel(_));
+    let ours = |row: &burn_jet::Row| {
+        // The CPU's convolutions reorder any image that is not channels-last.
+        row.family == family
+            && matches!(row.route, Route::Kernel(_))
+            && (IS_GPU || row.operator != "copy")
+    };
     assert!(!report.rows().iter().any(ours), "{report}");
     result
 }

@@ -19,7 +19,7 @@ use burn_jet::{Config, Family};
 use super::{
     compare::Tolerance,
     gradients::{Balanced, Fused, Split, leaf},
-    harness::{client, device, layout_calls, without},
+    harness::{IS_GPU, allocated, device, layout_calls, plan, without},
     tensors::{random, read, upload},
 };
 use crate::{Jet, reference::Array};
@@ -169,7 +169,13 @@ fn a_residual_block_is_one_kernel_between_convolutions() {
     let [x, y] = [1, 2].map(|seed| convolved(tensor::<Jet, 4>(SHAPE, seed)));
     let block = || convolved(relu(norm(8).forward(x) + norm(8).forward(y)));
     let (_, calls) = layout_calls(block);
-    assert_eq!(calls, ["elementwise: jet: straight, 23 operations on load"]);
+    assert_eq!(
+        calls,
+        [format!(
+            "elementwise: jet: {}, 23 operations on load",
+            plan("straight")
+        )]
+    );
 }
 
 /// The gradients of a network with a residual block, pooling, and a U-Net's way back up.
@@ -219,7 +225,9 @@ fn a_training_step_copies_no_activation() {
         let copies = Vec::from_iter(
             calls
                 .iter()
-                .filter_map(|call| call.strip_prefix("copy: jet: ")),
+                .filter_map(|call| call.strip_prefix("copy: jet: "))
+                // The gradient of a `cat` is a slice, which a GPU has copied already.
+                .filter(|copy| IS_GPU || !copy.starts_with("for conv_transpose2d_")),
         );
         let is_of_images =
             |copy: &&str| ["for conv2d", "for conv2d_weight_backward"].contains(copy);
@@ -235,7 +243,7 @@ fn a_running_sum_holds_few_of_its_terms() {
     let in_use = || {
         // A `sync` would compute the sum.
         read(Tensor::<Jet, 1>::zeros([1], &device()));
-        client().memory_usage().unwrap().bytes_in_use
+        allocated()
     };
     let x = Tensor::<Jet, 4>::full([4, 8, 64, 64], 1, (&device(), F32));
     let mut sum = convolved(x.clone());

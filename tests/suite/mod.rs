@@ -1,4 +1,4 @@
-//! The tests, one module to a subject. A test that the device cannot run is reported as ignored.
+//! The tests for every device, one module to a subject. A test that the device cannot run is reported as ignored.
 
 #[macro_use]
 mod trials;
@@ -6,31 +6,25 @@ mod trials;
 mod attention;
 mod bce;
 mod burns_faults;
-mod child;
-mod compare;
-mod conv2d;
+pub mod child;
+pub mod compare;
+pub mod conv2d;
 mod conv_kinds;
 mod convergence;
 mod cross_entropy;
 mod delegation;
 mod elementwise;
-mod extension;
-mod failures;
 mod gradients;
 mod graphs;
-mod harness;
+pub mod harness;
 mod indexing;
-#[cfg(feature = "cuda")]
-mod kernel_cache;
-mod large;
 mod layout;
 mod operators;
 mod ops_bce;
 mod passed_on;
-mod plans;
-mod planted_faults;
 mod pooling;
 mod programs;
+mod quantized;
 mod reduce;
 mod reduce_edges;
 mod repeats;
@@ -38,12 +32,12 @@ mod settings;
 mod softmax;
 mod strided;
 mod structure;
-mod tensors;
+pub mod tensors;
 mod threads;
-mod training;
+pub mod training;
 mod transforms;
 mod unported;
-mod waiting;
+pub mod waiting;
 
 use std::process::ExitCode;
 
@@ -57,14 +51,7 @@ pub fn run() -> ExitCode {
     // The settings and the report belong to the whole process.
     arguments.test_threads = Some(1);
     let subjects = [
-        plans::reduce::trials(),
-        plans::rows::trials(),
-        plans::map::trials(),
-        plans::index::trials(),
-        plans::pool::trials(),
-        plans::batch_norm::trials(),
-        plans::conv2d::trials(),
-        plans::conv2d::tensor_core_trials(),
+        crate::own::trials(),
         delegation::trials(),
         structure::trials(),
         operators::trials(),
@@ -73,13 +60,11 @@ pub fn run() -> ExitCode {
         indexing::trials(),
         pooling::trials(),
         unported::trials(),
+        quantized::trials(),
         waiting::trials(),
         elementwise::trials(),
-        extension::trials(),
         repeats::trials(),
         settings::trials(),
-        #[cfg(feature = "cuda")]
-        kernel_cache::trials(),
         reduce::trials(),
         reduce_edges::trials(),
         transforms::trials(),
@@ -102,8 +87,6 @@ pub fn run() -> ExitCode {
         graphs::trials(),
         programs::trials(),
         threads::trials(),
-        failures::trials(),
-        large::trials(),
         training::trials(),
         convergence::trials(),
     ];

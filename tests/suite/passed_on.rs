@@ -116,9 +116,13 @@ fn a_seed_gives_stock_burns_numbers() {
         values(Tensor::<B, 1>::random([9], Distribution::Default, &device))
     }
     assert_eq!(draw::<Jet>(), draw::<Stock>());
+    let stock = Stock::name(&device());
+    let inner = stock
+        .strip_prefix("fusion<")
+        .and_then(|name| name.strip_suffix('>'));
     assert_eq!(
         Jet::name(&device()),
-        Stock::name(&device()).replace("fusion<", "jet<")
+        format!("jet<{}>", inner.unwrap_or(&stock))
     );
 }
 

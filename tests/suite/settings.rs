@@ -9,7 +9,7 @@ use burn_jet::{Config, Family};
 use super::{
     child,
     compare::Tolerance,
-    harness::{assert_panics, by_kernels, device, traced, without},
+    harness::{assert_panics, by_kernels, device, plan, traced, without},
     tensors::{floats, ints, random, read, row, values},
 };
 use crate::{Jet, reference::Array};
@@ -100,7 +100,10 @@ fn a_reduction_keeps_the_settings_of_its_call() {
         values(mean)
     });
     assert_eq!(mean, [4.0]);
-    assert_eq!(calls, ["sum: jet: rows, transform on store"]);
+    assert_eq!(
+        calls,
+        [format!("sum: jet: {}, transform on store", plan("rows"))]
+    );
 }
 
 fn strict_mode_panics_where_there_is_no_kernel(dtype: DType) {
@@ -137,7 +140,8 @@ fn the_environment_reaches_the_report_and_tracing() {
 | elementwise | elementwise |     2 | jet: straight, 1 operation on load |
 | other       | cumsum      |     2 | burn: not replaced                 |
 ";
-    assert_eq!(report, table);
+    let table = table.replace("rows    ", &format!("{:8}", plan("rows")));
+    assert_eq!(report, table.replace("straight", plan("straight")));
     for event in [
         "first call family=reduce operator=\"sum\"",
         "fallback family=softmax",

@@ -9,7 +9,7 @@ use proptest::{prelude::*, sample::select};
 
 use super::{
     compare::{Tolerance, stored},
-    harness::{layout_calls, property, without},
+    harness::{layout_calls, plan, property, without},
     tensors::{floats, ints, random, read, upload},
 };
 use crate::{
@@ -199,8 +199,8 @@ fn a_permuted_mask_is_reshaped_and_read() {
         [
             "copy: jet: for read",
             "copy: jet: for reshape",
-            "read: jet: tiled",
-            "reshape: jet: tiled"
+            &format!("read: jet: {}", plan("tiled")),
+            &format!("reshape: jet: {}", plan("tiled"))
         ]
     );
 }
@@ -219,7 +219,7 @@ fn transposed_operands_go_through_tiles() {
         assert_eq!(actual, [sum.clone(), sum.clone()]);
         let tiled = calls
             .iter()
-            .filter(|call| call.starts_with("elementwise: jet: tiled"));
+            .filter(|call| call.starts_with(&format!("elementwise: jet: {}", plan("tiled"))));
         assert_eq!((tiled.count(), calls.len()), (2, 2), "{calls:?}");
         Config::default().disable(Family::Layout).install();
         assert_eq!(without(Family::Layout, both), actual);

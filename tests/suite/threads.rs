@@ -10,7 +10,7 @@ use burn::{
 use super::{
     compare::Tolerance,
     gradients::{Fused, gradient},
-    harness::{client, device},
+    harness::{allocated, device},
     tensors::{floats, random, read, values},
     waiting::{MEBIBYTE, mebibyte},
 };
@@ -115,7 +115,7 @@ fn threads_take_gradients_through_shared_constants() {
 fn a_tensor_is_freed_after_its_threads_have_ended() {
     let in_use = || {
         Jet::sync(&device()).unwrap();
-        client().memory_usage().unwrap().bytes_in_use
+        allocated()
     };
     let before = in_use();
     let tensor = thread::spawn(|| mebibyte(1.0).flip([0])).join().unwrap();

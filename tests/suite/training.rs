@@ -149,8 +149,15 @@ fn training_follows_ndarray() {
 }
 
 fn records_move_both_ways_between_backends() {
+    records_move_to_and_from::<Stock>();
+    records_move_to_and_from::<NdArray>();
+    #[cfg(feature = "cpu")]
+    records_move_to_and_from::<burn_jet::Cpu>();
+}
+
+fn records_move_to_and_from<Other: Backend>() {
     let ours = Model::<Jet>::new();
-    let stock = ours.moved::<Stock>();
+    let stock = ours.moved::<Other>();
     let back = stock.moved::<Jet>();
     assert_eq!(
         read(stock.convolution.weight.val()),

@@ -12,7 +12,7 @@ use burn::{
 
 use super::{
     compare::{Tolerance, stored},
-    harness::{FLOATS, traced},
+    harness::{FLOATS, plan, traced},
     tensors::{floats, random, read, row, upload, values},
 };
 use crate::{
@@ -205,7 +205,7 @@ fn a_result_that_is_held_is_stored_as_it_is() {
         (results, calls),
         (
             [3.0, 2.0, 4.0].map(|x| vec![x]),
-            vec!["sum: jet: rows".to_string()]
+            vec![format!("sum: jet: {}", plan("rows"))]
         )
     );
 }
@@ -253,7 +253,7 @@ fn variance_and_norms_match_ndarray() {
     let transformed = calls.iter().filter(|call| call.contains(" on load"));
     assert_eq!(transformed.count(), 4, "{calls:?}");
     assert!(
-        calls.contains(&"layer_norm: jet: rows in registers".into()),
+        calls.contains(&format!("layer_norm: jet: {}", plan("rows in registers"))),
         "{calls:?}"
     );
     for (case, (actual, expected)) in ours.iter().zip(norms::<NdArray>(&input)).enumerate() {

@@ -21,7 +21,7 @@ pub const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 macro_rules! trials {
     ($($test:ident $(for $dtypes:expr)?),* $(,)?) => {
         pub fn trials() -> Vec<libtest_mimic::Trial> {
-            let (_, module) = module_path!().split_once("::suite::").expect("a module of the suite");
+            let module = module_path!().splitn(3, "::").nth(2).expect("a module of the suite");
             let mut trials = Vec::new();
             $(trials.extend(trials!(@one format!("{module}::{}", stringify!($test)), $test $(, $dtypes)?));)*
             trials
@@ -73,6 +73,7 @@ pub fn narrow_indices() {
 }
 
 /// Gives the plans that this trial forces the 64-bit indices of huge tensors.
+#[allow(dead_code, reason = "the CPU has no plans")]
 pub fn widen_indices() -> Skippable {
     WIDE_FROM.set(0);
     match limits().wide_addresses {

@@ -6,10 +6,10 @@ use burn::{prelude::*, tensor::DType};
 
 use super::{
     gradients::Fused,
-    harness::{assert_panics, by_kernels, client, device, traced},
+    harness::{allocated, assert_panics, by_kernels, device, traced},
     tensors::{floats, read, row, values},
 };
-use crate::{Jet, Stock, reference::Array};
+use crate::{Jet, reference::Array};
 
 trials! {
     a_dropped_result_runs_nothing_and_a_held_one_runs_once,
@@ -40,7 +40,7 @@ fn a_dropped_result_runs_nothing_and_a_held_one_runs_once() {
 
 fn bytes_in_use() -> u64 {
     Jet::sync(&device()).unwrap();
-    client().memory_usage().unwrap().bytes_in_use
+    allocated()
 }
 
 pub const MEBIBYTE: u64 = 1 << 20;
@@ -76,8 +76,7 @@ fn nothing_stays_allocated_after_its_tensors_are_gone() {
 /// The memory in use after a read, which, unlike a `sync`, lets values go on waiting.
 fn bytes_after_a_read() -> u64 {
     assert_eq!(values(row(&[2.0], DType::F32)), [2.0]);
-    Stock::sync(&device()).unwrap();
-    client().memory_usage().unwrap().bytes_in_use
+    allocated()
 }
 
 fn kept_indices_do_not_keep_their_inputs() {
@@ -105,9 +104,7 @@ fn logged_losses_do_not_keep_their_inputs() {
             (loss.clone() / 4).backward();
             log.push(loss.inner());
         }
-        // This leaves alone what waits.
-        Stock::sync(&device()).unwrap();
-        assert!(client().memory_usage().unwrap().bytes_in_use < before + 4 * MEBIBYTE);
+        assert!(allocated() < before + 4 * MEBIBYTE);
         assert_eq!(values(Tensor::cat(log, 0)), [4.0; 50]);
     }
 }

@@ -119,6 +119,11 @@ impl Problem {
         self.pass
     }
 
+    /// How the filters move.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
     /// Another pass of the same convolution.
     pub fn with_pass(self, pass: Pass) -> Self {
         Self { pass, ..self }

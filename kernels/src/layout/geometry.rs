@@ -232,7 +232,7 @@ impl Layout {
                 return None;
             }
             *stride = step;
-            (left, step) = (left / len, step * len);
+            (left, step) = (left / len, step.wrapping_mul(len));
         }
         Some(Self {
             dtype: self.dtype,

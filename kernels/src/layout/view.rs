@@ -31,8 +31,17 @@ impl Layout {
 
     /// A compact layout that is row-major, but for one axis that lies `innermost`.
     pub fn with_innermost(dtype: ElemType, shape: &[usize], innermost: usize) -> Self {
-        let others = (0..shape.len()).filter(|&axis| axis != innermost);
-        Self::ordered(dtype, shape, &Vec::from_iter(others.chain([innermost])))
+        Self::ordered(
+            dtype,
+            shape,
+            &Self::order_with_innermost(shape.len(), innermost),
+        )
+    }
+
+    /// The order of that layout's axes, the outermost first.
+    pub fn order_with_innermost(rank: usize, innermost: usize) -> Vec<usize> {
+        let others = (0..rank).filter(|&axis| axis != innermost);
+        others.chain([innermost]).collect()
     }
 
     /// The same elements with the axes rearranged: new axis `i` is old axis `axes[i]`.

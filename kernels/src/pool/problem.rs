@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use crate::{Error, error::ensure};
 
 /// What an output makes of the inputs that it meets.
@@ -176,6 +178,28 @@ impl Side {
              lengths without a common factor"
         );
         Ok(self)
+    }
+
+    /// What an output makes of its inputs.
+    pub fn filter(&self) -> Filter {
+        self.filter
+    }
+
+    /// The distance between the elements of a window.
+    pub fn dilation(&self) -> usize {
+        self.dilation
+    }
+
+    /// The inputs that `output` meets. Some may lie outside the image.
+    pub fn inputs(&self, output: usize) -> Range<i64> {
+        let past =
+            |bound: i64| (output as i64 * self.mul + self.add - bound).div_euclid(self.div) + 1;
+        past(self.high)..past(self.low)
+    }
+
+    /// How far `input` lies from the place of `output`.
+    pub fn distance(&self, output: usize, input: i64) -> f64 {
+        (output as i64 * self.mul + self.add - input * self.div).abs() as f64 / self.div as f64
     }
 
     /// Whether there is one output, the mean of all inputs, and it is a grid's.

@@ -1,6 +1,6 @@
 use cubecl::ir::ElemType;
 
-use super::{Binary, Exact, Stage, Step, Unary, Value, step::uniform};
+use super::{Binary, Exact, Literal, Stage, Step, Unary, Value, step::uniform};
 
 /// Arithmetic on some tensors, as a list of steps. Its value is the last step's.
 ///
@@ -166,7 +166,40 @@ impl Expression {
         }
     }
 
-    pub(crate) fn stages(&self) -> &[Stage] {
+    /// The steps, each after its operands.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The value of a step that is a constant.
+    pub fn literal(&self, step: Step) -> Literal {
+        let exact = |wanted: Exact, place: usize| {
+            let own = self.exact.iter().filter(|(kind, _)| *kind == wanted);
+            own.map(|constant| constant.1)
+                .nth(place)
+                .expect("it is one of these")
+        };
+        match step {
+            Step::Constant(place) => {
+                Literal::Float(f64::from(f32::from_bits(self.constants[place])).to_bits())
+            }
+            Step::Exact(Exact::Double, place) => Literal::Float(exact(Exact::Double, place)),
+            Step::Exact(kind, place) => Literal::Integer(exact(kind, place)),
+            _ => panic!("{step:?} is no constant"),
+        }
+    }
+
+    /// The value of one of the totals.
+    pub fn total(&self, total: usize) -> Value {
+        let place = self
+            .steps
+            .iter()
+            .position(|step| *step == Step::Total(total));
+        Value(place.expect("it has that total"))
+    }
+
+    /// The readings of a row, in their order.
+    pub fn stages(&self) -> &[Stage] {
         &self.stages
     }
 
@@ -176,7 +209,8 @@ impl Expression {
         self.stages.iter().map(totals).sum()
     }
 
-    pub(crate) fn picks(&self) -> Option<usize> {
+    /// The tensor that picks a position in each row.
+    pub fn picks(&self) -> Option<usize> {
         self.picks
     }
 

@@ -17,5 +17,5 @@ pub use ops::{Binary, Bits, Unary};
 pub(crate) use program::{Program, program};
 pub(crate) use reader::{Reader, Skew, reader, skewed_reader};
 pub use source::Source;
-pub use step::Value;
-pub(crate) use step::{Exact, Stage, Step, reads};
+pub(crate) use step::reads;
+pub use step::{Exact, Literal, Stage, Step, Value};

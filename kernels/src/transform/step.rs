@@ -8,8 +8,16 @@ use super::{Binary, Unary};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Value(pub(crate) usize);
 
+impl Value {
+    /// The place of its step.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// One operation of an [`Expression`](super::Expression).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Step {
+pub enum Step {
     Input(usize),
     Constant(usize),
     /// A constant that an f32 cannot hold, by its place among those of its kind.
@@ -34,7 +42,7 @@ pub(crate) enum Step {
 
 /// The kinds of constants other than f32.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Exact {
+pub enum Exact {
     /// An integer of up to 32 bits, of either sign.
     Word,
     /// The same of 64 bits.
@@ -42,9 +50,18 @@ pub(crate) enum Exact {
     Double,
 }
 
+/// The value of a constant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Literal {
+    /// The bits of an f64.
+    Float(u64),
+    /// In two's complement.
+    Integer(u64),
+}
+
 /// The totals that one reading of a row gives.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Stage {
+pub struct Stage {
     /// The value whose maximum comes first, if `sum` is the exponential of the distance from it.
     pub max: Option<Value>,
     pub sum: Value,

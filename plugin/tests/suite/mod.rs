@@ -6,7 +6,7 @@ mod trials;
 #[path = "../../../tests/suite/compare.rs"]
 #[allow(dead_code, reason = "the backend's suite uses the rest")]
 mod compare;
-#[path = "../../../tests/suite/plans/mod.rs"]
+#[path = "../../../tests/on_gpu/plans/mod.rs"]
 #[allow(
     dead_code,
     reason = "the plugin launches no batch norm, and no tensor cores"

@@ -3,7 +3,7 @@ use burn_jet_kernels::{softmax::Form, transform::Unary};
 use super::*;
 use crate::{ops::softmax::gradient as softmax, tape::Op};
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> ActivationOps<Self> for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ActivationOps<Self> for Autodiff<J, C> {
     fn softmax(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
         softmax::call(tensor, dim, Form::Softmax)
     }

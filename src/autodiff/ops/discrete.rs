@@ -1,6 +1,6 @@
 use super::*;
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> IntTensorOps<Self> for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> IntTensorOps<Self> for Autodiff<J, C> {
     fn int_device(tensor: &IntTensor<Self>) -> Device<Self> {
         tensor.device().name.clone()
     }
@@ -165,7 +165,7 @@ impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> IntTensorOps<Self> for 
     }
 }
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for Autodiff<J, C> {
     fn bool_device(tensor: &BoolTensor<Self>) -> Device<Self> {
         tensor.device().name.clone()
     }
@@ -241,7 +241,7 @@ impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> BoolTensorOps<Self> for
     }
 }
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> QTensorOps<Self> for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> QTensorOps<Self> for Autodiff<J, C> {
     fn q_device(tensor: &QuantizedTensor<Self>) -> Device<Self> {
         Jet::<B>::q_device(tensor)
     }

@@ -56,7 +56,7 @@ macro_rules! without_gradient {
     )*};
 }
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<J, C> {
     with_gradient! {
         float_sum, float_sum_dim => Sum;
         float_prod, float_prod_dim => Prod;

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{ops::layer_norm::gradient as layer_norm, workarounds::gradients::fourier};
 
-impl<J: Base<Cube = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<J, C> {
+impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<J, C> {
     fn layer_norm(
         tensor: Tensor<B, C>,
         gamma: Tensor<B, C>,

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     ops::{
-        bce, cross_entropy, softmax,
+        bce, cross_entropy, matmul, softmax,
         sort::{self, Kept},
     },
     workarounds::{halves, nan, powers, sampling},
@@ -205,8 +205,11 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         })
     }
 
+    fn float_matmul(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
+        matmul::call(lhs, rhs)
+    }
+
     passed_on! {
-        fn float_matmul(lhs: JetTensor<B>, rhs: JetTensor<B>), unless empty::matmul(&lhs, &rhs);
         fn float_cross(lhs: JetTensor<B>, rhs: JetTensor<B>, dim: usize),
             unless empty::result(&lhs, &crate::graph::check::broadcast(&lhs, lhs.dims(), &rhs));
     }

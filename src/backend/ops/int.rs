@@ -1,7 +1,10 @@
 use burn_jet_kernels::transform::Bits;
 
 use super::*;
-use crate::ops::sort::{self, Kept};
+use crate::{
+    ops::sort::{self, Kept},
+    workarounds::flex,
+};
 
 impl<B: Inner> IntTensorOps<Self> for Jet<B> {
     reductions! {
@@ -132,8 +135,12 @@ impl<B: Inner> IntTensorOps<Self> for Jet<B> {
         sort::call(tensor, dim, Kept::Largest(k), dtype).1
     }
 
+    fn int_matmul(a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
+        empty::matmul(&a, &b)
+            .unwrap_or_else(|| flex::int_matmul([a, b], |[a, b]| pass_on!(int_matmul(a, b))))
+    }
+
     passed_on! {
-        fn int_matmul(lhs: JetTensor<B>, rhs: JetTensor<B>), unless empty::matmul(&lhs, &rhs);
         fn int_cumsum(tensor: JetTensor<B>, dim: usize), unless empty::result(&tensor, tensor.dims());
         fn int_cumprod(tensor: JetTensor<B>, dim: usize), unless empty::result(&tensor, tensor.dims());
         fn int_cummin(tensor: JetTensor<B>, dim: usize), unless empty::result(&tensor, tensor.dims());

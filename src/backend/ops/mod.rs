@@ -201,7 +201,8 @@ macro_rules! of_every_kind {
         }
 
         fn $to_device(tensor: JetTensor<B>, device: &B::Device) -> JetTensor<B> {
-            moved(tensor, device, Cube::<B>::$to_device, Self::$into_data, Self::$from_data)
+            let by_burn = |x: Raw<B>| Primitive::of_plain(Below::<B>::$to_device(x.into_plain(), device));
+            moved(tensor, device, by_burn, Self::$into_data, Self::$from_data)
         }
 
         fn $reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
@@ -230,11 +231,7 @@ macro_rules! of_every_kind {
         }
 
         fn $slice_assign(tensor: JetTensor<B>, slices: &[Slice], value: JetTensor<B>) -> JetTensor<B> {
-            if value.is_empty() {
-                return tensor;
-            }
-            let tensor = tensor.for_update();
-            pass_on!($slice_assign(tensor, slices, value))
+            parts::assign(tensor, slices, value, |x, slices, value| by_burn!($slice_assign(x, slices, value)))
         }
 
         fn $cat(tensors: Vec<JetTensor<B>>, dim: usize) -> JetTensor<B> {
@@ -276,66 +273,49 @@ use burn_backend::{
     BoolDType, DType, Distribution, ExecutionError, FloatDType, IntDType, Scalar, Shape, Slice,
     TensorData, TensorMetadata, ops::*, tensor::IndexingUpdateOp,
 };
-use burn_cubecl::tensor::CubeTensor;
 use burn_jet_kernels::{
-    Layout,
     index::{Form, scatter::Update},
     transform::{Binary, Unary},
 };
-use cubecl::{
-    Runtime,
-    future::block_on,
-    server::{Handle, ServerCommunication},
-};
+use cubecl::future::block_on;
 
 use crate::{
-    graph::{Cube, Elementwise, Inner, Jet, JetTensor, Stored, read, views},
+    graph::{Below, Elementwise, Inner, Jet, JetTensor, Raw, Stored, read, views},
     ops::{
         index, parts,
         reduce::{self, Operator},
     },
-    runtime::{Checked, Device, element},
+    runtime::{Device, Engine, Primitive},
     workarounds::{default_dtypes, doubles, empty},
 };
 
 /// Opens `device` for a new tensor of `dtype`.
-fn creating<B: Inner>(device: &B::Device, dtype: DType) -> &'static Device<B::Runtime> {
+fn creating<B: Inner>(device: &B::Device, dtype: DType) -> &'static Device<B::Engine> {
     let device = Device::of(device);
     default_dtypes::check::<B>(device, dtype);
     device
 }
 
-/// Whether the devices of `B` can send each other tensors, and reduce them.
-pub(super) const fn has_collectives<B: Inner>() -> bool {
-    <B::Runtime as Runtime>::Server::SERVER_COMM_ENABLED
-}
-
-type Below<B> = CubeTensor<Checked<<B as Inner>::Runtime>>;
-
 /// `tensor` on `device`: sent `by_burn` or, where that would leave it unwritten, by way of the host.
 fn moved<B: Inner, F: Future<Output = Result<TensorData, ExecutionError>>>(
     tensor: JetTensor<B>,
     device: &B::Device,
-    by_burn: fn(Below<B>, &B::Device) -> Below<B>,
+    by_burn: impl FnOnce(Raw<B>) -> Raw<B>,
     read: impl FnOnce(JetTensor<B>) -> F,
     write: impl FnOnce(TensorData, &B::Device) -> JetTensor<B>,
 ) -> JetTensor<B> {
     if tensor.device().name == *device {
         return tensor;
     }
-    let (target, dtype) = (Device::<B::Runtime>::of(device), tensor.dtype());
+    let (target, dtype) = (Device::<B::Engine>::of(device), tensor.dtype());
     let outcome = tensor.value().outcome.clone();
     tensor.device().catch_up();
     if outcome.failure().is_some() && !matches!(dtype, DType::QFloat(_)) {
-        let layout = Layout::row_major(element(dtype), tensor.dims());
-        let unwritten = Handle::new(target.stream, (layout.elements() * dtype.size()) as u64);
-        return JetTensor::ready(
-            target,
-            Stored::new(target, unwritten, layout, dtype, outcome),
-        );
+        let tensor = target.placeholder(&(tensor.shape(), dtype));
+        return JetTensor::ready(target, Stored { tensor, outcome });
     }
-    if has_collectives::<B>() && !tensor.is_empty() && outcome.failure().is_none() {
-        let tensor = by_burn(tensor.into_value().tensor, device);
+    if B::Engine::HAS_COLLECTIVES && !tensor.is_empty() && outcome.failure().is_none() {
+        let tensor = by_burn(tensor.into_value().tensor);
         return JetTensor::ready(target, Stored { tensor, outcome });
     }
     write(

@@ -8,7 +8,7 @@ use crate::{
         pool::Pooling,
     },
     workarounds::{
-        deformable,
+        attention, deformable, flex,
         halves::{narrowed, wide, widened},
         strides,
     },
@@ -266,6 +266,32 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         })
     }
 
+    fn conv3d_x_backward(
+        x: JetTensor<B>,
+        weight: JetTensor<B>,
+        gradient: JetTensor<B>,
+        options: ConvOptions<3>,
+    ) -> JetTensor<B> {
+        empty::product(&[&x, &gradient], || x.shape()).unwrap_or_else(|| {
+            flex::convolution([x, weight, gradient], None, |[x, weight, gradient], _| {
+                pass_on!(conv3d_x_backward(x, weight, gradient, options))
+            })
+        })
+    }
+
+    fn conv3d_weight_backward(
+        x: JetTensor<B>,
+        weight: JetTensor<B>,
+        gradient: JetTensor<B>,
+        options: ConvOptions<3>,
+    ) -> JetTensor<B> {
+        empty::product(&[&weight, &gradient], || weight.shape()).unwrap_or_else(|| {
+            flex::convolution([x, weight, gradient], None, |[x, weight, gradient], _| {
+                pass_on!(conv3d_weight_backward(x, weight, gradient, options))
+            })
+        })
+    }
+
     fn conv_transpose3d(
         x: JetTensor<B>,
         weight: JetTensor<B>,
@@ -273,8 +299,9 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         options: ConvTransposeOptions<3>,
     ) -> JetTensor<B> {
         empty::conv_transpose3d([&x, &weight], &bias, &options).unwrap_or_else(|| {
-            let bias = strides::bias(bias);
-            pass_on!(conv_transpose3d(x, weight, bias, options))
+            flex::convolution([x, weight], strides::bias(bias), |[x, weight], bias| {
+                pass_on!(conv_transpose3d(x, weight, bias, options))
+            })
         })
     }
 
@@ -398,8 +425,22 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         })
     }
 
+    fn attention(
+        query: JetTensor<B>,
+        key: JetTensor<B>,
+        value: JetTensor<B>,
+        mask: Option<JetTensor<B>>,
+        bias: Option<JetTensor<B>>,
+        options: AttentionModuleOptions,
+    ) -> JetTensor<B> {
+        empty::attention([&query, &value]).unwrap_or_else(|| match B::Engine::IS_GPU {
+            true => pass_on!(attention(query, key, value, mask, bias, options)),
+            false => attention::by_parts([query, key, value], [mask, bias], options),
+        })
+    }
+
     fn has_ctc_loss_backward() -> bool {
-        Cube::<B>::has_ctc_loss_backward()
+        Below::<B>::has_ctc_loss_backward()
     }
 
     passed_on! {
@@ -409,15 +450,5 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         ), unless empty::convolution(
             [&x, &weight], &bias, [options.stride, options.padding, options.dilation],
         );
-        fn conv3d_x_backward(
-            x: JetTensor<B>, weight: JetTensor<B>, gradient: JetTensor<B>, options: ConvOptions<3>,
-        ), unless empty::product(&[&x, &gradient], || x.shape());
-        fn conv3d_weight_backward(
-            x: JetTensor<B>, weight: JetTensor<B>, gradient: JetTensor<B>, options: ConvOptions<3>,
-        ), unless empty::product(&[&weight, &gradient], || weight.shape());
-        fn attention(
-            query: JetTensor<B>, key: JetTensor<B>, value: JetTensor<B>, mask: Option<JetTensor<B>>,
-            bias: Option<JetTensor<B>>, options: AttentionModuleOptions,
-        ), unless empty::attention([&query, &value]);
     }
 }

@@ -12,6 +12,8 @@ use burn_jet_kernels::{
 };
 use cubecl::{Runtime, client::ComputeClient};
 
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
 use crate::{
     Family,
     graph::{Elementwise, Formula, Inner, JetTensor, Load, Loaded, launch, map},
@@ -154,5 +156,15 @@ impl Job for Summing {
         let dtypes = Vec::from_iter(self.dtypes.iter().copied().map(element));
         let results = kernel::launch(client, limits, &problem, &plan, &handles, &dtypes)?;
         Ok(Launch::new(results, self.source.describe(plan)))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let dtypes = Vec::from_iter(self.dtypes.iter().copied().map(element));
+        let results = cpu::channel_sums(self.source.on_cpu(inputs), self.terms, &dtypes)?;
+        Ok(Launch::new(
+            results,
+            self.source.describe("two sums for each channel"),
+        ))
     }
 }

@@ -14,6 +14,8 @@ use burn_jet_kernels::{
 };
 use cubecl::{Runtime, client::ComputeClient};
 
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
 use crate::{
     Family,
     graph::{Fallback, Inner, JetTensor, check, launch, queue},
@@ -176,6 +178,17 @@ impl Job for Gathering {
         let output = kernel::gather(client, limits, self.form, operands, missing)?;
         Ok(Launch::new(vec![output], "checked"))
     }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let output = cpu::gather(
+            self.form,
+            &inputs[0],
+            &inputs[1],
+            f32::from_bits(self.missing),
+        )?;
+        Ok(Launch::new(vec![output], "checked"))
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -199,5 +212,16 @@ impl Job for Scattering {
         let plan = scatter::plan(&problem);
         scatter::launch(client, limits, &problem, plan, operands)?;
         Ok(Launch::new(vec![inputs[0].clone()], plan))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, mut inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let table = cpu::scatter(
+            self.form,
+            inputs.remove(0),
+            [&inputs[0], &inputs[1]],
+            self.update,
+        )?;
+        Ok(Launch::new(vec![table], "term by term"))
     }
 }

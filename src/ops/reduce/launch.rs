@@ -1,6 +1,9 @@
 //! Runs a waiting reduction, joined with those that lead to it.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::{
+    fmt::Display,
+    sync::{Arc, OnceLock, Weak},
+};
 
 use burn_backend::{DType, Shape, TensorMetadata};
 use burn_jet_kernels::{
@@ -12,6 +15,8 @@ use burn_jet_kernels::{
 use cubecl::{Runtime, client::ComputeClient};
 
 use super::{ByBurn, Operator};
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
 use crate::{
     Config, Family,
     graph::{
@@ -237,6 +242,15 @@ struct Reducing {
     index_dtype: Option<DType>,
 }
 
+impl Reducing {
+    fn describe(&self, plan: impl Display) -> String {
+        match self.epilogue == Expression::identity() {
+            true => self.source.describe(plan),
+            false => self.source.describe(plan) + ", transform on store",
+        }
+    }
+}
+
 impl Job for Reducing {
     fn launch<R: Runtime>(
         &self,
@@ -254,10 +268,22 @@ impl Job for Reducing {
         let plan = kernel::plan(&problem, limits);
         let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
         let views = [output.values].into_iter().chain(output.indices);
-        let mut name = self.source.describe(plan);
-        if self.epilogue != Expression::identity() {
-            name += ", transform on store";
-        }
-        Ok(Launch::new(views.collect(), name))
+        Ok(Launch::new(views.collect(), self.describe(plan)))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let (source, dtype) = (self.source.on_cpu(inputs), element(self.dtype));
+        let outputs = match self.index_dtype {
+            Some(to) => cpu::extremes(source, self.axes[0], self.reduction, element(to))?.into(),
+            None => vec![cpu::reduce(
+                source,
+                &self.axes,
+                self.reduction,
+                &self.epilogue,
+                dtype,
+            )?],
+        };
+        Ok(Launch::new(outputs, self.describe(cpu::TILES)))
     }
 }

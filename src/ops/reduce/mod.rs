@@ -17,6 +17,7 @@ pub(crate) use self::operator::Operator;
 use crate::{
     Config, Family,
     graph::{Fallback, Inner, JetTensor, check, queue},
+    runtime::Engine,
 };
 
 /// burn's own operator, given the input, the axis if it takes one, and the result's type.
@@ -131,7 +132,7 @@ fn pair<B: Inner>(
 }
 
 fn fallback<B: Inner>(name: &str, input: &JetTensor<B>, config: &Config) -> Option<Fallback> {
-    let (limits, elements) = (&input.device().limits, input.dims().num_elements());
+    let (limits, elements) = (input.device().limits(), input.dims().num_elements());
     Fallback::common(Family::Reduce, name, limits, elements, config)
 }
 

@@ -9,7 +9,7 @@ use crate::{
     suite::{
         attention::mask,
         compare::Tolerance,
-        harness::{FLOATS, by_kernels, device, traced},
+        harness::{FLOATS, by_kernels, device, plan, traced},
         tensors::{random, read, upload},
     },
 };
@@ -153,7 +153,10 @@ fn the_gradient_of_a_mean_is_applied_on_load() {
     let (actual, calls) =
         traced(|| gradient::<Fused, 3, 1>(&scale, F32, |scale| (scale * upload(&x, F32)).mean()));
     let sums = Vec::from_iter(calls.iter().filter(|call| call.starts_with("sum")));
-    assert_eq!(sums, ["sum: jet: rows, 3 operations on load"]);
+    assert_eq!(
+        sums,
+        [&format!("sum: jet: {}, 3 operations on load", plan("rows"))]
+    );
     tolerance(F32).check(&actual, &x.reduce(&[0, 2], fold::sum).map(|sum| sum / 60.0));
 
     // burn's operators get its values when they need them.

@@ -13,7 +13,7 @@ use crate::{
     reference::Array,
     suite::{
         attention::mask,
-        harness::{FLOATS, traced},
+        harness::{FLOATS, plan, traced},
         tensors::{random, read, upload},
     },
 };
@@ -68,10 +68,16 @@ fn attentions_lead_in_is_part_of_the_step() {
     });
     let softmaxes = Vec::from_iter(calls.iter().filter(|call| call.starts_with("softmax")));
     let expected = [
-        "softmax: jet: rows in registers, 6 operations on load",
-        "softmax_backward: jet: rows in registers, 3 operations on load, 5 on store",
+        format!(
+            "softmax: jet: {}, 6 operations on load",
+            plan("rows in registers")
+        ),
+        format!(
+            "softmax_backward: jet: {}, 3 operations on load, 5 on store",
+            plan("rows in registers")
+        ),
     ];
-    assert_eq!(softmaxes, expected);
+    assert_eq!(softmaxes, expected.each_ref());
     let expected = x.slopes(|x| {
         let x = x
             .zip(&kept, |x, kept| x * kept / 2.0)

@@ -33,10 +33,8 @@ use cubecl_runtime::{
     storage::{ComputeStorage, ManagedResource},
 };
 
-use super::{
-    checked::Below,
-    failure::{Failure, Outcome, caught},
-};
+use super::checked::Below;
+use crate::runtime::failure::{Failure, Outcome, caught};
 
 type Task<R> = Box<dyn CubeTask<<R as Runtime>::Compiler>>;
 

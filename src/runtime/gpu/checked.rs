@@ -2,6 +2,7 @@
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
+use burn_cubecl::CubeRuntime;
 use cubecl::{
     Runtime,
     client::ComputeClient,
@@ -12,7 +13,8 @@ use cubecl::{
     zspace::{Shape, Strides},
 };
 
-use super::{Device, server::Server};
+use super::{Gpu, server::Server};
+use crate::runtime::Device;
 
 /// `R`, behind a [`Server`] that learns of every failure, and puts all threads on one stream.
 #[derive(Debug, Clone)]
@@ -40,13 +42,13 @@ impl<R: Runtime> MemoryLayoutPolicy for Below<R> {
     }
 }
 
-impl<R: Runtime> Runtime for Checked<R> {
+impl<R: CubeRuntime> Runtime for Checked<R> {
     type Compiler = R::Compiler;
     type Server = Server<R>;
     type Device = R::Device;
 
     fn client(device: &R::Device) -> ComputeClient<Self> {
-        Device::<R>::of(device).client.clone()
+        Device::<Gpu<R>>::of(device).client.clone()
     }
 
     fn name(client: &ComputeClient<Self>) -> &'static str {

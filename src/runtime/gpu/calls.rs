@@ -8,6 +8,7 @@ use std::{
 };
 
 use burn_backend::{DType, Shape};
+use burn_cubecl::CubeRuntime;
 use burn_jet_kernels::{
     Error, Layout, Limits, View, map,
     replay::{Recorder, Recording, Taped},
@@ -17,53 +18,19 @@ use cubecl::{Runtime, client::ComputeClient, server::Handle};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Checked, element, failure::caught};
-use crate::{Family, Route, report::Counter};
+use super::Checked;
+use crate::{
+    Family,
+    report::Counter,
+    runtime::{Job, element, failure::caught},
+};
 
 /// The most calls that a device remembers.
 const MOST_CALLS: NonZero<usize> = NonZero::new(8192).unwrap();
 
-pub(crate) type Launched = Result<Launch, Error>;
-
-/// What a job gives.
-pub(crate) struct Launch {
-    outputs: Vec<View>,
-    /// The report's name for the kernel.
-    kernel: String,
-    copies: usize,
-}
-
-impl Launch {
-    pub fn new(outputs: Vec<View>, kernel: impl ToString) -> Self {
-        Self {
-            outputs,
-            kernel: kernel.to_string(),
-            copies: 0,
-        }
-    }
-
-    /// Tells the report how many tensors it copies into another layout.
-    pub fn with_copies(self, copies: usize) -> Self {
-        Self { copies, ..self }
-    }
-}
-
-/// What a kernel is asked for. Equal jobs on inputs that are laid out alike must launch alike.
-pub(crate) trait Job: Any + Hash + Eq + Send + Sync {
-    /// Whether it writes to its first input. It gets a copy of one that is shared or overlaps.
-    const UPDATES_FIRST: bool = false;
-
-    fn launch<R: Runtime>(
-        &self,
-        client: &ComputeClient<R>,
-        limits: &Limits,
-        inputs: Vec<View>,
-    ) -> Launched;
-}
-
 /// A call, but for its job.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Signature {
+pub(super) struct Signature {
     pub family: Family,
     pub operator: &'static str,
     /// With the size of each one's buffer.
@@ -73,7 +40,7 @@ pub(crate) struct Signature {
 }
 
 /// The calls that a device has seen, by their hash.
-pub(crate) struct Calls<R: Runtime> {
+pub(super) struct Calls<R: Runtime> {
     limits: Limits,
     recorder: Recorder<R>,
     hasher: RandomState,
@@ -81,7 +48,7 @@ pub(crate) struct Calls<R: Runtime> {
 }
 
 /// A call, and its launches.
-pub(crate) struct Prepared<R: Runtime> {
+pub(super) struct Prepared<R: Runtime> {
     signature: Signature,
     job: Box<dyn Any + Send + Sync>,
     recording: Recording<R>,
@@ -142,11 +109,7 @@ impl<R: Runtime> Calls<R> {
                 (views[0], _) = map::copy(client, limits, views[0].clone(), own)?;
             }
             let launch = job.launch(client, limits, views)?;
-            let copy = || Route::Kernel(format!("for {operator}"));
-            counters.resize_with(launch.copies, || {
-                Counter::of(Family::Layout, "copy", copy())
-            });
-            counters.push(Counter::of(family, operator, Route::Kernel(launch.kernel)));
+            counters.extend(launch.counters(family, operator));
             Ok(launch.outputs)
         };
         let recording = self.recorder.record(&Vec::from_iter(views), launch)?;
@@ -159,7 +122,7 @@ impl<R: Runtime> Calls<R> {
     }
 }
 
-impl<R: Runtime> Prepared<R> {
+impl<R: CubeRuntime> Prepared<R> {
     /// Launches the call on `buffers`, and returns its outputs.
     pub fn run(
         &self,

@@ -1,0 +1,204 @@
+//! Stores every element of an expression in a layout of the caller's choice, and copies tensors.
+
+use burn_jet_kernels::{Layout, map::Span, transform::Value};
+use cubecl::ir::ElemType;
+
+use crate::{
+    Result, Source, Tensor,
+    evaluate::{Arithmetic, Machine, Program, Totals},
+    space::{Space, Tile},
+    threads,
+    transfer::{self, Strided},
+};
+
+/// A source, and what its totals and picks are read from.
+pub(crate) struct Reading {
+    pub source: Source,
+    pub totals: Totals,
+    /// The tensor of picks in i64, and the axis along which they count.
+    pub picks: Option<(usize, usize)>,
+}
+
+impl From<Source> for Reading {
+    fn from(source: Source) -> Self {
+        Self {
+            source,
+            totals: Totals::InTile,
+            picks: None,
+        }
+    }
+}
+
+impl Reading {
+    /// The space of the source's tensors, then of `outputs`, and last of the positions along `axis` or
+    /// along that of the picks.
+    pub fn space<'a>(
+        &self,
+        outputs: impl IntoIterator<Item = &'a Layout>,
+        order: &[usize],
+        reduced: &[usize],
+        axis: Option<usize>,
+    ) -> Space {
+        let Source { shape, dtype, .. } = &self.source;
+        let positions = axis.or(self.picks.map(|picks| picks.1)).map(|axis| Layout {
+            dtype: *dtype,
+            shape: shape.clone(),
+            strides: (0..shape.len()).map(|own| (own == axis).into()).collect(),
+        });
+        let mut layouts = Vec::from_iter(self.source.tensors.iter().map(Tensor::layout));
+        outputs.into_iter().for_each(|output| layouts.push(output));
+        layouts.extend(&positions);
+        Space::new(
+            shape,
+            &layouts,
+            order,
+            reduced,
+            self.source.expression.steps().len(),
+        )
+    }
+
+    /// The program for the `wanted` values over such a space.
+    pub fn program<'a>(
+        &self,
+        space: &'a Space,
+        wanted: impl IntoIterator<Item = (Value, Option<usize>)>,
+    ) -> Program<'a> {
+        let positions = space.across().strides.len() - 1;
+        let picks = self.picks.map(|(picks, _)| [picks, positions]);
+        Program::new(space, &self.source.expression, (self.totals, picks), wanted)
+    }
+
+    /// Stores each of the `wanted` values in its layout. With `rows`, tiles have all of that innermost axis.
+    pub fn store(
+        &self,
+        wanted: Vec<(Value, Layout)>,
+        order: &[usize],
+        rows: Option<usize>,
+    ) -> Result<Vec<Tensor>> {
+        let (mut tensors, mut values) = (self.source.tensors.clone(), Vec::new());
+        for (value, layout) in wanted {
+            values.push((value, Some(tensors.len())));
+            tensors.push(Tensor::empty(layout)?);
+        }
+        let first = self.source.tensors.len();
+        let outputs = tensors[first..].iter().map(Tensor::layout);
+        let mut space = self.space(outputs, order, rows.as_slice(), None);
+        if rows.is_some() {
+            space = space.of_whole_rows();
+        }
+        let program = self.program(&space, values);
+        with_number!(self.source.dtype, A => store::<A>(&space, &program, &tensors, first))?;
+        Ok(tensors.split_off(first))
+    }
+}
+
+fn store<A: Arithmetic>(
+    space: &Space,
+    program: &Program,
+    tensors: &[Tensor],
+    first: usize,
+) -> Result<()> {
+    threads::share(space.tiles()[0], program.cost(), |claims| {
+        let mut machine = Machine::<A>::new(program, tensors)?;
+        for place in claims {
+            machine.run([place, 0])?;
+            (first..tensors.len()).for_each(|tensor| machine.store(tensor - first, tensor));
+        }
+        Ok(())
+    })
+}
+
+/// The value of an elementwise `source` and any further of its steps, each in its type. Their axes lie
+/// in `order`, the outermost first.
+pub fn map(source: Source, wanted: &[(Value, ElemType)], order: &[usize]) -> Result<Vec<Tensor>> {
+    let output = |&(value, dtype): &(_, _)| (value, Layout::ordered(dtype, &source.shape, order));
+    let wanted = wanted.iter().map(output).collect();
+    Reading::from(source).store(wanted, order, None)
+}
+
+/// The elements of `tensor` in `dtype`, compact and with their axes in `order`. Within one type, every
+/// bit stays.
+pub fn copy(tensor: &Tensor, dtype: ElemType, order: &[usize]) -> Result<Tensor> {
+    if dtype != tensor.dtype() {
+        let mut source = Source::plain(tensor.clone());
+        source.dtype = dtype;
+        let wanted = [(source.expression.result(), dtype)];
+        return Ok(map(source, &wanted, order)?.remove(0));
+    }
+    let output = Tensor::empty(Layout::ordered(dtype, tensor.shape(), order))?;
+    copy_into(tensor, &output, order)?;
+    Ok(output)
+}
+
+/// As [`copy`], unless the tensor lies so already.
+pub(crate) fn arranged(tensor: &Tensor, dtype: ElemType, order: &[usize]) -> Result<Tensor> {
+    let layout = Layout::ordered(dtype, tensor.shape(), order);
+    match dtype == tensor.dtype() && tensor.layout().permuted(order).is_row_major() {
+        true => Ok(tensor.view(0, &layout.shape, &layout.strides)),
+        false => copy(tensor, dtype, order),
+    }
+}
+
+/// As [`arranged`], in row-major order.
+pub(crate) fn row_major(tensor: &Tensor, dtype: ElemType) -> Result<Tensor> {
+    arranged(tensor, dtype, &Vec::from_iter(0..tensor.shape().len()))
+}
+
+/// `tensor`, compact in `dtype` and with a buffer of its own, which a kernel may write to.
+pub(crate) fn owned(mut tensor: Tensor, dtype: ElemType) -> Result<Tensor> {
+    let order = Source::plain(tensor.clone()).order();
+    let is_compact = tensor.layout().permuted(&order).is_row_major();
+    match dtype == tensor.dtype() && is_compact && tensor.claim() {
+        true => Ok(tensor),
+        false => copy(&tensor, dtype, &order),
+    }
+}
+
+/// `whole` with `values` in the place of its `spans`. It is updated in place if no other tensor has its
+/// buffer.
+pub fn assign(whole: Tensor, spans: &[Span], values: &Tensor) -> Result<Tensor> {
+    assert_eq!(whole.dtype(), values.dtype());
+    let whole = owned(whole, values.dtype())?;
+    let (mut first, mut strides) = (0, whole.layout().strides.clone());
+    for (stride, span) in strides.iter_mut().zip(spans) {
+        first = stride.wrapping_mul(span.first).wrapping_add(first);
+        *stride = stride.wrapping_mul(span.step as usize);
+    }
+    let shape = Vec::from_iter(spans.iter().map(|span| span.len));
+    let part = whole.view(first as isize, &shape, &strides);
+    copy_into(values, &part, &Source::plain(part.clone()).order())?;
+    Ok(whole)
+}
+
+/// `to` is a part of a tensor that this kernel alone has.
+fn copy_into(from: &Tensor, to: &Tensor, order: &[usize]) -> Result<()> {
+    let space = Space::new(to.shape(), &[from.layout(), to.layout()], order, &[], 1);
+    threads::share(space.tiles()[0], space.block(), |claims| {
+        let mut tile = Tile::default();
+        for place in claims {
+            space.locate([place, 0], &mut tile);
+            let [source, target] = [(from, 0), (to, 1)].map(|(tensor, own)| Strided {
+                first: tensor.at(tile.offsets[own]),
+                strides: space.strides(own),
+            });
+            // SAFETY: the tile lies within both tensors, and no other thread has it.
+            unsafe { transfer::copy(to.dtype(), source, target, [tile.rows, tile.columns]) };
+        }
+        Ok(())
+    })
+}
+
+/// `parts` of one type, one after another along `axis`, with the axes in `order`.
+pub fn concatenate(parts: &[Tensor], axis: usize, order: &[usize]) -> Result<Tensor> {
+    let mut shape = parts[0].shape().to_vec();
+    shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+    let output = Tensor::empty(Layout::ordered(parts[0].dtype(), &shape, order))?;
+    let (strides, mut first) = (&output.layout().strides, 0);
+    for part in parts {
+        assert_eq!(part.dtype(), output.dtype());
+        let place = output.view((first * strides[axis]) as isize, part.shape(), strides);
+        copy_into(part, &place, order)?;
+        first += part.shape()[axis];
+    }
+    Ok(output)
+}

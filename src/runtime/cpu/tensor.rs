@@ -1,0 +1,148 @@
+//! burn-flex's tensors, as the graph and our kernels see them.
+
+use burn_backend::{DType, QTensorPrimitive, Shape, TensorMetadata};
+use burn_flex::{FlexQTensor, FlexTensor};
+use burn_jet_cpu::Tensor;
+use burn_jet_kernels::{Error, Layout, map::Span};
+
+use crate::runtime::{Primitive, element, engine::strides_for_burn, job::result_layout};
+
+#[derive(Clone)]
+pub enum Stored {
+    Plain(FlexTensor),
+    Quantized(FlexQTensor),
+}
+
+fn flex_layout(Layout { shape, strides, .. }: Layout, first: usize) -> burn_flex::Layout {
+    let strides = strides.into_iter().map(usize::cast_signed);
+    burn_flex::Layout::new(shape.into(), strides.collect(), first)
+}
+
+impl Stored {
+    fn elements(&self) -> &FlexTensor {
+        match self {
+            Self::Plain(tensor) => tensor,
+            Self::Quantized(tensor) => tensor.tensor(),
+        }
+    }
+
+    fn layout(&self) -> Layout {
+        let (tensor, own) = (self.elements(), self.elements().layout());
+        Layout {
+            dtype: element(tensor.dtype()),
+            shape: own.shape().to_vec(),
+            strides: own
+                .strides()
+                .iter()
+                .map(|&stride| stride as usize)
+                .collect(),
+        }
+    }
+
+    pub(super) fn into_ours(self) -> Result<Tensor, Error> {
+        let tensor = self.elements();
+        Tensor::new(
+            tensor.data_arc(),
+            tensor.layout().start_offset(),
+            self.layout(),
+        )
+    }
+
+    /// A kernel's result, which has this shape and type.
+    pub(super) fn of_ours(tensor: Tensor, kind: &(Shape, DType)) -> Self {
+        let (bytes, first, layout) = tensor.into_parts();
+        let layout = flex_layout(result_layout(&layout, kind), first);
+        Self::Plain(FlexTensor::from_arc(bytes, layout, kind.1))
+    }
+
+    fn viewed_from(self, first: usize, mut layout: Layout) -> Self {
+        strides_for_burn(&mut layout);
+        Self::Plain(self.into_plain().with_layout(flex_layout(layout, first)))
+    }
+}
+
+impl Primitive for Stored {
+    type Plain = FlexTensor;
+    type Quantized = FlexQTensor;
+
+    fn of_plain(tensor: FlexTensor) -> Self {
+        Self::Plain(tensor)
+    }
+
+    fn into_plain(self) -> FlexTensor {
+        match self {
+            Self::Plain(tensor) => tensor,
+            Self::Quantized(_) => panic!("burn-jet: a quantized tensor was taken for a plain one"),
+        }
+    }
+
+    fn of_quantized(tensor: FlexQTensor) -> Self {
+        Self::Quantized(tensor)
+    }
+
+    fn into_quantized(self) -> FlexQTensor {
+        match self {
+            Self::Quantized(tensor) => tensor,
+            Self::Plain(_) => panic!("burn-jet: a plain tensor was taken for a quantized one"),
+        }
+    }
+
+    fn dims(&self) -> &Shape {
+        self.elements().layout().shape()
+    }
+
+    fn stride(&self, axis: usize) -> usize {
+        self.elements().layout().strides()[axis] as usize
+    }
+
+    fn element_type(&self) -> DType {
+        match self {
+            Self::Plain(tensor) => tensor.dtype(),
+            Self::Quantized(tensor) => tensor.dtype(),
+        }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.elements().bytes().len() as u64
+    }
+
+    fn is_unique(&self) -> bool {
+        self.elements().is_unique()
+    }
+
+    fn is_readable(&self) -> bool {
+        self.elements().is_contiguous()
+    }
+
+    fn viewed(self, layout: Layout) -> Self {
+        let first = self.elements().layout().start_offset();
+        self.viewed_from(first, layout)
+    }
+
+    fn part(&self, spans: &[Span]) -> Option<Self> {
+        let (mut layout, mut first) = (self.layout(), self.elements().layout().start_offset());
+        for ((len, stride), span) in layout.shape.iter_mut().zip(&mut layout.strides).zip(spans) {
+            first = first.wrapping_add(stride.wrapping_mul(span.first));
+            (*len, *stride) = (span.len, stride.wrapping_mul(span.step as usize));
+        }
+        Some(self.clone().viewed_from(first, layout))
+    }
+
+    fn reshaped_quantized(&self, shape: &Shape) -> Option<Self> {
+        let own = self.clone().into_quantized();
+        let values = own.tensor().reshape(shape.clone());
+        Some(Self::Quantized(FlexQTensor::new(
+            values,
+            *own.scheme(),
+            own.scales().to_vec(),
+        )))
+    }
+
+    fn alignment(&self) -> usize {
+        1
+    }
+
+    fn into_contiguous(self) -> Self {
+        Self::Plain(self.elements().to_contiguous())
+    }
+}
