@@ -33,7 +33,9 @@ def cases(rows: Sequence[Row]) -> str:
         axis = f", axis {row['axis']}" if row["axis"] else ""
         share = f" ({float(row['copy']) / float(row['jet']):.0%})" if row["copy"] else ""
         peers = [micros(row[peer]) for peer in ("flex", "ndarray", "pytorch")]
-        lines.append([f"{row['op']} [{row['shape']}]{view}{axis}", micros(row["jet"]) + share, *peers])
+        lines.append(
+            [f"{row['op']} [{row['shape']}]{view}{axis}", micros(row["jet"]) + share, *peers]
+        )
     return markdown(lines)
 
 
@@ -45,7 +47,9 @@ def means(rows: Sequence[Row]) -> str:
     sets = [(name,) for name in dict.fromkeys(row["set"] for row in rows)]
     for names in [*sets, CORE]:
         if own := [ratios(row) for row in rows if row["set"] in names]:
-            figures = [f(x) for x in zip(*own, strict=True) for f in (statistics.geometric_mean, min)]
+            figures = [
+                f(x) for x in zip(*own, strict=True) for f in (statistics.geometric_mean, min)
+            ]
             lines.append([", ".join(names), str(len(own)), *(f"{x:.2f}" for x in figures)])
     run = rows[0]
     return (

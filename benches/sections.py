@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 
+import cpu_tables
 from families import family
 from markdown_report import (
     TITLES,
@@ -172,6 +173,8 @@ TEXTS: dict[str, Callable[[], str]] = {
     "other GPUs": other_gpus,
     "faults": lambda: faults("h100", "h100_layers", "h100_vulkan"),
     "runs": lambda: runs("h100", "h100_layers", "h100_vulkan"),
+    "CPU means": lambda: cpu_tables.means(read_rows(cpu_tables.path(2))),
+    "CPU cases": lambda: cpu_tables.cases(read_rows(cpu_tables.path(2))),
     "plugin families": lambda: families(rows_of("h100_plugin")),
     "plugin losses": lambda: losses_to_stock(rows_of("h100_plugin")),
     "plugin runs": lambda: f"{runs('h100_plugin')}\n\n{faults('h100_plugin')}",

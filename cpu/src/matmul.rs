@@ -49,7 +49,8 @@ impl<A> Matrix<A> {
         self
     }
 
-    fn from(mut self, row: usize, column: usize) -> Self {
+    /// The part that begins at this element.
+    fn corner(mut self, row: usize, column: usize) -> Self {
         let offset = row as isize * self.strides[0] + column as isize * self.strides[1];
         self.first = self.first.wrapping_offset(offset);
         self
@@ -106,9 +107,9 @@ impl Product {
                 let [top, left] = [0, 1].map(|side| cut(side, places[side]));
                 let [bottom, right] = [0, 1].map(|side| cut(side, places[side] + 1));
                 let (a, b, result) = (
-                    (&a).from(top, 0),
-                    (&b).from(0, left),
-                    (&result).from(top, left),
+                    a.corner(top, 0),
+                    b.corner(0, left),
+                    result.corner(top, left),
                 );
                 // SAFETY: the caller's, and each part has one thread.
                 #[rustfmt::skip]

@@ -11,6 +11,8 @@ use half::{f16, slice::HalfFloatSliceExt};
 
 use crate::number::{Cast, Number};
 
+const BACKWARDS: isize = -1;
+
 /// The first element of a tile, and the distances between its rows and between its columns.
 #[derive(Clone, Copy)]
 pub(crate) struct Strided {
@@ -72,7 +74,7 @@ unsafe fn copy_as<T: Copy>(from: Strided, to: Strided, size @ [rows, columns]: [
                     from_raw_parts_mut(to.at::<T>(row, 0), columns).fill(*from.at(row, 0));
                 }
             }
-            ([_, -1], 1) => each!(-1, 1),
+            ([_, BACKWARDS], 1) => each!(BACKWARDS, 1),
             ([1, _], 1) if rows > 1 => transpose::<T>(from, to, size),
             ([_, 2], 1) => each!(2, 1),
             ([_, stride], target) => each!(stride, target),

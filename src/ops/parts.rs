@@ -99,7 +99,7 @@ pub(crate) fn assign<B: Inner>(
     tensor: JetTensor<B>,
     slices: &[Slice],
     values: JetTensor<B>,
-    by_burn: fn(JetTensor<B>, &[Slice], JetTensor<B>) -> JetTensor<B>,
+    by_burn: impl FnOnce(JetTensor<B>, &[Slice], JetTensor<B>) -> JetTensor<B>,
 ) -> JetTensor<B> {
     const NAME: &str = "slice_assign";
     if values.is_empty() {

@@ -192,7 +192,7 @@ impl Builder<'_, '_> {
 
     fn spread(&mut self, x: usize, to: Varies) -> usize {
         let own = self.program.instructions[x].varies;
-        match own.down < to.down || own.across < to.across {
+        match to.down && !own.down || to.across && !own.across {
             true => self.add(Op::Spread, &[x], to, Follows::Size),
             false => x,
         }

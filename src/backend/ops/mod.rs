@@ -231,7 +231,7 @@ macro_rules! of_every_kind {
         }
 
         fn $slice_assign(tensor: JetTensor<B>, slices: &[Slice], value: JetTensor<B>) -> JetTensor<B> {
-            parts::assign(tensor, slices, value, |x, slices, value| by_burn!($slice_assign(x, slices, value)))
+            parts::assign(tensor, slices, value, |x, slices: &[Slice], value| by_burn!($slice_assign(x, slices, value)))
         }
 
         fn $cat(tensors: Vec<JetTensor<B>>, dim: usize) -> JetTensor<B> {
