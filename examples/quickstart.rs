@@ -2,7 +2,7 @@
 
 use burn::tensor::{Tensor, activation::softmax};
 
-type B = burn_jet::Wgpu; // or burn_jet::Cuda, or burn_jet::Cpu
+type B = burn_jet::Wgpu; // or burn_jet::Cuda
 
 fn main() {
     let logits = Tensor::<B, 2>::from_floats([[1., 2., 3.], [0., 0., 0.]], &Default::default());

@@ -4,9 +4,9 @@
 //!
 //! # Adopting it
 //!
-//! Put [`Cuda`] or [`Wgpu`] in the place of burn's type of the same name, or `Cpu` in that of `Flex`, and
-//! for training `burn_jet::Autodiff` in the place of burn's. Models, optimisers, `Learner` and records stay
-//! as they are.
+//! Put [`Cuda`] or [`Wgpu`] in the place of burn's type of the same name, and for training
+//! `burn_jet::Autodiff` in the place of burn's. With the feature `cpu`, `Cpu` takes the place of `Flex`.
+//! Models, optimisers, `Learner` and records stay as they are.
 //!
 //! ```
 //! use burn::tensor::{Tensor, activation::softmax};

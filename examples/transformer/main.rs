@@ -23,7 +23,7 @@ const REPORTS: usize = 10;
 
 /// Trains a small language model on a text file, and reports its speed and memory.
 ///
-/// Each default is followed by the smaller one of the software device.
+/// Each default is followed by the smaller one that holds without a GPU.
 #[derive(Parser)]
 struct Args {
     /// The text. Each byte is a token, so any encoding serves.
@@ -73,8 +73,9 @@ fn run(args: Args) -> Result<()> {
     let path = args.text.display();
     let text = fs::read(&args.text).with_context(|| format!("cannot read {path}"))?;
     let device = Device::open(args.device)?;
+    let is_slow = device.is_software || matches!(device.handle, Handle::Cpu(_));
     let or = |given: Option<NonZeroUsize>, defaults: [usize; 2]| {
-        given.map_or(defaults[usize::from(device.is_software)], usize::from)
+        given.map_or(defaults[usize::from(is_slow)], usize::from)
     };
     let sizes @ Sizes { context, width, .. } = Sizes {
         tokens: 256,
