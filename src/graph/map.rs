@@ -57,8 +57,11 @@ pub(super) fn compute<B: Inner>(
     let innermost = result.innermost().unwrap_or(shape.len() - 1);
     let mut outputs = run(call, parts, (shape, dtype), innermost, steps.collect()).into_iter();
     let own = outputs.next().expect("there is a result");
-    for ((node, _), tensor) in further.iter().zip(outputs) {
-        node.supply(tensor);
+    // The failure may lie in a step that the further values do not depend on.
+    if own.value().outcome.failure().is_none() {
+        for ((node, _), tensor) in further.iter().zip(outputs) {
+            node.supply(tensor);
+        }
     }
     own
 }

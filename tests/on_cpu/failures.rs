@@ -13,6 +13,7 @@ use crate::Jet;
 trials! {
     a_tensor_past_the_memory_fails_alone,
     a_division_of_integers_by_zero_fails,
+    a_value_on_the_way_to_a_failure_stays_readable,
     a_full_memory_first_frees_what_is_kept,
     kept_buffers_are_bounded_and_a_cleanup_frees_them,
 }
@@ -47,6 +48,14 @@ fn a_division_of_integers_by_zero_fails() {
             .contains("divided by zero")
     );
     assert_eq!(values(x / 2), [2.0, 0.0]);
+}
+
+fn a_value_on_the_way_to_a_failure_stays_readable() {
+    let ints = |values: [i32; 2]| Tensor::<Jet, 1, Int>::from_ints(values, &device());
+    // It alone holds its operands, so the division's kernel would store it too.
+    let sum = ints([1, 2]) + ints([3, 4]);
+    assert!(error_of(sum.clone() / ints([1, 0])).contains("divided by zero"));
+    assert_eq!(values(sum), [4.0, 6.0]);
 }
 
 fn a_full_memory_first_frees_what_is_kept() {
