@@ -11,7 +11,7 @@ use burn_jet_kernels::{
 };
 
 use crate::{
-    Result, Source, Tensor,
+    Result, Tensor,
     map::{arranged, owned, row_major},
     number::{Cast, Number},
     space::{Space, Tile},
@@ -235,7 +235,7 @@ pub fn scatter(
         Update::Min => with_number!(wide, A => lookup.update(A::lesser, |held, _| held)),
         Update::Max => with_number!(wide, A => lookup.update(A::greater, |held, _| held)),
     }?;
-    arranged(&table, dtype, &Source::plain(table.clone()).order())
+    arranged(&table, dtype, &table.order())
 }
 
 /// The first element of a row after the `term` of a class that is out of range.

@@ -35,6 +35,6 @@ pub use pool::{pool, pool_gradient};
 pub use reduce::{channel_sums, extremes, reduce};
 pub use rows::rows;
 pub use sort::sort;
-pub use tensor::{Source, Tensor};
+pub use tensor::{Source, Tensor, narrow_to};
 
 type Result<T> = std::result::Result<T, burn_jet_kernels::Error>;

@@ -6,6 +6,7 @@ use cubecl::ir::ElemType;
 use crate::{
     Result, Source, Tensor,
     evaluate::{Arithmetic, Machine, Program, Totals},
+    narrow_to,
     space::{Space, Tile},
     threads,
     transfer::{self, Strided},
@@ -133,7 +134,7 @@ pub fn copy(tensor: &Tensor, dtype: ElemType, order: &[usize]) -> Result<Tensor>
 /// As [`copy`], unless the tensor lies so already.
 pub(crate) fn arranged(tensor: &Tensor, dtype: ElemType, order: &[usize]) -> Result<Tensor> {
     let layout = Layout::ordered(dtype, tensor.shape(), order);
-    match dtype == tensor.dtype() && tensor.layout().permuted(order).is_row_major() {
+    match dtype == tensor.dtype() && tensor.lies_in(order) {
         true => Ok(tensor.view(0, &layout.shape, &layout.strides)),
         false => copy(tensor, dtype, order),
     }
@@ -146,9 +147,8 @@ pub(crate) fn row_major(tensor: &Tensor, dtype: ElemType) -> Result<Tensor> {
 
 /// `tensor`, compact in `dtype` and with a buffer of its own, which a kernel may write to.
 pub(crate) fn owned(mut tensor: Tensor, dtype: ElemType) -> Result<Tensor> {
-    let order = Source::plain(tensor.clone()).order();
-    let is_compact = tensor.layout().permuted(&order).is_row_major();
-    match dtype == tensor.dtype() && is_compact && tensor.claim() {
+    let order = tensor.order();
+    match dtype == tensor.dtype() && tensor.lies_in(&order) && tensor.claim() {
         true => Ok(tensor),
         false => copy(&tensor, dtype, &order),
     }
@@ -159,14 +159,10 @@ pub(crate) fn owned(mut tensor: Tensor, dtype: ElemType) -> Result<Tensor> {
 pub fn assign(whole: Tensor, spans: &[Span], values: &Tensor) -> Result<Tensor> {
     assert_eq!(whole.dtype(), values.dtype());
     let whole = owned(whole, values.dtype())?;
-    let (mut first, mut strides) = (0, whole.layout().strides.clone());
-    for (stride, span) in strides.iter_mut().zip(spans) {
-        first = stride.wrapping_mul(span.first).wrapping_add(first);
-        *stride = stride.wrapping_mul(span.step as usize);
-    }
-    let shape = Vec::from_iter(spans.iter().map(|span| span.len));
-    let part = whole.view(first as isize, &shape, &strides);
-    copy_into(values, &part, &Source::plain(part.clone()).order())?;
+    let mut layout = whole.layout().clone();
+    let first = narrow_to(&mut layout, spans);
+    let part = whole.view(first, &layout.shape, &layout.strides);
+    copy_into(values, &part, &part.order())?;
     Ok(whole)
 }
 

@@ -6,7 +6,7 @@
 use burn_jet_kernels::{Layout, dtype};
 
 use crate::{
-    Result, Source, Tensor,
+    Result, Tensor,
     map::{arranged, row_major},
     number::Number,
     tensor::stride,
@@ -137,7 +137,7 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     );
     let wide = |x: &Tensor| match dtype::widened(dtype) {
         wide if wide == dtype => Ok(x.clone()),
-        wide => arranged(x, wide, &Source::plain(x.clone()).order()),
+        wide => arranged(x, wide, &x.order()),
     };
     let (mut a, mut b) = (wide(a)?, wide(b)?);
     let mut shape = Vec::from_iter(a.shape().iter().zip(b.shape()).map(|(&a, &b)| a.max(b)));

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use burn_jet_kernels::{Error, Layout, transform::Expression};
+use burn_jet_kernels::{Error, Layout, map::Span, transform::Expression};
 use cubecl::{bytes::Bytes, ir::ElemType};
 
 use crate::{
@@ -121,8 +121,17 @@ impl Tensor {
 
     /// Whether it is compact, with axis 1 innermost.
     pub fn is_channels_last(&self) -> bool {
-        let order = Layout::order_with_innermost(self.shape().len(), 1);
-        self.layout.permuted(&order).is_row_major()
+        self.lies_in(&Layout::order_with_innermost(self.shape().len(), 1))
+    }
+
+    /// Whether it is compact, with its axes in `order`.
+    pub(crate) fn lies_in(&self, order: &[usize]) -> bool {
+        self.layout.permuted(order).is_row_major()
+    }
+
+    /// The axes as they lie in memory, the outermost first.
+    pub(crate) fn order(&self) -> Vec<usize> {
+        order_in(&self.layout, self.shape())
     }
 
     /// Whether no other tensor has the buffer. If so, a kernel may write to it.
@@ -162,6 +171,25 @@ pub(crate) fn stride(layout: &Layout, shape: &[usize], axis: usize) -> isize {
     }
 }
 
+/// The axes of `shape` as they lie in a `layout` that broadcasts to it, the outermost first.
+fn order_in(layout: &Layout, shape: &[usize]) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..shape.len());
+    // A stride of 0 counts as the longest.
+    let distance = |axis| stride(layout, shape, axis).unsigned_abs();
+    order.sort_by_key(|&axis| Reverse(distance(axis).wrapping_sub(1)));
+    order
+}
+
+/// Narrows `layout` to the elements in `spans`, and returns the offset of the first of those.
+pub fn narrow_to(layout: &mut Layout, spans: &[Span]) -> isize {
+    let mut first = 0;
+    for ((len, stride), span) in layout.shape.iter_mut().zip(&mut layout.strides).zip(spans) {
+        first += *stride as isize * span.first as isize;
+        (*len, *stride) = (span.len, stride.wrapping_mul(span.step as usize));
+    }
+    first
+}
+
 /// What a kernel reads: an expression over tensors that broadcast to one shape.
 #[derive(Clone)]
 pub struct Source {
@@ -199,10 +227,6 @@ impl Source {
             .iter()
             .min_by_key(size)
             .expect("it has tensors");
-        let mut order = Vec::from_iter(axes);
-        // A stride of 0 counts as the longest.
-        let distance = |axis| stride(lead.layout(), shape, axis).unsigned_abs();
-        order.sort_by_key(|&axis| Reverse(distance(axis).wrapping_sub(1)));
-        order
+        order_in(lead.layout(), shape)
     }
 }

@@ -2,7 +2,7 @@
 
 use burn_backend::{DType, QTensorPrimitive, Shape, TensorMetadata};
 use burn_flex::{FlexQTensor, FlexTensor};
-use burn_jet_cpu::Tensor;
+use burn_jet_cpu::{Tensor, narrow_to};
 use burn_jet_kernels::{Error, Layout, map::Span};
 
 use crate::runtime::{Primitive, element, engine::strides_for_burn, job::result_layout};
@@ -120,11 +120,8 @@ impl Primitive for Stored {
     }
 
     fn part(&self, spans: &[Span]) -> Option<Self> {
-        let (mut layout, mut first) = (self.layout(), self.elements().layout().start_offset());
-        for ((len, stride), span) in layout.shape.iter_mut().zip(&mut layout.strides).zip(spans) {
-            first = first.wrapping_add(stride.wrapping_mul(span.first));
-            (*len, *stride) = (span.len, stride.wrapping_mul(span.step as usize));
-        }
+        let (mut layout, first) = (self.layout(), self.elements().layout().start_offset());
+        let first = first.wrapping_add_signed(narrow_to(&mut layout, spans));
         Some(self.clone().viewed_from(first, layout))
     }
 
