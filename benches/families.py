@@ -2,7 +2,7 @@
 
 import math
 
-from table import Case
+from table import PRODUCTS, Case
 
 NETWORKS = ("resnet18", "resnet50", "mobilenet_v2", "unet", "transformer")
 # Below this many elements, a call's time is the host's.
@@ -14,7 +14,7 @@ OPERATORS = {
     "variances and norms": ("var", "layer_norm", "rms_norm", "group_norm"),
     "convolutions": ("conv",),
     "views": ("permute", "add", "flip"),
-    "matmul": ("matmul",),
+    "matmul of views": ("matmul",),
     "pooling": ("max_pool", "avg_pool"),
     "interpolation": ("nearest", "bilinear", "bicubic"),
     "indexing": ("embedding", "gather", "scatter", "topk", "sort"),
@@ -22,6 +22,7 @@ OPERATORS = {
 ORDER = (
     "reductions",
     *OPERATORS,
+    *PRODUCTS.values(),
     "gradients under burn's Autodiff",
     "small tensors",
     "one call and its read",
@@ -35,6 +36,8 @@ def is_network(case: Case) -> bool:
 
 
 def family(case: Case) -> str:
+    if case.set in PRODUCTS:
+        return PRODUCTS[case.set]
     if is_network(case):
         return "training steps" if case.op.endswith("_train") else "inference"
     if case.op.endswith(("_read", "_read_idle")):

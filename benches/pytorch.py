@@ -120,6 +120,7 @@ class Bench:
     def measure(self, case: Case, row: Row) -> None:
         """Fills `row` step by step, so that it keeps what was measured before a failure."""
         torch.manual_seed(0)
+        torch.backends.cuda.matmul.allow_tf32 = not case.op.endswith("_full")
         op, is_single, idle = case.op.partition("_read")
         workload = pytorch_workloads.build(case._replace(op=op), self.device, self.compiled)
         self.sync()
@@ -228,7 +229,6 @@ def main() -> int:
 
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = True
-    torch.backends.cuda.matmul.allow_tf32 = True
     # Handing each backward pass to another thread can take longer than its kernels.
     torch.autograd.set_multithreading_enabled(False)
     if options.compile:

@@ -34,6 +34,9 @@ MODEL_TOLERANCE = 3e-2
 # The weights of an interpolation come from coordinates in f32.
 INTERPOLATION_TOLERANCE = 1e-3
 
+# That of operators/workloads/product.rs.
+DECODING = 16
+
 # That of operators/workloads/logits.rs.
 SEQUENCES = 8
 
@@ -131,6 +134,10 @@ def build(case: Case, device: str, compiler: Compiler) -> Workload:
         return conv(inputs, compiler, case)
     if case.op == "transformer_train":
         return transformer(inputs, compiler)
+    if case.op.startswith("product"):
+        return product(inputs, compiler, case)
+    if case.op.startswith("linear"):
+        return linear(inputs, compiler, case)
     if case.op.startswith("matmul"):
         return matmul(inputs, compiler, case)
     if case.op.startswith(("nearest", "bilinear", "bicubic")):
@@ -163,6 +170,46 @@ def matmul(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
     tolerance = max(TOLERANCES[case.dtype], CONV_TOLERANCE)
     workload = of_function(lambda a, b: a @ view(b), tensors, 0, compiler, tolerance)
     workload.flops = 2 * rows * columns * columns
+    return workload
+
+
+def product(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
+    *batch, rows, depth, columns = inputs.shape
+
+    def operand(down: int, across: int, mark: str) -> Tensor:
+        if mark in case.op:
+            return inputs.uniform(shape=[*batch, across, down]).mT
+        return inputs.uniform(shape=[*batch, down, across])
+
+    tensors = [operand(rows, depth, "_tn"), operand(depth, columns, "_nt")]
+    tolerance = max(TOLERANCES[case.dtype], 0 if case.op.endswith("_full") else CONV_TOLERANCE)
+    workload = of_function(torch.matmul, tensors, 0, compiler, tolerance)
+    if rows <= DECODING:
+        workload.input_bytes = sum(tensor.nbytes for tensor in tensors)
+    else:
+        workload.flops = 2 * math.prod(inputs.shape)
+    return workload
+
+
+def linear(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
+    """The weights lie as PyTorch's `Linear` keeps them."""
+    *batch, depth, columns = inputs.shape
+    shapes = [[*batch, depth], [columns, depth], [columns]]
+    tensors = [inputs.uniform(shape=shape) for shape in shapes]
+    tolerance, weights = max(TOLERANCES[case.dtype], CONV_TOLERANCE), [*batch, columns]
+
+    def activated(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return functional.gelu(functional.linear(x, weight, bias))
+
+    def loss(x: Tensor, weight: Tensor, bias: Tensor, m: Tensor) -> Tensor:
+        return (functional.linear(x, weight, bias) * m).sum()
+
+    if case.op == "linear_gelu":
+        workload = of_function(activated, tensors, 0, compiler, tolerance)
+    else:
+        tensors.append(inputs.uniform(shape=weights))
+        workload = of_function(loss, tensors, 3, compiler, tolerance)
+    workload.flops = (2 if case.op == "linear_gelu" else 6) * math.prod(inputs.shape)
     return workload
 
 

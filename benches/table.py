@@ -10,6 +10,14 @@ ROOT = BENCHES.parent
 CASES = BENCHES / "cases.tsv"
 # The sets of a network's convolutions. Each has a table of its name.
 LAYERS = ("resnet50", "mobilenet_v2")
+# The sets of matmul.tsv, and the names of their families.
+PRODUCTS = {
+    "half": "matmul in bf16 and f16",
+    "tf32": "matmul in TF32",
+    "full": "matmul in full f32",
+    "decoding": "matmul of 1 to 16 rows",
+    "epilogue": "linear with GELU",
+}
 CACHE_DIR = ROOT / "target/bench-cache"
 
 FILTER_HELP = (
@@ -87,7 +95,8 @@ def load_cases(path: Path) -> list[Case]:
 def published_cases() -> list[Case]:
     """Those that the docs give on CUDA."""
     layers = [case for name in LAYERS for case in load_cases(BENCHES / f"{name}.tsv")]
-    return load_cases(CASES) + load_cases(BENCHES / "indexing.tsv") + select(layers, ["f16"])
+    tables = [CASES, BENCHES / "matmul.tsv", BENCHES / "indexing.tsv"]
+    return [case for table in tables for case in load_cases(table)] + select(layers, ["f16"])
 
 
 def select(cases: Sequence[Case], filters: Sequence[str]) -> list[Case]:

@@ -12,7 +12,7 @@ from families import family, is_network
 from markdown_report import TITLES, families
 from peers import Peer
 from process import Patience, Program
-from table import LAYERS, Case, Row, case_of, load_cases, published_cases, select, write_rows
+from table import LAYERS, PRODUCTS, Case, Row, case_of, load_cases, published_cases, select, write_rows
 from workshop import Workshop, chunks
 
 # The share of the time left that a round may spend on compiling.
@@ -29,6 +29,8 @@ def group(case: Case) -> str:
     """The cases of a group are timed in one process."""
     if case.set in ("models", "core"):
         return case.set
+    if case.set in PRODUCTS:
+        return "products"
     if case.set in LAYERS:
         return "layers"
     return "neighbours" if case.set in ("odd", "sweep", "strided", "growth") else "other"
@@ -37,8 +39,9 @@ def group(case: Case) -> str:
 # Each round compiles and then times these peers on these groups. What matters most comes first.
 ROUNDS = [
     [
-        *(("jet", name) for name in ("core", "other", "models", "neighbours")),
+        *(("jet", name) for name in ("core", "other", "models", "neighbours", "products")),
         ("pytorch", "core"),
+        ("pytorch", "products"),
         ("pytorch", "other"),
         ("torch_compile", "core"),
         ("pytorch", "neighbours"),
@@ -47,8 +50,8 @@ ROUNDS = [
     [("jet", "layers"), ("pytorch", "layers")],
     [("torch_compile", "other"), ("torch_compile", "neighbours")],
     [("torch_compile", "models")],
-    [("torch_compile", "layers")],
-    [("stock", name) for name in ("core", "other", "models", "neighbours", "layers")],
+    [("torch_compile", "layers"), ("torch_compile", "products")],
+    [("stock", name) for name in ("core", "other", "models", "neighbours", "layers", "products")],
 ]
 
 

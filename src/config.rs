@@ -47,9 +47,9 @@ pub enum Family {
     Pool,
     /// Arithmetic, functions, comparisons, logic and casts.
     Elementwise,
-    /// Products of float matrices on the CPU. On a GPU they are among the others.
+    /// Products of float matrices, and linear layers.
     Matmul,
-    /// The operators that are always burn's, such as attention.
+    /// The operators that are always burn's, such as random numbers.
     Other,
 }
 

@@ -33,7 +33,7 @@
 //! | `Layout` | the same on channels-last and permuted tensors, and their copies |
 //! | `Index` | `gather`, `select`, `embedding`, the scatters, sorts and `topk` |
 //! | `Pool` | pooling in one and two dimensions, and interpolation, with their gradients |
-//! | `Matmul` | products of float matrices, on the CPU |
+//! | `Matmul` | products of float matrices, and linear layers |
 //!
 //! # What differs numerically
 //!

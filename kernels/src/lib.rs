@@ -10,17 +10,23 @@
 //! The crate serves burn-jet alone, and its interface changes with it. Depend on `burn-jet`, or on
 //! `burn-jet-plugin`, which builds this source on cubecl 0.11.
 
+pub mod activation;
 pub mod batch_norm;
 mod collective;
 mod compat;
 pub mod conv2d;
+#[cfg(not(cubecl_0_11))]
+mod cuda;
 mod device;
 mod error;
+pub mod gemm;
 pub mod index;
 pub mod layer_norm;
 mod layout;
 pub mod loss;
 pub mod map;
+#[cfg(not(cubecl_0_11))]
+pub mod matmul;
 pub mod patterns;
 pub mod pool;
 pub mod reduce;

@@ -23,6 +23,8 @@ use crate::runtime::{Engine, element};
 const MAX_TENSORS: usize = 6;
 /// The same where no unit holds a row: two normalised branches of a residual block, and two more.
 const MAX_MAPPED_TENSORS: usize = 12;
+/// The most that a host reads and writes on store, where its sums take most of the registers.
+const MAX_HOSTED_TENSORS: usize = 5;
 /// The most operations that a kernel applies, which bounds its compile time.
 const MAX_OPERATIONS: usize = 32;
 
@@ -161,6 +163,30 @@ impl<B: Inner> Load<B> {
         let computed = self.taken.visits.iter().filter(|visit| visit.is_computed);
         let further = computed.filter(is_stored).take(room);
         Vec::from_iter(further.map(|visit| (visit.node.clone(), visit.value)))
+    }
+
+    /// The place of a tensor whose anchor can do all the kernel's work on store, and write so many
+    /// `outputs`. Nothing else needs that tensor, so it is never written.
+    pub(super) fn host(&self, result: &Node<Jet<B>>, outputs: usize) -> Option<usize> {
+        let taken = &self.taken;
+        let is_host = |node: &JetNode<B>| {
+            let is_own =
+                |visit: &Visit<B>| Arc::ptr_eq(&visit.node, node) && visit.uses == node.users();
+            matches!(node.recorded(), Some((Op::Anchor(anchor), _)) if anchor.host().is_some())
+                && node.dims() == result.dims()
+                && node.holders() == 0
+                && taken.visits.iter().any(is_own)
+        };
+        let place = taken.tensors.iter().position(is_host)?;
+        // The host binds two operands in that tensor's place.
+        let room = MAX_HOSTED_TENSORS.min(result.device().limits().buffers - 2);
+        let suits = taken.arithmetic == Some(F32)
+            && taken.spans.is_empty()
+            && taken.loss.is_none()
+            && taken.tensors.len() - 1 + outputs <= room
+            && result.turned().is_none()
+            && taken.tensors.iter().all(|tensor| tensor.turned().is_none());
+        suits.then_some(place)
     }
 
     /// Notes that the kernel computes its waiting operands once more.
@@ -314,10 +340,10 @@ impl<B: Inner> Load<B> {
 /// A kernel's [`Source`], less its tensors.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Loaded {
-    shape: Vec<usize>,
+    pub(super) shape: Vec<usize>,
     dtype: ElemType,
     expression: Expression,
-    operations: usize,
+    pub(super) operations: usize,
     on_store: usize,
     pub(super) spans: Vec<Vec<Span>>,
 }

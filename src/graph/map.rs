@@ -11,8 +11,8 @@ use burn_jet_kernels::{
 use cubecl::{Runtime, client::ComputeClient};
 
 use super::{
-    Anchor, Elementwise, Inner, Jet, JetNode, JetTensor, Load, Loaded, Node, Op, Stored, check,
-    elementwise::NAME, launch,
+    Anchor, Elementwise, Inner, Jet, JetNode, JetTensor, Load, Loaded, Node, OnStore, Op, Stored,
+    check, elementwise::NAME, launch,
 };
 #[cfg(feature = "cpu")]
 use crate::runtime::cpu;
@@ -45,17 +45,42 @@ pub(super) fn compute<B: Inner>(
     load.count_replays();
     let further = load.further(result);
     let steps = further.iter().map(|(node, value)| (*value, node.dtype()));
-    let (loss, parts) = (load.loss(), load.into_parts(shape, dtype));
-    let is_turned = result.turned().is_some() || parts.1.iter().any(|x| x.turned().is_some());
-    let call = match loss {
-        Some(loss) => (Family::Loss, loss),
-        None if is_turned && !Config::current().is_disabled(Family::Layout) => {
-            (Family::Layout, NAME)
-        }
-        None => (Family::Elementwise, NAME),
+    let (loss, host) = (load.loss(), load.host(result, 1 + further.len()));
+    let own = (load.expression.result(), dtype);
+    let (source, mut tensors) = load.into_parts(shape, dtype);
+    let hosting = host.and_then(|place| match tensors[place].recorded()? {
+        (Op::Anchor(anchor), operands) => Some((place, anchor, operands)),
+        (Op::Elementwise(_), _) => None,
+    });
+    let outputs = if let Some((place, anchor, operands)) = hosting {
+        tensors.remove(place);
+        tensors.splice(0..0, operands.iter().map(Node::held));
+        let on_store = OnStore {
+            source,
+            place,
+            outputs: [own].into_iter().chain(steps).collect(),
+        };
+        let host = anchor.host().expect("the load has found a host");
+        host.compute_with(tensors, on_store)
+    } else {
+        let is_turned = result.turned().is_some() || tensors.iter().any(|x| x.turned().is_some());
+        let call = match loss {
+            Some(loss) => (Family::Loss, loss),
+            None if is_turned && !Config::current().is_disabled(Family::Layout) => {
+                (Family::Layout, NAME)
+            }
+            None => (Family::Elementwise, NAME),
+        };
+        let innermost = result.innermost().unwrap_or(shape.len() - 1);
+        run(
+            call,
+            (source, tensors),
+            (shape, dtype),
+            innermost,
+            steps.collect(),
+        )
     };
-    let innermost = result.innermost().unwrap_or(shape.len() - 1);
-    let mut outputs = run(call, parts, (shape, dtype), innermost, steps.collect()).into_iter();
+    let mut outputs = outputs.into_iter();
     let own = outputs.next().expect("there is a result");
     // The failure may lie in a step that the further values do not depend on.
     if own.value().outcome.failure().is_none() {

@@ -9,6 +9,7 @@ pub(crate) mod burn;
 pub(crate) mod check;
 mod elementwise;
 mod fallback;
+mod host;
 mod inner;
 mod keep;
 mod launch;
@@ -23,6 +24,7 @@ pub(crate) mod views;
 
 pub(crate) use elementwise::{Elementwise, Formula, rounded};
 pub(crate) use fallback::{Fallback, is_ours};
+pub(crate) use host::{Host, OnStore};
 pub use inner::Inner;
 #[cfg(feature = "gpu")]
 pub use inner::OnGpu;

@@ -17,7 +17,7 @@ use burn_jet_kernels::{
     transform::Expression,
 };
 
-use super::{Deferred, Elementwise, Inner, Layer, Node, inner::Raw, keep, map, queue::Level};
+use super::{Deferred, Elementwise, Host, Inner, Layer, Node, inner::Raw, keep, map, queue::Level};
 use crate::runtime::{Device, Engine, Outcome, Primitive, element};
 
 /// One of burn's backends, with our kernels for the operators that we replace.
@@ -68,6 +68,11 @@ pub trait Anchor<B: Inner>: Any + Send + Sync {
     /// Whether it takes an epilogue other than the identity.
     fn takes_epilogue(&self) -> bool {
         false
+    }
+
+    /// Itself, if it takes an epilogue that reads other tensors too.
+    fn host(&self) -> Option<&dyn Host<B>> {
+        None
     }
 
     /// What it is to a chain, given its first operand.

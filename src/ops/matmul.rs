@@ -1,15 +1,23 @@
-//! Products of float matrices on the CPU. On a GPU they are burn's.
+//! Products of float matrices, and linear layers. A product waits for the elementwise work after it.
 
-use burn_backend::ops::FloatTensorOps;
-use burn_jet_kernels::{Limits, View};
+use burn_backend::{DType, Shape, ops::FloatTensorOps};
+use burn_jet_kernels::{
+    Limits, View,
+    map::Span,
+    matmul::{self as kernel, Fused, Operand, Problem},
+    transform::Expression,
+};
 use cubecl::{Runtime, client::ComputeClient};
 
 #[cfg(feature = "cpu")]
-use crate::runtime::{Launch, cpu};
+use crate::runtime::cpu;
 use crate::{
-    Family,
-    graph::{Fallback, Inner, JetTensor, burn::count, check, launch, queue},
-    runtime::{Engine, Job, Launched},
+    Config, Family,
+    graph::{
+        Anchor, Fallback, Host, Inner, Jet, JetTensor, Node, OnStore, Op, check, launch, queue,
+        views::swap,
+    },
+    runtime::{Engine, Job, Launch, Launched, element},
     workarounds::empty,
 };
 
@@ -20,26 +28,156 @@ pub(crate) fn call<B: Inner>(a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
     if let Some(zeros) = empty::matmul(&a, &b) {
         return zeros;
     }
+    check::same_device(NAME, &a, &b);
+    if !B::Engine::IS_GPU {
+        check::same_dtype(NAME, &a, &b);
+    }
+    let (shape, config) = (check::multiplied(&a, &b), Config::current());
+    if let Some(fallback) = fallback([&a, &b], &shape, &config) {
+        fallback.record(Family::Matmul, NAME, &config);
+        queue::flush();
+        return by_burn!(float_matmul(a, b));
+    }
+    let [(a, left), (b, right)] = [a, b].map(whole_and_part);
     queue::flush();
-    if B::Engine::IS_GPU {
-        count(NAME);
-        return by_burn!(float_matmul(a, b));
+    a.value();
+    b.value();
+    let kind = (shape, a.dtype());
+    let product = Product {
+        spans: [left, right],
+        tf32: config.tf32,
+    };
+    JetTensor::anchored(product, vec![a, b], kind)
+}
+
+/// The gradient of a linear layer's weights: one product, whose depth is all of the batch.
+pub(crate) fn weight_gradient<B: Inner>(x: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
+    let [x, gradient] = [x, gradient].map(|tensor| {
+        let (&width, batch) = tensor.dims().split_last().expect("it has features");
+        let rows = Shape::new([batch.iter().product(), width]);
+        tensor.reshaped(rows)
+    });
+    call(x.permuted(&swap(2, 0, 1)), gradient)
+}
+
+fn fallback<B: Inner>(
+    operands: [&JetTensor<B>; 2],
+    shape: &Shape,
+    config: &Config,
+) -> Option<Fallback> {
+    let (limits, [dtype, other]) = (operands[0].device().limits(), operands.map(|x| x.dtype()));
+    let sizes = [operands[0].dims(), operands[1].dims(), shape].map(Shape::num_elements);
+    let largest = sizes.into_iter().max().unwrap_or(0);
+    let is_foreign = B::Engine::IS_GPU && !check::is_kernel_float(dtype);
+    let theirs = limits.any_tensor_cores && !limits.tensor_cores && dtype != DType::F32;
+    let is_wide = shape[shape.len() - 2..]
+        .iter()
+        .all(|&len| len > kernel::STREAMED_ROWS);
+    let slower = Fallback::Slower("half precision on tensor cores that only burn can use");
+    Fallback::common(Family::Matmul, NAME, limits, largest, config)
+        .or(is_foreign.then_some(Fallback::Dtype(dtype)))
+        .or((other != dtype).then_some(Fallback::MixedDtypes))
+        .or((theirs && is_wide && !config.strict).then_some(slower))
+}
+
+/// The tensor that a waiting slice or flip is of, and its spans. Any other tensor has none.
+fn whole_and_part<B: Inner>(tensor: JetTensor<B>) -> (JetTensor<B>, Vec<Span>) {
+    if let Some((Op::Anchor(anchor), whole)) = tensor.recorded()
+        && let Some(spans) = anchor.spans()
+    {
+        return (whole[0].held(), spans.to_vec());
     }
-    check::same_dtype(NAME, &a, &b);
-    let shape = check::multiplied(&a, &b);
-    if Fallback::of_sizes(Family::Matmul, NAME, &a, &shape) {
-        return by_burn!(float_matmul(a, b));
+    (tensor, Vec::new())
+}
+
+/// A checked call, less its tensors.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Product {
+    /// What is read of each operand.
+    spans: [Vec<Span>; 2],
+    tf32: bool,
+}
+
+impl Product {
+    fn launch<B: Inner>(
+        &self,
+        tensors: Vec<JetTensor<B>>,
+        outputs: Vec<(Shape, DType)>,
+        on_store: Option<OnStore>,
+    ) -> Vec<JetTensor<B>> {
+        let product = self.clone();
+        launch(
+            Family::Matmul,
+            NAME,
+            tensors,
+            outputs,
+            Multiplying { product, on_store },
+        )
     }
-    let outputs = vec![(shape, a.dtype())];
-    launch(Family::Matmul, NAME, vec![a, b], outputs, Multiplying).remove(0)
+}
+
+impl<B: Inner> Anchor<B> for Product {
+    fn compute(
+        &self,
+        operands: Vec<JetTensor<B>>,
+        _: Expression,
+        result: &Node<Jet<B>>,
+    ) -> JetTensor<B> {
+        let outputs = vec![(result.dims().clone(), result.dtype())];
+        self.launch(operands, outputs, None).remove(0)
+    }
+
+    fn host(&self) -> Option<&dyn Host<B>> {
+        B::Engine::IS_GPU.then_some(self)
+    }
+}
+
+impl<B: Inner> Host<B> for Product {
+    fn compute_with(&self, tensors: Vec<JetTensor<B>>, on_store: OnStore) -> Vec<JetTensor<B>> {
+        self.launch(tensors, on_store.kinds(), Some(on_store))
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Multiplying;
+struct Multiplying {
+    product: Product,
+    on_store: Option<OnStore>,
+}
 
 impl Job for Multiplying {
-    fn launch<R: Runtime>(&self, _: &ComputeClient<R>, _: &Limits, _: Vec<View>) -> Launched {
-        unreachable!("it goes to burn there")
+    fn launch<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        mut inputs: Vec<View>,
+    ) -> Launched {
+        let [a, b] = [0, 1].map(|at| Operand::new(&inputs[at], &self.product.spans[at]));
+        let handles = Vec::from_iter(inputs.iter().map(|view| view.handle.clone()));
+        let fused = match &self.on_store {
+            None => Fused::nothing(inputs[0].layout.dtype),
+            Some(OnStore {
+                source,
+                place,
+                outputs,
+            }) => {
+                let (source, _) = source.over(inputs.split_off(2));
+                Fused {
+                    expression: source.expression,
+                    product: *place,
+                    tensors: source.tensors,
+                    outputs: (outputs.iter().map(|&(step, dtype)| (step, element(dtype))))
+                        .collect(),
+                }
+            }
+        };
+        let problem = Problem::new([a?, b?], fused)?;
+        let plan = kernel::plan(&problem, limits, self.product.tf32);
+        let output = kernel::launch(client, limits, &problem, &plan, &handles)?;
+        let name = match &self.on_store {
+            None => plan.to_string(),
+            Some(on_store) => on_store.describe(plan),
+        };
+        Ok(Launch::new(output.values, name).with_copies(output.copies))
     }
 
     #[cfg(feature = "cpu")]

@@ -1,6 +1,8 @@
 //! Fused losses that burn has no call for.
 
 // Each operator has a file or a folder here: its checks, pattern, launch and gradient.
+pub(crate) mod activation;
+pub(crate) mod attention;
 #[cfg(feature = "autodiff")]
 pub(crate) mod batch_norm;
 pub(crate) mod bce;

@@ -4,7 +4,6 @@
 //! Elementwise work, lookups, scatters, sorts, pooling and interpolation have kernels of our own instead.
 
 pub(crate) mod activations;
-pub(crate) mod attention;
 pub(crate) mod default_dtypes;
 pub(crate) mod deformable;
 pub(crate) mod doubles;

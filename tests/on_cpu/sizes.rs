@@ -237,11 +237,7 @@ fn matmul_takes_any_view(dtype: DType) {
     property(25, case, |([rows, columns], depth, batches, views)| {
         let a = random(&[batches[0], rows, depth], -1.0, 1.0, dtype, 1);
         let b = random(&[batches[1], depth, columns], -1.0, 1.0, dtype, 2);
-        let expected = Array::from_fn(&[batches[0].max(batches[1]), rows, columns], |at| {
-            (0..depth)
-                .map(|k| a.at(&[at[0], at[1], k]) * b.at(&[at[0], k, at[2]]))
-                .sum()
-        });
+        let expected = a.matmul(&b);
         let actual = read(views[0].of(&a, dtype).matmul(views[1].of(&b, dtype)));
         Tolerance::of_sum(dtype, depth, 1.0).check(&actual, &expected);
     });

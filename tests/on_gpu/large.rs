@@ -21,6 +21,7 @@ trials! {
     a_softmax_is_right,
     a_binary_cross_entropy_is_right,
     a_convolution_is_right,
+    a_product_is_right,
 }
 
 const F16: DType = DType::F16;
@@ -111,6 +112,24 @@ fn a_binary_cross_entropy_is_right() -> Skippable {
             fold::mean(&pattern().zip(&labels, element).values)
         });
         Tolerance::of(F16).check(&loss, &Array::new(&[1], [expected]));
+    })
+}
+
+fn a_product_is_right() -> Skippable {
+    with_input(|x| {
+        for columns in [1, WIDTH] {
+            let weight = random(&[WIDTH, columns], -0.1, 0.1, F16, 3);
+            let result = x.clone().matmul(floats(&weight, F16));
+            check_rows(result, Tolerance::of_sum(F16, WIDTH, 8.0), |row| {
+                row.matmul(&weight)
+            });
+        }
+        // The depth is every row.
+        let scale = Tensor::<Jet, 2>::full([1, 1], 1.0 / 4096.0, (&device(), F16));
+        let sums = read(scale.expand([8, ROWS]).matmul(x));
+        let total = mean_over_rows(|factor| factor) * ROWS as f64 / 4096.0;
+        let expected = Array::from_fn(&[8, WIDTH], |at| pattern().values[at[1]] * total);
+        Tolerance::of(DType::BF16).check(&sums, &expected);
     })
 }
 

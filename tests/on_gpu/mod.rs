@@ -7,6 +7,7 @@ mod failures;
 #[cfg(feature = "cuda")]
 mod kernel_cache;
 mod large;
+mod matmul_plans;
 mod plans;
 mod planted_faults;
 
@@ -22,6 +23,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         plans::batch_norm::trials(),
         plans::conv2d::trials(),
         plans::conv2d::tensor_core_trials(),
+        matmul_plans::trials(),
         dtypes::trials(),
         extension::trials(),
         #[cfg(feature = "cuda")]

@@ -65,6 +65,33 @@ impl Array {
         })
     }
 
+    /// The products of the matrices in the last two axes. The others broadcast.
+    pub fn matmul(&self, other: &Self) -> Self {
+        let [(left, &[rows, depth]), (right, &[_, columns])] =
+            [self, other].map(|array| array.shape.split_last_chunk().expect("two axes"));
+        let numbered = |batch| {
+            Self::new(
+                batch,
+                (0..batch.iter().product()).map(|at: usize| at as f64),
+            )
+        };
+        let [left, right] = [left, right].map(numbered);
+        let (lefts, rights) = (left.zip(&right, |at, _| at), left.zip(&right, |_, at| at));
+        let mut values = Vec::new();
+        for (&left, &right) in lefts.values.iter().zip(&rights.values) {
+            let left = &self.values[left as usize * rows * depth..][..rows * depth];
+            let right = &other.values[right as usize * depth * columns..][..depth * columns];
+            for row in left.chunks(depth) {
+                let mut sums = vec![0.0; columns];
+                for (factor, line) in row.iter().zip(right.chunks(columns)) {
+                    (sums.iter_mut().zip(line)).for_each(|(sum, value)| *sum += factor * value);
+                }
+                values.extend(sums);
+            }
+        }
+        Self::new(&[&lefts.shape[..], &[rows, columns]].concat(), values)
+    }
+
     /// `fold` of the elements along `axes`, which stay with length 1.
     pub fn reduce(&self, axes: &[usize], fold: impl Fn(&[f64]) -> f64) -> Self {
         let mut shape = self.shape.clone();

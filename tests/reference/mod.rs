@@ -8,5 +8,5 @@ mod pooling;
 
 pub use array::Array;
 pub use convolution::Convolution;
-pub use operators::{bce, bce_with_logits, cross_entropy, fold};
+pub use operators::{bce, bce_with_logits, cross_entropy, erf, fold};
 pub use pooling::Taps;

@@ -119,3 +119,15 @@ pub fn bce(probability: f64, target: f64) -> f64 {
 pub fn bce_with_logits(logit: f64, target: f64) -> f64 {
     logit.max(0.0) - logit * target + (-logit.abs()).exp().ln_1p()
 }
+
+pub fn erf(x: f64) -> f64 {
+    if x.abs() > 6.0 {
+        return x.signum();
+    }
+    // A series whose terms all have one sign.
+    let terms = (1..200).scan(x, |term, k| {
+        *term *= 2.0 * x * x / f64::from(2 * k + 1);
+        Some(*term)
+    });
+    (x + terms.sum::<f64>()) * 2.0 / std::f64::consts::PI.sqrt() * (-x * x).exp()
+}

@@ -19,6 +19,7 @@ mod graphs;
 pub mod harness;
 mod indexing;
 mod layout;
+mod matmul;
 mod operators;
 mod ops_bce;
 mod passed_on;
@@ -75,6 +76,7 @@ pub fn run() -> ExitCode {
         ops_bce::trials(),
         conv2d::trials(),
         conv_kinds::trials(),
+        matmul::trials(),
         strided::trials(),
         layout::trials(),
         gradients::batch_norm::trials(),

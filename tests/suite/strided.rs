@@ -12,10 +12,7 @@ use super::{
     harness::{layout_calls, plan, property, without},
     tensors::{floats, ints, random, read, upload},
 };
-use crate::{
-    Jet,
-    reference::{Array, fold},
-};
+use crate::{Jet, reference::Array};
 
 trials! {
     float_arithmetic_takes_any_mix_of_views for [DType::F32, DType::F16, DType::BF16],
@@ -145,14 +142,7 @@ fn matmul_takes_any_mix_of_views() {
         |([batch, rows, depth], first, second)| {
             let (a, lhs) = first.make::<Float>([batch, rows, depth], F32, 1);
             let (b, rhs) = second.make([batch, depth, rows], F32, 2);
-            let shape = [a.shape[0].max(b.shape[0]), rows, rows];
-            let expected = Array::from_fn(&shape, |at| {
-                let term = |k| a.at(&[at[0], at[1], k]) * b.at(&[at[0], k, at[2]]);
-                fold::sum(&Vec::from_iter((0..depth).map(term)))
-            });
-            // burn's matmul may round to TF32.
-            Tolerance::of_rounded_sum(F32, DType::F16, depth, 200.0)
-                .check(&read(lhs.matmul(rhs)), &expected);
+            Tolerance::of_sum(F32, depth, 200.0).check(&read(lhs.matmul(rhs)), &a.matmul(&b));
         },
     );
 }

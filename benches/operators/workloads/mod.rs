@@ -12,6 +12,7 @@ mod loss;
 mod models;
 mod norm;
 mod pool;
+mod product;
 mod reduce;
 mod softmax;
 mod strided;
@@ -116,6 +117,9 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
         "rms_norm" => norm::rms(case, inputs),
         "group_norm" => norm::group(case, inputs),
         "conv" | "conv_input" | "conv_weights" | "conv_train" => conv::conv::<A>(case, inputs),
+        op if first_word(op) == "product" => product::product(case, inputs),
+        "linear_gelu" => product::with_gelu(case, inputs),
+        "linear_train" => product::train::<A>(case, inputs),
         "transformer_train" => transformer::train::<A>(case, inputs),
         "max_pool" | "max_pool_train" | "avg_pool" | "avg_pool_train" => {
             pool::pool::<A>(case, inputs)

@@ -1,17 +1,14 @@
 //! The plans to try for a convolution.
 
-use std::sync::OnceLock;
-
 use burn_jet_kernels::{
     Layout, Limits,
     conv2d::{self, Block, Options, Pass, Plan, Problem},
-    replay::Recorder,
 };
-use cubecl::cuda::CudaRuntime;
 
 use crate::{
     Candidate, Client,
     case::{Case, random},
+    recorded,
 };
 
 /// How many of the likeliest matrix products are tried.
@@ -61,23 +58,18 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
     }
     plans.retain(|plan| plan.check(&problem, &limits).is_ok());
 
-    // Small convolutions take less time than their planning, so they are recorded.
-    static RECORDER: OnceLock<Recorder<CudaRuntime>> = OnceLock::new();
-    let recorder = RECORDER.get_or_init(|| Recorder::new(&Default::default()));
     let candidate = |plan: Plan| {
-        let recording = recorder.record(&operands, |client, views| {
-            let operands = [&views[0], &views[1]];
-            Ok(vec![
-                conv2d::launch(client, &limits, &problem, &plan, operands, None)?.values,
-            ])
-        });
-        let recording = recording.expect("a checked plan");
-        let handles = operands.clone().map(|view| view.handle);
-        Candidate {
-            name: format!("{plan:?}"),
-            // SAFETY: these are the recorded buffers.
-            launch: Box::new(move || drop(unsafe { recording.replay(client, handles.to_vec()) })),
-        }
+        recorded(
+            client,
+            format!("{plan:?}"),
+            operands.to_vec(),
+            move |client, views| {
+                let operands = [&views[0], &views[1]];
+                Ok(vec![
+                    conv2d::launch(client, &limits, &problem, &plan, operands, None)?.values,
+                ])
+            },
+        )
     };
     plans.into_iter().map(candidate).collect()
 }

@@ -13,13 +13,14 @@ use burn_jet_kernels::{
 use crate::{
     Candidate, Client,
     case::{Case, random},
-    convolutions, formulas,
+    convolutions, formulas, matmuls,
 };
 
 pub fn candidates<'a>(client: &'a Client, case: &Case) -> Vec<Candidate<'a>> {
     let limits = Limits::of(client);
     match case.operator.as_str() {
         "conv" | "conv_input" | "conv_weights" => convolutions::candidates(client, limits, case),
+        "matmul" | "matmul_mma" | "matmul_f32" => matmuls::candidates(client, limits, case),
         _ => match formulas::over_rows(case) {
             Some((tensors, problem)) => over_rows(client, limits, tensors, problem),
             None => reductions(client, limits, case),

@@ -5,16 +5,23 @@
 //! ```
 //!
 //! A case is an operator, a dtype, a shape, and then the axes, or a convolution's filters, kernel,
-//! stride, padding and groups. A shape that ends in `+` is pitched as burn pitches it on CUDA.
+//! stride, padding and groups. A product's shape is any batch axes, rows, depth and columns. Its
+//! parameters are 1 for each operand that is transposed, and then 1 for a bias or 2 for a GELU after
+//! it. A shape that ends in `+` is pitched as burn pitches it on CUDA.
 //! The test suite checks results; this only times them.
 
 mod case;
 mod convolutions;
 mod families;
 mod formulas;
+mod matmuls;
 
-use std::{collections::HashSet, time::Instant};
+use std::{cell::LazyCell, collections::HashSet, fs::File, path::PathBuf, time::Instant};
 
+use burn_jet_kernels::{
+    Error, View,
+    replay::{Recorder, Taped},
+};
 use clap::Parser;
 use cubecl::{Runtime, client::ComputeClient, cuda::CudaRuntime, future::block_on};
 
@@ -26,7 +33,7 @@ type Client = ComputeClient<CudaRuntime>;
 struct Arguments {
     /// The cases to time. The operators are sum, max, any, argmax, mse, bce, bce_logits (both also
     /// with _fast), log_softmax, conv, conv_input and conv_weights; softmax, ce and layer_norm (all also with _backward), and
-    /// bce_backward.
+    /// bce_backward; matmul, matmul_mma (without wgmma) and matmul_f32 (without tensor cores).
     #[arg(required = true)]
     cases: Vec<Case>,
     /// How many of the fastest plans to show. With 0, only the chosen plan is timed.
@@ -38,6 +45,12 @@ struct Arguments {
     /// Launch each plan once and time nothing, for a profiler.
     #[arg(long)]
     once: bool,
+    /// Try only the plans whose name contains this.
+    #[arg(long, default_value = "")]
+    only: String,
+    /// A file to lock while timing, so that several sweeps can compile side by side.
+    #[arg(long)]
+    lock: Option<PathBuf>,
 }
 
 /// A plan, ready to be launched.
@@ -46,21 +59,50 @@ struct Candidate<'a> {
     launch: Box<dyn Fn() + 'a>,
 }
 
+/// A candidate whose launches are recorded at its first, since planning takes longer than a small kernel.
+fn recorded<'a>(
+    client: &'a Client,
+    name: String,
+    inputs: Vec<View>,
+    launch: impl FnOnce(&ComputeClient<Taped<CudaRuntime>>, Vec<View>) -> Result<Vec<View>, Error> + 'a,
+) -> Candidate<'a> {
+    let handles = Vec::from_iter(inputs.iter().map(|view| view.handle.clone()));
+    let recording = LazyCell::new(move || {
+        let recorder = Recorder::<CudaRuntime>::new(&Default::default());
+        recorder.record(&inputs, launch).expect("a checked plan")
+    });
+    // SAFETY: these are the recorded buffers.
+    let launch = Box::new(move || drop(unsafe { recording.replay(client, handles.clone()) }));
+    Candidate { name, launch }
+}
+
 fn main() {
     let arguments = Arguments::parse();
     let client = CudaRuntime::client(&Default::default());
-    for case in &arguments.cases {
-        let mut candidates = families::candidates(&client, case);
-        let mut seen = HashSet::new();
-        candidates.retain(|candidate| seen.insert(candidate.name.clone()));
+    let candidates = |case| {
+        let (mut candidates, mut seen) = (families::candidates(&client, case), HashSet::new());
+        candidates.retain(|it| it.name.contains(&arguments.only) && seen.insert(it.name.clone()));
         if arguments.best == 0 {
             candidates.truncate(1);
         }
-        if arguments.once {
-            for candidate in &candidates {
-                println!("{}: {}", case.text, candidate.name);
-                batch(&client, candidate, 1);
+        candidates
+    };
+    if arguments.once || arguments.lock.is_some() {
+        for case in &arguments.cases {
+            for candidate in candidates(case) {
+                batch(&client, &candidate, 1);
+                if arguments.once {
+                    println!("{}: {}", case.text, candidate.name);
+                }
             }
+        }
+    }
+    let lock = arguments.lock.as_ref().map(File::create).transpose();
+    let lock = lock.expect("a file to lock");
+    lock.iter().for_each(|file| file.lock().expect("a lock"));
+    for case in arguments.cases.iter().filter(|_| !arguments.once) {
+        let candidates = candidates(case);
+        if candidates.is_empty() {
             continue;
         }
         let names = candidates.iter().map(|candidate| &candidate.name);

@@ -4,7 +4,6 @@ use std::cell::Cell;
 
 use super::{
     Pass, Plan, Problem, direct, gemm,
-    gemm::TileConfig,
     store::{Channels, ChannelsLaunch},
 };
 use crate::{
@@ -94,7 +93,8 @@ pub fn launch<R: Runtime>(
             tensor_cores,
             splits,
         } => {
-            let config = TileConfig::new(problem, limits, tile, tensor_cores);
+            let config = gemm::configured(problem, limits, tile, tensor_cores);
+            let config = config.expect("the plan is checked");
             match of_weights {
                 true => gemm::weight_gradient(&call, operands, config, splits)?,
                 false => gemm::target(&call, operands, config)?,

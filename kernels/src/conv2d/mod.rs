@@ -14,7 +14,6 @@ mod tiles;
 mod window;
 
 pub use direct::Block;
-pub use gemm::Tile;
 pub use launch::{Output, launch};
 pub use plan::{Plan, plan};
 pub use problem::{Options, Pass, Problem};

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::{Block, Pass, Problem, Tile, blocks::direct, direct::TEAMS, gemm::TileConfig, tiles};
+use super::{Block, Pass, Problem, blocks::direct, direct::TEAMS, gemm::configured, tiles};
+use crate::gemm::Tile;
 use crate::{Error, Limits, dtype, error::ensure};
 
 /// How a convolution is computed. `splits` are the most cubes that share the positions. A matrix
@@ -112,7 +113,7 @@ impl Plan {
             Self::Gemm {
                 tile, tensor_cores, ..
             } => ensure!(
-                TileConfig::new(problem, limits, tile, tensor_cores).is_valid(problem, limits),
+                configured(problem, limits, tile, tensor_cores).is_some(),
                 Plan,
                 "the device cannot run {self:?}"
             ),

@@ -1,7 +1,13 @@
 //! The tiles of the implicit matrix product, and which of them suits a convolution.
 
-use super::{Pass, Plan, Problem, Tile, gemm::TileConfig};
-use crate::Limits;
+use super::{Pass, Plan, Problem, gemm::configured};
+use crate::{
+    Limits,
+    gemm::{
+        Tile, TileConfig,
+        cost::{Overheads, USUAL},
+    },
+};
 
 const ON_TENSOR_CORES: [Tile; 13] = [
     // For deep products: the more sums a plane has, the fewer loads each takes.
@@ -48,31 +54,9 @@ const IN_REGISTERS: [Tile; 4] = [
     Tile::new([64, 32], [32, 32], 4, 2),
 ];
 
-// Costs, in the time that one sum takes for one chunk of depth. They are fitted to the layers of
-// ResNet-50 and MobileNetV2 on an H100's tensor cores, where the tile that they choose is within 3%
-// of the fastest in the geometric mean.
-/// To copy a chunk.
-const COPY: usize = 37;
-/// For a plane to find its operands.
-const START: usize = 4_000;
-/// To write and add a split's part of a weight.
+/// The cost of writing and adding a split's part of a weight.
 const FINISH: usize = 1;
 
-/// The costs of a cube's start and end.
-struct Overheads {
-    /// To clear and store a sum.
-    store: usize,
-    /// For the cubes that share a multiprocessor to wait for their first slab.
-    wait: usize,
-    /// A multiprocessor works as if it had this many more planes, which only wait.
-    idle_planes: usize,
-}
-
-const USUAL: Overheads = Overheads {
-    store: 60,
-    wait: 2_700_000,
-    idle_planes: 2,
-};
 /// For an output or an input gradient with TMA.
 const QUICK_START: Overheads = Overheads {
     store: 120,
@@ -80,24 +64,21 @@ const QUICK_START: Overheads = Overheads {
     idle_planes: 1,
 };
 
-/// The registers of a multiprocessor.
-const REGISTERS: usize = 1 << 16;
-
 /// Every plan for a matrix product that the device can run, the likely fastest first.
 pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<Plan> {
     let tiles = match tensor_cores {
         true => [&WITH_TMA[..], &ON_TENSOR_CORES[..]].concat(),
         false => IN_REGISTERS.to_vec(),
     };
-    let schemes = tiles
+    let configs = tiles
         .iter()
-        .map(|&tile| TileConfig::new(problem, limits, tile, tensor_cores));
+        .filter_map(|&tile| configured(problem, limits, tile, tensor_cores));
     let is_wide = |channels: usize| channels >= TMA_CHANNELS;
     let strides = problem.options.stride.into_iter();
     let tma = strides.fold(problem.products(), usize::saturating_mul) >= TMA_PRODUCTS
         && problem.group_channels().into_iter().all(is_wide);
     let mut plans = Vec::new();
-    for config in schemes.filter(|config| config.is_valid(problem, limits)) {
+    for config in configs {
         let work = Work::new(problem, config);
         // Those that give each multiprocessor a whole number of cubes.
         let even = |each: usize| each * limits.multiprocessors / work.cubes;
@@ -149,23 +130,13 @@ impl Work {
 
     /// The time of the busiest multiprocessor.
     fn cost(&self, splits: usize, limits: &Limits) -> usize {
-        let tile @ Tile { cube, plane, .. } = self.tile;
-        let (sums, planes) = (cube[0] * cube[1], tile.planes());
-        let costs = if tile.tma && self.weights == 0 {
-            QUICK_START
-        } else {
-            USUAL
+        let overheads = match self.tile.tma && self.weights == 0 {
+            true => QUICK_START,
+            false => USUAL,
         };
-        let depth = self.slabs.div_ceil(splits) * tile.slab;
-        let each =
-            depth * (sums + COPY * (cube[0] + cube[1])) + costs.store * sums + START * planes;
-
-        let registers = tile.units() * (64 + plane[0] * plane[1] / 20).min(255);
-        let at_once = (limits.shared_bytes / tile.shared_bytes()).min(REGISTERS / registers);
         let cubes = (self.cubes * splits).div_ceil(limits.multiprocessors);
-        let rounds = cubes.div_ceil(at_once.max(1));
-        each * cubes
-            + rounds * (each * costs.idle_planes / planes + costs.wait)
+        self.tile
+            .cost(cubes, self.slabs.div_ceil(splits), limits, &overheads)
             + FINISH * splits * self.weights
     }
 }

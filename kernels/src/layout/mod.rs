@@ -6,6 +6,7 @@ mod flat;
 mod geometry;
 mod index;
 mod pack;
+mod span;
 mod view;
 
 pub(crate) use buffer::{Buffer, BufferArg};
@@ -14,4 +15,6 @@ pub(crate) use flat::{flat_grid, flat_position};
 pub(crate) use geometry::{Axis, Geometry, dense_strides, merge};
 pub(crate) use index::{Indexer, indexer};
 pub(crate) use pack::pack;
+pub use span::Span;
+pub(crate) use span::{BACKWARDS, Origin, narrow};
 pub use view::{Layout, View};

@@ -2,9 +2,7 @@ use cubecl::server::Handle;
 
 use super::{
     Plan, Problem,
-    outputs::OutputsLaunch,
     plan::UNITS,
-    span::BACKWARDS,
     straight::{self, straight_kernel},
     tiled::{self, SideLaunch, tiled_kernel},
 };
@@ -12,7 +10,9 @@ use crate::{
     Direction, Error, Layout, Limits, View,
     compat::*,
     error::ensure,
+    layout::BACKWARDS,
     layout::{Axis, BufferArg, Geometry, indexer},
+    transform::OutputsLaunch,
     transform::{Skew, Source, program, skewed_reader},
 };
 

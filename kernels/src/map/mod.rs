@@ -2,14 +2,13 @@
 //! of its tensors. A copy is the expression that only reads.
 
 mod launch;
-mod outputs;
 mod plan;
 mod problem;
-mod span;
 mod straight;
 mod tiled;
 
 pub use launch::{copy, launch, launch_into};
 pub use plan::{Plan, plan};
 pub use problem::Problem;
-pub use span::Span;
+
+pub use crate::layout::Span;

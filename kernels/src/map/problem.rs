@@ -2,11 +2,10 @@ use std::iter;
 
 use cubecl::ir::ElemType;
 
-use super::span::{BACKWARDS, Origin, Span, narrow};
 use crate::{
     Direction, Error, Layout, Limits, dtype,
     error::ensure,
-    layout::{Axis, Geometry},
+    layout::{Axis, BACKWARDS, Geometry, Origin, Span, narrow},
     transform::{Expression, Source, Value},
 };
 

@@ -4,8 +4,8 @@
 //! neighbouring units stay neighbours in memory at any width. What depends on the column alone,
 //! such as a channel's scale, is computed once for all of a unit's rows.
 
-use super::{outputs::Outputs, plan::UNITS};
-use crate::{compat::*, layout::Divisor, transform::Reader};
+use super::plan::UNITS;
+use crate::{compat::*, layout::Divisor, transform::Outputs, transform::Reader};
 
 /// The sizes of a launch.
 #[derive(CubeType, CubeLaunch)]

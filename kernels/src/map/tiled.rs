@@ -4,10 +4,11 @@
 //! tensors. Those are loaded down the tile into shared memory, and read from there across it. The
 //! others, and the output, are touched across it alone. So each moves once, in whole vectors.
 
-use super::{outputs::Outputs, plan::UNITS};
+use super::plan::UNITS;
 use crate::{
     compat::*,
     layout::{Buffer, Divisor, Indexer},
+    transform::Outputs,
     transform::Program,
 };
 

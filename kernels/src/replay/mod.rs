@@ -4,13 +4,13 @@
 //! depend only on the layouts and sizes of the inputs. So a [`Recorder`] runs them against a
 //! runtime that merely takes notes, and the [`Recording`] repeats the notes on any such inputs.
 
-mod headers;
 mod tape;
 
 use std::{any::Any, sync::Arc};
 
 use cubecl::{
     CompilationError, Compiler, CubeTask,
+    backtrace::BackTrace,
     device::{Device, DeviceId},
     prelude::*,
     server::{Handle, KernelArguments, MetadataBindingInfo, TensorMapBinding, TensorMapMeta},
@@ -19,9 +19,9 @@ use cubecl_runtime::kernel::CompiledKernel;
 
 use parking_lot::Mutex;
 pub use tape::Taped;
-use tape::{Notes, place_of, placeholder};
+use tape::{Notes, place_of, placeholder, skipped_bytes};
 
-use crate::{Error, Layout, View};
+use crate::{Error, Layout, View, cuda};
 
 /// Makes recordings for one device.
 pub struct Recorder<R: Runtime>(Arc<Mutex<ComputeClient<Taped<R>>>>);
@@ -85,7 +85,8 @@ struct Launch<R: Runtime> {
     kernel: Arc<Kernel<R::Compiler>>,
     count: CubeCount,
     buffers: Vec<usize>,
-    maps: Vec<(usize, TensorMapMeta)>,
+    /// Each with the bytes of its buffer that lie before it.
+    maps: Vec<(usize, u64, TensorMapMeta)>,
     scalars: Vec<u64>,
 }
 
@@ -93,12 +94,15 @@ impl<R: Runtime> Launch<R> {
     fn new((task, count, arguments): tape::Launch<R>) -> Self {
         let mut buffers =
             Vec::from_iter(arguments.buffers.iter().map(|b| place_of(b.offset_start)));
-        let map = |map: TensorMapBinding| (place_of(map.binding.offset_start), map.map);
+        let map = |map: TensorMapBinding| {
+            let offset = map.binding.offset_start;
+            (place_of(offset), skipped_bytes(offset), map.map)
+        };
         let maps = Vec::from_iter(arguments.tensor_maps.into_iter().map(map));
         let mut scalars = arguments.info.data;
         // At each launch cubecl would upload the maps' shapes, which no kernel of ours reads. They
         // are the argument after the buffers, so any buffer can stand there.
-        if let Some(&(place, _)) = maps.first() {
+        if let Some(&(place, ..)) = maps.first() {
             scalars.truncate(arguments.info.dynamic_metadata_offset);
             buffers.push(place);
         }
@@ -131,8 +135,8 @@ impl<R: Runtime> Recording<R> {
         buffers.extend(self.allocations.iter().map(|&size| client.empty(size)));
         for launch in &self.launches {
             let binding = |&place: &usize| buffers[place].clone().binding();
-            let map = |(place, map): &(usize, TensorMapMeta)| TensorMapBinding {
-                binding: binding(place),
+            let map = |(place, skipped, map): &(usize, u64, TensorMapMeta)| TensorMapBinding {
+                binding: buffers[*place].clone().offset_start(*skipped).binding(),
                 map: map.clone(),
             };
             let arguments = KernelArguments {
@@ -190,7 +194,10 @@ impl<C: Compiler> CubeTask<C> for Replayed<C> {
         address: StorageType,
     ) -> Result<CompiledKernel<C>, CompilationError> {
         let mut kernel = self.0.task.compile(compiler, options, mode, address)?;
-        kernel.source = headers::lightened(kernel.source);
+        kernel.source = cuda::finished(kernel.source).map_err(|reason| {
+            let backtrace = BackTrace::capture();
+            CompilationError::Generic { reason, backtrace }
+        })?;
         Ok(kernel)
     }
 }

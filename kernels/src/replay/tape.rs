@@ -75,8 +75,9 @@ impl<R: Runtime> fmt::Debug for Tape<R> {
     }
 }
 
-/// cubecl keeps the identity of a handle private, so its offset tells its place.
-const PLACE_BYTES: u64 = 16;
+/// cubecl keeps the identity of a handle private, so its offset tells its place. No buffer is this
+/// large.
+const PLACE_BYTES: u64 = 1 << 48;
 
 /// A handle without memory.
 pub(super) fn placeholder(place: usize, size: u64) -> Handle {
@@ -87,6 +88,11 @@ pub(super) fn placeholder(place: usize, size: u64) -> Handle {
 /// The place of the placeholder with this offset.
 pub(super) fn place_of(offset: Option<u64>) -> usize {
     (offset.expect("a recorded launch takes placeholders") / PLACE_BYTES) as usize
+}
+
+/// How far into that placeholder the offset lies.
+pub(super) fn skipped_bytes(offset: Option<u64>) -> u64 {
+    offset.unwrap_or(0) % PLACE_BYTES
 }
 
 impl<R: Runtime> MemoryLayoutPolicy for Tape<R> {

@@ -1,7 +1,10 @@
 use burn_jet_kernels::softmax::Form;
 
 use super::*;
-use crate::{ops::softmax, workarounds::activations};
+use crate::{
+    ops::{activation, softmax},
+    workarounds::activations,
+};
 
 impl<B: Inner> ActivationOps<Self> for Jet<B> {
     fn softmax(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
@@ -14,6 +17,10 @@ impl<B: Inner> ActivationOps<Self> for Jet<B> {
 
     elementwise! {
         log_sigmoid(x) => Elementwise::Unary(Unary::LogSigmoid);
+    }
+
+    fn gelu(tensor: JetTensor<B>) -> JetTensor<B> {
+        activation::gelu(tensor)
     }
 
     fn sigmoid(tensor: JetTensor<B>) -> JetTensor<B> {

@@ -3,12 +3,13 @@ use burn_jet_kernels::{conv2d::Pass, pool::Filter};
 use super::*;
 use crate::{
     ops::{
+        attention,
         conv2d::{Convolution, bias_gradient, transposed_input},
-        layer_norm,
+        layer_norm, matmul,
         pool::Pooling,
     },
     workarounds::{
-        attention, deformable, flex,
+        deformable, flex,
         halves::{narrowed, wide, widened},
         strides,
     },
@@ -433,10 +434,12 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         bias: Option<JetTensor<B>>,
         options: AttentionModuleOptions,
     ) -> JetTensor<B> {
-        empty::attention([&query, &value]).unwrap_or_else(|| match B::Engine::IS_GPU {
-            true => pass_on!(attention(query, key, value, mask, bias, options)),
-            false => attention::by_parts([query, key, value], [mask, bias], options),
-        })
+        empty::attention([&query, &value])
+            .unwrap_or_else(|| attention::by_parts([query, key, value], [mask, bias], options))
+    }
+
+    fn linear_weight_backward(x: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
+        matmul::weight_gradient(x, gradient)
     }
 
     fn has_ctc_loss_backward() -> bool {

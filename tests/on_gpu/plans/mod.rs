@@ -22,7 +22,7 @@ use crate::reference::Array;
 
 /// The device's limits with and without shuffles, and with a grid that must fold. Software Vulkan
 /// has working plane operations that it does not advertise.
-fn limit_variants() -> [Limits; 2] {
+pub fn limit_variants() -> [Limits; 2] {
     let plane = client().properties().hardware.plane_size_min as usize;
     [
         Limits { plane, ..limits() },
@@ -56,7 +56,7 @@ fn offsets(layout: &Layout) -> impl Iterator<Item = usize> {
 }
 
 /// Uploads `array`, with a value in the gaps that spoils any result that reads it.
-fn upload(array: &Array, dtype: DType, layout: Layout) -> View {
+pub fn upload(array: &Array, dtype: DType, layout: Layout) -> View {
     let spoiler = if dtype.is_float() { f64::NAN } else { 101.0 };
     let mut memory = vec![spoiler; layout.extent()];
     offsets(&layout)
@@ -69,7 +69,7 @@ fn upload(array: &Array, dtype: DType, layout: Layout) -> View {
     }
 }
 
-fn handles(views: &[View]) -> Vec<Handle> {
+pub fn handles(views: &[View]) -> Vec<Handle> {
     views.iter().map(|view| view.handle.clone()).collect()
 }
 

@@ -10,19 +10,7 @@ use burn_backend::{
 use burn_jet_kernels::index::{Form, scatter::Update};
 
 use super::case::Case;
-use crate::reference::{Array, fold};
-
-fn erf(x: f64) -> f64 {
-    if x.abs() > 6.0 {
-        return x.signum();
-    }
-    // A series whose terms all have one sign.
-    let terms = (1..200).scan(x, |term, k| {
-        *term *= 2.0 * x * x / f64::from(2 * k + 1);
-        Some(*term)
-    });
-    (x + terms.sum::<f64>()) * 2.0 / PI.sqrt() * (-x * x).exp()
-}
+use crate::reference::{Array, erf, fold};
 
 fn normal_cdf(x: f64) -> f64 {
     (1.0 + erf(x * FRAC_1_SQRT_2)) / 2.0

@@ -15,6 +15,7 @@ use burn::{
 };
 
 use self::model::{LanguageModel, Sizes};
+pub use self::reference::gelu;
 use super::{Outputs, Work, Workload, inputs::Inputs, loss::of_last_layer};
 use crate::{cases::Case, check::Expected, host::Host};
 

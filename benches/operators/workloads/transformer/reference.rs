@@ -107,7 +107,7 @@ fn normalised_sum(x: &Rows, y: &Rows, [gain, shift]: &[Vec<f64>; 2]) -> Rows {
 }
 
 /// With the error function of Abramowitz and Stegun's formula 7.1.26, which errs by 1.5e-7.
-fn gelu(x: f64) -> f64 {
+pub fn gelu(x: f64) -> f64 {
     const TERMS: [f64; 5] = [
         1.061405429,
         -1.453152027,

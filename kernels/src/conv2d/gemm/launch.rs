@@ -1,5 +1,4 @@
 use super::{
-    TileConfig,
     target::{self, gemm_target},
     tma::{self, tma_target, tma_weights},
     weights::{self, gemm_weights},
@@ -9,6 +8,7 @@ use crate::{
     compat::*,
     conv2d::{finish::finish, launch::Convolution, window::window},
     dtype,
+    gemm::TileConfig,
     layout::BufferArg,
 };
 
@@ -59,7 +59,10 @@ pub(in crate::conv2d) fn target<R: Runtime>(
         call.limits.grid(cubes),
         CubeDim::new_1d(tile.units() as u32),
     );
-    let (address, types) = (call.address(&[&source, &weight])?, types(call, config));
+    let (address, types) = (
+        call.address(&[&source, &weight])?,
+        config.types(problem.dtype),
+    );
     // SAFETY: positions are clamped for loads and guarded for stores; a piece off the image, the
     // depth or the channels reads nothing, or the first; both operands hold whole, aligned pieces.
     // The accelerator keeps within its maps.
@@ -159,7 +162,10 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
         plain && !tile.tma,
     );
     let grid = call.limits.grid(splits * groups * tiles[0] * tiles[1]);
-    let (units, types) = (CubeDim::new_1d(tile.units() as u32), types(call, config));
+    let (units, types) = (
+        CubeDim::new_1d(tile.units() as u32),
+        config.types(problem.dtype),
+    );
     let address = call.address(&[&input, &gradient, &parts])?;
     // SAFETY: stores are guarded; a piece off the image, the split or the product reads nothing, or
     // the first; both operands hold whole, aligned pieces. The accelerator keeps within its maps.
@@ -222,14 +228,4 @@ fn strides_in_pieces<R: Runtime>(
     let plain = pixel_stride(source).filter(|_| call.problem.is_pointwise());
     strides[2] = plain.unwrap_or(strides[2]);
     (strides.map(|stride| stride / piece), plain.is_some())
-}
-
-/// The types of the tensors, of the stages, and of what tensor cores multiply.
-fn types<R: Runtime>(call: &Convolution<R>, config: TileConfig) -> [StorageType; 3] {
-    match (call.problem.dtype, config.tensor_cores) {
-        (stored, false) => [stored, dtype::F32, dtype::F32],
-        (dtype::F32, true) => [dtype::F32, dtype::F32, dtype::TF32],
-        (half, true) => [half; 3],
-    }
-    .map(Into::into)
 }

@@ -8,19 +8,33 @@
 //! | output, input gradient | positions | the target's channels | taps and channels |
 //! | weight gradient | filters | taps and channels | positions |
 //!
-//! A cube owns a tile of the product, and each plane a part of the tile, summed in f32. The cube
-//! moves along the depth a slab at a time, through stages of shared memory. Each operand is read
-//! once for each tile of the other, and the source once for each tap.
+//! These are loaders and stores for [the GEMM core](crate::gemm). The source is read once for each
+//! tap.
 
-mod accumulator;
 mod launch;
-mod multiply;
-mod pipeline;
 mod target;
-mod tile;
 mod tma;
 mod weights;
 
 pub(super) use launch::{target, weight_gradient};
-pub use tile::Tile;
-pub(super) use tile::TileConfig;
+
+use super::{Pass, Problem};
+use crate::{
+    Limits,
+    gemm::{Tile, TileConfig},
+};
+
+/// How `problem` runs on `tile`, unless the tile does not suit it or the device.
+pub(super) fn configured(
+    problem: &Problem,
+    limits: &Limits,
+    tile: Tile,
+    tensor_cores: bool,
+) -> Option<TileConfig> {
+    let across = [problem.pass == Pass::WeightGradient; 2];
+    let mut config = TileConfig::new(problem.dtype, across, limits, tile, tensor_cores);
+    if problem.group_channels()[0] <= 4 {
+        config.piece = 4;
+    }
+    (config.is_valid(limits) && (!tile.tma || tma::takes(problem, &config))).then_some(config)
+}

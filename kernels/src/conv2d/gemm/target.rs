@@ -1,15 +1,15 @@
 //! The product for the output or the input gradient: patches times weights.
 
-use super::{
-    accumulator::{Accumulator, column_in},
-    pipeline::{Feed, Transfer, Transfers, product},
-    tile::{TileConfig, first_copy, first_place},
-};
 use crate::{
     compat::*,
     conv2d::{
         store::Channels,
         window::{Phase, Spot, Window},
+    },
+    gemm::{
+        accumulator::{Accumulator, column_in},
+        mainloop::pipeline::{Feed, Transfer, Transfers, product},
+        tile::{TileConfig, first_copy, first_place},
     },
     layout::{Buffer, Divisor},
 };

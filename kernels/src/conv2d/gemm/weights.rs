@@ -3,14 +3,14 @@
 //! The depth is split over cubes. Each split stores `[filters, taps, channels]`, with its channels
 //! padded to whole pieces.
 
-use super::{
-    accumulator::Accumulator,
-    pipeline::{Feed, Transfer, Transfers, product},
-    tile::{TileConfig, first_copy, first_place},
-};
 use crate::{
     compat::*,
     conv2d::window::{Phase, Spot, Window},
+    gemm::{
+        accumulator::Accumulator,
+        mainloop::pipeline::{Feed, Transfer, Transfers, product},
+        tile::{TileConfig, first_copy, first_place},
+    },
     layout::{Buffer, Divisor},
 };
 

@@ -5,8 +5,9 @@ use cubecl::zspace::Strides;
 use crate::{
     Layout, Limits, View,
     compat::*,
-    conv2d::{Pass, Problem, gemm::TileConfig},
+    conv2d::{Pass, Problem},
     dtype,
+    gemm::TileConfig,
 };
 
 /// The accelerator takes a corner, and the distance of a tap, in 8 bits.
@@ -35,7 +36,7 @@ pub(in crate::conv2d::gemm) fn takes(problem: &Problem, config: &TileConfig) -> 
         && config.piece == config.chunk
         && (0..2).all(near)
         && whole_taps
-        && (config.across || whole_runs)
+        && (config.across[0] || whole_runs)
         && sides
             .iter()
             .all(|side| side.panel == PANEL && side.lines <= LINES)
@@ -75,7 +76,7 @@ pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
     config: TileConfig,
     images: &View,
 ) -> Arg<R, TensorMap<u32, Im2col>> {
-    let side = config.side(usize::from(config.across));
+    let side = config.side(usize::from(config.across[0]));
     let corner = |end: usize| Vec::from([0, 1].map(|axis| corners(problem, axis)[end]));
     let format = Im2colArgs {
         pixel_box_lower_corner: corner(0),
@@ -91,7 +92,7 @@ pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
 }
 
 /// Compact `weights`, whose filters arrive in the order of
-/// [`column_in`](crate::conv2d::gemm::accumulator::column_in).
+/// [`column_in`](crate::gemm::accumulator::column_in).
 pub(in crate::conv2d::gemm) fn filters<R: Runtime>(
     config: TileConfig,
     weights: &View,

@@ -2,16 +2,17 @@
 
 use cubecl::prelude::barrier::Barrier;
 
-use super::{Cursor, Operands, Order, product};
+use super::Operands;
 use crate::{
     compat::*,
     conv2d::{
-        gemm::{
-            TileConfig,
-            target::{Share, Sizes},
-        },
+        gemm::target::{Share, Sizes},
         store::Channels,
         window::Window,
+    },
+    gemm::{
+        TileConfig,
+        mainloop::tma::{Cursor, Order, product},
     },
     layout::Buffer,
 };

@@ -2,15 +2,16 @@
 
 use cubecl::prelude::barrier::Barrier;
 
-use super::{Cursor, Operands, Order, product};
+use super::Operands;
 use crate::{
     compat::*,
     conv2d::{
-        gemm::{
-            TileConfig,
-            weights::{Share, Sizes},
-        },
+        gemm::weights::{Share, Sizes},
         window::{Spot, Window},
+    },
+    gemm::{
+        TileConfig,
+        mainloop::tma::{Cursor, Order, product},
     },
     layout::Buffer,
 };

@@ -7,7 +7,7 @@ use super::tile::{PLANE, TileConfig};
 use crate::compat::*;
 
 #[derive(CubeType)]
-pub(super) struct Accumulator {
+pub(crate) struct Accumulator {
     pub fragments: Sequence<Array<Vector<f32, Const<2>>>>,
     #[cube(comptime)]
     config: TileConfig,
@@ -15,22 +15,22 @@ pub(super) struct Accumulator {
 
 impl TileConfig {
     /// How far a lane's `row`th row lies from its first.
-    pub(super) fn row_offset(&self, row: usize) -> usize {
-        match self.by_chunks() {
+    pub(crate) fn row_offset(&self, row: usize) -> usize {
+        match self.by_chunks(0) {
             true => row / 4 * 32 + row % 4,
             false => row * 8,
         }
     }
 
     /// How far a lane's `run`th run of columns lies from its first.
-    pub(super) fn run_offset(&self, run: usize) -> usize {
+    pub(crate) fn run_offset(&self, run: usize) -> usize {
         run * 4 * self.run()
     }
 }
 
 /// This unit's lane, and the first row and column of its plane.
 #[cube]
-pub(super) fn lane_and_corner(#[comptime] config: TileConfig) -> (usize, usize, usize) {
+pub(crate) fn lane_and_corner(#[comptime] config: TileConfig) -> (usize, usize, usize) {
     let (plane, lane) = (UNIT_POS as usize / PLANE, UNIT_POS as usize % PLANE);
     let (rows, columns) = (
         comptime!(config.tile.plane[0]),
@@ -42,14 +42,14 @@ pub(super) fn lane_and_corner(#[comptime] config: TileConfig) -> (usize, usize, 
 
 /// The chunk, of a panel's eight, that a lane reads when it reads whole ones.
 #[cube]
-pub(super) fn chunk_of(lane: usize) -> usize {
+pub(crate) fn chunk_of(lane: usize) -> usize {
     lane / 8 + lane / 4 % 2 * 4
 }
 
 /// The column of the tile that belongs in a `line` of a stage along the depth. The order leaves
 /// each lane with whole runs of columns to store.
 #[cube]
-pub(super) fn column_in(line: usize, #[comptime] config: TileConfig) -> usize {
+pub(crate) fn column_in(line: usize, #[comptime] config: TileConfig) -> usize {
     let (run, block) = (comptime!(config.run()), comptime!(4 * config.run()));
     line / block * block + line % 8 / 2 * run + line % block / 8 * 2 + line % 2
 }
@@ -84,7 +84,7 @@ impl Accumulator {
     /// The row and the column of the tile that the lane's first sum belongs to.
     pub fn corner(&self) -> (usize, usize) {
         let (lane, row, column) = lane_and_corner(self.config);
-        let down = if comptime!(self.config.by_chunks()) {
+        let down = if comptime!(self.config.by_chunks(0)) {
             chunk_of(lane) * 4
         } else {
             lane / 4
@@ -94,7 +94,7 @@ impl Accumulator {
 
     /// The sums of one run.
     pub fn run<W: Size>(&self, #[comptime] row: usize, #[comptime] run: usize) -> Vector<f32, W> {
-        let (len, by_chunks) = (W::value(), comptime!(self.config.by_chunks()));
+        let (len, by_chunks) = (W::value(), comptime!(self.config.by_chunks(1)));
         let mut sums = Vector::<f32, W>::empty();
         #[unroll]
         for k in 0..len {

@@ -1,4 +1,4 @@
-//! Slices and flips, which the kernel reads where they lie.
+//! Slices and flips, which a kernel reads where they lie.
 
 use crate::{Error, Layout, error::ensure};
 
@@ -14,11 +14,11 @@ pub struct Span {
 }
 
 /// The stride of a flipped innermost axis. Offsets wrap, so a negative stride is its two's complement.
-pub(super) const BACKWARDS: usize = usize::MAX;
+pub(crate) const BACKWARDS: usize = usize::MAX;
 
 /// Where a tensor begins in its buffer, in elements.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Origin {
+pub(crate) struct Origin {
     /// Its element with all indices 0, and the one that lies lowest in memory.
     pub first: usize,
     pub lowest: usize,
@@ -28,7 +28,7 @@ pub(super) struct Origin {
 
 /// Narrows the last axes of `tensor` to `spans`, from its lowest element on. Returns its origin, and
 /// the same elements with the signed strides that lead on from the first.
-pub(super) fn narrow(tensor: &mut Layout, spans: &[Span]) -> Result<(Origin, Layout), Error> {
+pub(crate) fn narrow(tensor: &mut Layout, spans: &[Span]) -> Result<(Origin, Layout), Error> {
     let (mut origin, mut signed) = (Origin::default(), tensor.clone());
     origin.is_part = !spans.is_empty();
     let rank = tensor.shape.len();

@@ -1,16 +1,20 @@
-//! burn-flex's attention gives zeros for a row whose scores are all NaN. So on the CPU it is burn's
-//! formula on our kernels, for some queries at a time.
+//! Attention is burn's formula on our kernels, for some queries at a time. burn-flex's own gives zeros
+//! for a row whose scores are all NaN, and a GPU's is slow without autotuning.
 
 use burn_backend::{
     Slice, TensorMetadata,
     ops::{AttentionModuleOptions, FloatTensorOps, attention::attention_fallback},
 };
 
-use super::halves::{narrowed, widened};
-use crate::graph::{Inner, Jet, JetTensor};
+use crate::{
+    graph::{Inner, Jet, JetTensor},
+    runtime::Engine,
+    workarounds::halves::{narrowed, widened},
+};
 
-/// The most scores at a time, and the queries that are taken whatever their scores come to.
-const MOST_SCORES: usize = 1 << 22;
+/// The most scores at a time, on the CPU and on a GPU.
+const MOST_SCORES: [usize; 2] = [1 << 22, 1 << 27];
+/// The queries that are taken whatever their scores come to.
 const LEAST_QUERIES: usize = 64;
 
 pub(crate) fn by_parts<B: Inner>(
@@ -18,10 +22,13 @@ pub(crate) fn by_parts<B: Inner>(
     [mask, bias]: [Option<JetTensor<B>>; 2],
     options: AttentionModuleOptions,
 ) -> JetTensor<B> {
+    let is_gpu = B::Engine::IS_GPU;
+    // Tensor cores take 16 bits as they are.
+    let widened = |x| if is_gpu { x } else { widened(x) };
     let (dtype, [query, key, value]) = (operands[0].dtype(), operands.map(widened));
     let ([batch, heads, queries, _], keys, bias) =
         (query.shape().dims(), key.dims()[2], bias.map(widened));
-    let step = (MOST_SCORES / (batch * heads * keys)).max(LEAST_QUERIES);
+    let step = (MOST_SCORES[usize::from(is_gpu)] / (batch * heads * keys)).max(LEAST_QUERIES);
     let part = |first: usize| {
         let rows = first..queries.min(first + step);
         // A causal mask aligns the last query with the last key.

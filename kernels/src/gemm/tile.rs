@@ -1,15 +1,11 @@
 //! How the product is cut up, and how a stage lies in shared memory.
 
-use super::tma;
-use crate::{
-    Limits,
-    compat::*,
-    conv2d::{Pass, Problem},
-    dtype,
-};
+use cubecl::ir::ElemType;
+
+use crate::{Limits, compat::*, dtype};
 
 /// The units that own a part of a tile. Without tensor cores they need not be a real plane.
-pub(super) const PLANE: usize = 32;
+pub(crate) const PLANE: usize = 32;
 
 /// The share of the matrix product that a cube, and each of its planes, owns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -49,7 +45,7 @@ impl Tile {
         PLANE * self.planes()
     }
 
-    pub(super) fn stage_chunks(&self) -> usize {
+    pub(crate) fn stage_chunks(&self) -> usize {
         (self.cube[0] + self.cube[1]) * self.slab
     }
 
@@ -68,8 +64,8 @@ pub(crate) struct TileConfig {
     /// The elements that are copied at once. That is a chunk, or half of one for the few channels
     /// of a stem in 16 bits: less of it is padding, and such a copy goes through the first cache.
     pub piece: usize,
-    /// Whether chunks run across the depth, as the weight gradient's do, or along it.
-    pub across: bool,
+    /// For each operand, whether its chunks run across the depth, or along it.
+    pub across: [bool; 2],
     pub tensor_cores: bool,
     /// Whether chunks go to shared memory without passing through registers.
     pub asynchronous: bool,
@@ -77,7 +73,7 @@ pub(crate) struct TileConfig {
 
 /// One operand's part of a stage: lines of chunks, in panels of up to 128 bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Side {
+pub(crate) struct Side {
     /// Its first chunk in the stage.
     pub start: usize,
     pub lines: usize,
@@ -92,25 +88,33 @@ pub(super) struct Side {
 }
 
 impl TileConfig {
-    pub fn new(problem: &Problem, limits: &Limits, tile: Tile, tensor_cores: bool) -> Self {
-        let as_stored = tensor_cores || problem.dtype == dtype::F32;
-        let chunk = if as_stored {
-            16 / problem.dtype.size()
-        } else {
-            4
-        };
+    pub fn new(
+        dtype: ElemType,
+        across: [bool; 2],
+        limits: &Limits,
+        tile: Tile,
+        tensor_cores: bool,
+    ) -> Self {
+        let as_stored = tensor_cores || dtype == dtype::F32;
+        let chunk = if as_stored { 16 / dtype.size() } else { 4 };
         Self {
             tile,
             chunk,
-            piece: if problem.group_channels()[0] <= 4 {
-                4
-            } else {
-                chunk
-            },
-            across: problem.pass == Pass::WeightGradient,
+            piece: chunk,
+            across,
             tensor_cores,
             asynchronous: as_stored && limits.asynchronous_copies,
         }
+    }
+
+    /// The types of operands of `dtype`, of the stages, and of what tensor cores multiply.
+    pub fn types(&self, dtype: ElemType) -> [StorageType; 3] {
+        match (dtype, self.tensor_cores) {
+            (stored, false) => [stored, dtype::F32, dtype::F32],
+            (dtype::F32, true) => [dtype::F32, dtype::F32, dtype::TF32],
+            (half, true) => [half; 3],
+        }
+        .map(Into::into)
     }
 
     /// The depth of a slab, in elements.
@@ -119,14 +123,14 @@ impl TileConfig {
     }
 
     /// The operand of the rows (0), or of the columns (1).
-    pub(super) fn side(&self, side: usize) -> Side {
+    pub(crate) fn side(&self, side: usize) -> Side {
         let (tile, units) = (self.tile, self.tile.units());
-        let (lines, width) = match self.across {
+        let (lines, width) = match self.across[side] {
             true => (self.depth(), tile.cube[side] / self.chunk),
             false => (tile.cube[side], tile.slab),
         };
         let (panel, pieces) = (width.min(8), self.chunk / self.piece);
-        let reach = match self.across {
+        let reach = match self.across[side] {
             true => (panel * pieces).max(units / lines),
             false => width * pieces,
         };
@@ -141,24 +145,25 @@ impl TileConfig {
         }
     }
 
-    /// Whether lanes read whole chunks across the depth, which `ldmatrix` cannot turn for f32.
-    pub(super) fn by_chunks(&self) -> bool {
-        self.across && self.chunk == 4
+    /// Whether lanes read an operand in whole chunks across the depth, which `ldmatrix` cannot turn
+    /// for f32.
+    pub(crate) fn by_chunks(&self, side: usize) -> bool {
+        self.across[side] && self.chunk == 4
     }
 
     /// The neighbouring columns that a lane has the sums of.
-    pub(super) fn run(&self) -> usize {
-        match self.across && !self.by_chunks() {
+    pub(crate) fn run(&self) -> usize {
+        match self.across[1] && !self.by_chunks(1) {
             true => 2,
             false => self.chunk.min(self.tile.plane[1] / 4),
         }
     }
 
     /// Whether the units tile both operands and the product, within the device's limits.
-    pub fn is_valid(&self, problem: &Problem, limits: &Limits) -> bool {
+    pub fn is_valid(&self, limits: &Limits) -> bool {
         let tile = self.tile;
-        let grain = if self.by_chunks() { 32 } else { 16 };
         let nests = |side: usize| {
+            let grain = if self.by_chunks(side) { 32 } else { 16 };
             let (cube, plane) = (tile.cube[side], tile.plane[side]);
             plane > 0 && cube >= plane && plane.is_multiple_of(grain) && cube.is_multiple_of(plane)
         };
@@ -172,7 +177,7 @@ impl TileConfig {
                 && side.lines.is_multiple_of(side.sweep)
         };
         let copied = || match tile.tma {
-            true => limits.tma && self.tensor_cores && tma::takes(problem, self),
+            true => limits.tma && self.tensor_cores,
             false => tile.stages <= 3 && (0..2).all(|side| by_units(self.side(side))),
         };
         [4, 8, 16].contains(&tile.slab)
@@ -212,7 +217,7 @@ impl Side {
 /// Where a chunk lies in the stage that begins at `stage`. Columns are shuffled so that eight lines
 /// that are read together fall in different banks.
 #[cube]
-pub(super) fn place(stage: usize, line: usize, column: usize, #[comptime] side: Side) -> usize {
+pub(crate) fn place(stage: usize, line: usize, column: usize, #[comptime] side: Side) -> usize {
     let shuffle = line / comptime!(8 / side.panel) % side.panel;
     let panel = column / side.panel * side.lines;
     stage + ((panel + line) * side.panel + ((column % side.panel) ^ shuffle) + side.start)
@@ -220,14 +225,14 @@ pub(super) fn place(stage: usize, line: usize, column: usize, #[comptime] side: 
 
 /// The line and the column of the first piece that this unit copies.
 #[cube]
-pub(super) fn first_copy(#[comptime] side: Side) -> (usize, usize) {
+pub(crate) fn first_copy(#[comptime] side: Side) -> (usize, usize) {
     let unit = UNIT_POS as usize;
     (unit / side.reach, unit % side.reach)
 }
 
 /// Where that piece lies in the stage that begins at `stage`, counted in pieces.
 #[cube]
-pub(super) fn first_place(stage: usize, #[comptime] side: Side) -> usize {
+pub(crate) fn first_place(stage: usize, #[comptime] side: Side) -> usize {
     let (line, piece) = first_copy(side);
     place(stage, line, piece / side.pieces, side) * side.pieces + piece % side.pieces
 }

@@ -6,16 +6,15 @@
 
 use cubecl::prelude::barrier::{Barrier, copy_async_checked};
 
-use super::{
-    accumulator::Accumulator,
-    multiply::{Fragments, multiply_plainly},
-    tile::TileConfig,
+use super::multiply::{Fragments, multiply_plainly};
+use crate::{
+    compat::*,
+    gemm::{accumulator::Accumulator, tile::TileConfig},
 };
-use crate::compat::*;
 
 /// One piece on its way from an operand to a stage.
 #[derive(CubeType, Clone, Copy)]
-pub(super) struct Transfer {
+pub(crate) struct Transfer {
     pub from: usize,
     /// If not, the piece is zeros, and `from` is not read.
     pub real: bool,
@@ -24,14 +23,14 @@ pub(super) struct Transfer {
 
 /// What this unit copies for a slab: of the rows' operand, and of the columns'.
 #[derive(CubeType)]
-pub(super) struct Transfers {
+pub(crate) struct Transfers {
     pub rows: Sequence<Transfer>,
     pub columns: Sequence<Transfer>,
 }
 
-/// Knows where a pass finds its operands.
+/// Knows where a product finds its operands.
 #[cube]
-pub(super) trait Feed: CubeType {
+pub(crate) trait Feed: CubeType {
     /// For the stage that begins at `stage`. Past the last slab, no transfer is real.
     fn transfers(this: &Self, slab: usize, stage: usize) -> Transfers;
 }
@@ -39,7 +38,7 @@ pub(super) trait Feed: CubeType {
 /// The product over `slabs` slabs. `E` is the type of the operands, `S` that of the stages, and
 /// `M` the one that tensor cores take.
 #[cube]
-pub(super) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
+pub(crate) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
     rows: &Global<Vector<E, N>>,
     columns: &Global<Vector<E, N>>,
     feed: &F,

@@ -3,11 +3,13 @@
 use cubecl::prelude::cmma::MmaDefinition;
 use half::f16;
 
-use super::{
-    accumulator::{Accumulator, chunk_of, lane_and_corner},
-    tile::{TileConfig, place},
+use crate::{
+    compat::*,
+    gemm::{
+        accumulator::{Accumulator, chunk_of, lane_and_corner},
+        tile::{TileConfig, place},
+    },
 };
-use crate::compat::*;
 
 /// Tensor cores cut f32 off at TF32's last bit. Times this, it is rounded instead, in a single
 /// instruction: without bias, within 0.7 of that bit, and unchanged if it is TF32 already.
@@ -17,7 +19,7 @@ const ROUNDING: f32 = 1.0 + 0.7 / 2048.0;
 /// The registers for two steps, each two chunks deep: while one is multiplied, the next is loaded.
 /// A step has four for each 16 rows, and then two for each 8 columns.
 #[derive(CubeType)]
-pub(super) struct Fragments {
+pub(crate) struct Fragments {
     registers: Array<u32>,
     #[cube(comptime)]
     config: TileConfig,
@@ -119,7 +121,8 @@ fn load_side<S: Float, N: Size>(
         comptime!(config.tile.plane[operand]),
     );
     let mut registers = Sequence::new();
-    if comptime!(config.by_chunks()) {
+    let across = comptime!(config.across[operand]);
+    if comptime!(config.by_chunks(operand)) {
         let column = first / 4 + chunk_of(lane);
         let (near, far) = (
             place(stage, lane % 4, column, side),
@@ -160,7 +163,7 @@ fn load_side<S: Float, N: Size>(
         let along = place(stage, first + lane % 8 + half * 8, deep + step * 2, side);
         #[unroll]
         for block in 0..comptime!(len / 16) {
-            let at = if comptime!(config.across) {
+            let at = if across {
                 let column = first / 8 + half + block * 2;
                 place(stage, lane % 8 + deep * 8, column, side)
                     + comptime!(side.distance(step * 16, 0))
@@ -171,7 +174,7 @@ fn load_side<S: Float, N: Size>(
             let line = stages.slice(at * side.pieces, (at + 1) * side.pieces);
             // SAFETY: the line has 16 bytes.
             let line = unsafe { line.downcast_unchecked::<Vector<f16, Const<8>>>() };
-            let four = mma.load_matrix::<_, Const<2>>(&line, MatrixIdent::A, 4usize, config.across);
+            let four = mma.load_matrix::<_, Const<2>>(&line, MatrixIdent::A, 4usize, across);
             #[unroll]
             for k in 0..4usize {
                 registers.push(u32::reinterpret(four[k]));
@@ -183,37 +186,31 @@ fn load_side<S: Float, N: Size>(
 
 /// Adds the product of the stage that begins at `stage`, whose chunks are four f32 each.
 #[cube]
-pub(super) fn multiply_plainly<S: Float, N: Size>(
+pub(crate) fn multiply_plainly<S: Float, N: Size>(
     sums: &mut Accumulator,
     stages: &SharedMemory<Vector<S, N>>,
     stage: usize,
     #[comptime] config: TileConfig,
 ) {
     let (lane, row, column) = lane_and_corner(config);
-    let (rows, columns) = (comptime!(config.side(0)), comptime!(config.side(1)));
+    let rows = comptime!(config.side(0));
     let (down, across) = (
         comptime!(config.tile.plane[0] / 8),
         comptime!(config.tile.plane[1] / 8),
     );
     for chunk in 0..config.tile.slab {
-        if comptime!(config.across) {
+        let right = load_columns::<S, N>(stages, stage, chunk, lane, column, config);
+        if comptime!(config.across[0]) {
             #[unroll]
             for k in 0..4usize {
-                let line = chunk * 4 + k;
-                let mut right = Sequence::new();
-                #[unroll]
-                for j in 0..comptime!(across / 2) {
-                    let at = place(stage, line, column / 4 + lane % 4 + j * 4, columns);
-                    right.push(Vector::<f32, N>::cast_from(stages[at]));
-                }
                 #[unroll]
                 for block in 0..comptime!(down / 4) {
-                    let at = place(stage, line, row / 4 + chunk_of(lane), rows)
+                    let at = place(stage, chunk * 4 + k, row / 4 + chunk_of(lane), rows)
                         + comptime!(rows.distance(0, block * 8));
                     let left = Vector::<f32, N>::cast_from(stages[at]);
                     #[unroll]
                     for j in 0..across {
-                        let by = pair::<N>(&right, comptime!(j / 4), comptime!(j % 4));
+                        let by = pair::<N>(&right, j, k, config);
                         #[unroll]
                         for i in 0..4usize {
                             sums.add(comptime!(block * 4 + i), j, by, left.extract(i));
@@ -222,14 +219,6 @@ pub(super) fn multiply_plainly<S: Float, N: Size>(
                 }
             }
         } else {
-            let mut right = Sequence::new();
-            #[unroll]
-            for j in 0..comptime!(2 * across) {
-                let line = column + lane % 4 * 2 + j % 2;
-                let at =
-                    place(stage, line, chunk, columns) + comptime!(columns.distance(j / 2 * 8, 0));
-                right.push(Vector::<f32, N>::cast_from(stages[at]));
-            }
             #[unroll]
             for i in 0..down {
                 let at =
@@ -239,7 +228,7 @@ pub(super) fn multiply_plainly<S: Float, N: Size>(
                 for k in 0..4usize {
                     #[unroll]
                     for j in 0..across {
-                        sums.add(i, j, pair::<N>(&right, j, k), left.extract(k));
+                        sums.add(i, j, pair::<N>(&right, j, k, config), left.extract(k));
                     }
                 }
             }
@@ -247,15 +236,51 @@ pub(super) fn multiply_plainly<S: Float, N: Size>(
     }
 }
 
-/// Element `k` of both chunks of the `at`th pair.
+/// The chunks that hold a lane's columns, over one `chunk` of the depth.
+#[cube]
+fn load_columns<S: Float, N: Size>(
+    stages: &SharedMemory<Vector<S, N>>,
+    stage: usize,
+    chunk: usize,
+    lane: usize,
+    first: usize,
+    #[comptime] config: TileConfig,
+) -> Sequence<Vector<f32, N>> {
+    let (columns, count) = (
+        comptime!(config.side(1)),
+        comptime!(config.tile.plane[1] / 4),
+    );
+    let mut chunks = Sequence::new();
+    #[unroll]
+    for j in 0..count {
+        let at = if comptime!(config.across[1]) {
+            let line = chunk * 4 + comptime!(j / (count / 4));
+            let column = first / 4 + lane % 4 + comptime!(j % (count / 4) * 4);
+            place(stage, line, column, columns)
+        } else {
+            place(stage, first + lane % 4 * 2 + j % 2, chunk, columns)
+                + comptime!(columns.distance(j / 2 * 8, 0))
+        };
+        chunks.push(Vector::<f32, N>::cast_from(stages[at]));
+    }
+    chunks
+}
+
+/// Of those chunks, the lane's two columns of a `fragment`, at depth `k`.
 #[cube]
 fn pair<N: Size>(
     chunks: &Sequence<Vector<f32, N>>,
-    #[comptime] at: usize,
+    #[comptime] fragment: usize,
     #[comptime] k: usize,
+    #[comptime] config: TileConfig,
 ) -> Vector<f32, Const<2>> {
+    let first = comptime!(match config.across[1] {
+        true => k * config.tile.plane[1] / 16 + fragment / 4 * 2,
+        false => 2 * fragment,
+    });
+    let element = comptime!(if config.across[1] { fragment % 4 } else { k });
     let mut pair = Vector::<f32, Const<2>>::empty();
-    pair.insert(0usize, chunks.index(comptime!(2 * at)).extract(k));
-    pair.insert(1usize, chunks.index(comptime!(2 * at + 1)).extract(k));
+    pair.insert(0usize, chunks.index(first).extract(element));
+    pair.insert(1usize, chunks.index(comptime!(first + 1)).extract(element));
     pair
 }

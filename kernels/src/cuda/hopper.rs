@@ -1,0 +1,202 @@
+//! Hopper's instructions, as functions for kernels. Places in shared memory are its 32-bit addresses.
+
+use cubecl::{ir::ElemType, unexpanded};
+
+use super::emit;
+use crate::{compat::*, dtype};
+
+/// Declares functions that are a statement each. It may use what follows the `;`, which must be known
+/// when the kernel is compiled.
+macro_rules! instructions {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident$(<$($generic:ident: $bound:path),*>)?(
+            $($operand:ident: $(&$($mut:ident)?)? [$type:ty]),* $(; $($known:ident: $known_type:ty),*)?
+        ) = $statement:expr;
+    )*) => {$(
+        $(#[$doc])*
+        #[allow(unused_variables, clippy::too_many_arguments, reason = "only the expansion runs")]
+        pub(crate) fn $name$(<$($generic: $bound),*>)?(
+            $($operand: $(&$($mut)?)? $type,)* $($($known: $known_type),*)?
+        ) {
+            unexpanded!()
+        }
+
+        pub(crate) mod $name {
+            use super::*;
+
+            #[allow(clippy::too_many_arguments)]
+            pub(crate) fn expand$(<$($generic: $bound),*>)?(
+                scope: &mut Scope, $($operand: NativeExpand<$type>,)* $($($known: $known_type),*)?
+            ) {
+                let statement: String = $statement;
+                emit(scope, &statement, vec![$(*$operand.expand),*]);
+            }
+        }
+    )*};
+}
+
+/// Inline PTX, which keeps its order with all accesses to memory.
+fn ptx(text: &str, outputs: &str, inputs: &str) -> String {
+    format!("asm volatile('{text}' : {outputs} : {inputs} : 'memory')")
+}
+
+/// `item` of each number below `count`, with commas between.
+fn list(count: usize, item: impl Fn(usize) -> String) -> String {
+    Vec::from_iter((0..count).map(item)).join(", ")
+}
+
+instructions! {
+    fn address_of<T: CubePrimitive>(address: &mut [u32], memory: &[SharedMemory<T>]) =
+        "$0 = (uint32)__cvta_generic_to_shared($1)".into();
+
+    fn load_word(word: &mut [u32], address: [u32]) =
+        ptx("ld.shared.b32 %0, [%1];", "'=r'($0)", "'r'($1)");
+
+    fn store_one(address: [u32], value: [f32]) =
+        ptx("st.shared.f32 [%0], %1;", "", "'r'($0), 'f'($1)");
+
+    fn store_two(address: [u32], first: [f32], second: [f32]) =
+        ptx("st.shared.v2.f32 [%0], {%1, %2};", "", "'r'($0), 'f'($1), 'f'($2)");
+
+    /// Rounds a plane's 16×16 sums, from the `first` on, to 16 bits. Each lane names a line's `address`.
+    fn store_matrix(address: [u32], sums: &[Array<f32>]; first: usize, half: ElemType) = {
+        let pack = |at: usize| {
+            format!("cvt.rn.{}x2.f32 r{at}, %{}, %{};", name(half), 2 * at + 2, 2 * at + 1)
+        };
+        let packs = String::from_iter((0..4).map(pack));
+        let store = "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {r0, r1, r2, r3};";
+        let sums = list(8, |at| format!("'f'($1[{}])", first + at));
+        ptx(&format!("{{.reg .b32 r<4>; {packs} {store}}}"), "", &format!("'r'($0), {sums}"))
+    };
+
+    fn init_barrier(barrier: [u32], arrivals: [u32]) =
+        ptx("mbarrier.init.shared::cta.b64 [%0], %1;", "", "'r'($0), 'r'($1)");
+
+    /// Orders this unit's accesses to shared memory with those of the accelerator.
+    fn fence_proxy() = ptx("fence.proxy.async.shared::cta;", "", "");
+
+    /// Waits for every unit of the cluster, whose new barriers may then be used.
+    fn sync_cluster() = ptx(
+        "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;",
+        "",
+        "",
+    );
+
+    fn arrive(barrier: [u32]) = ptx("mbarrier.arrive.shared::cta.b64 _, [%0];", "", "'r'($0)");
+
+    /// Arrives at the same barrier of a `cube` of the cluster.
+    fn arrive_in(barrier: [u32], cube: [u32]) = ptx(
+        "{.reg .b32 r; mapa.shared::cluster.u32 r, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [r];}",
+        "",
+        "'r'($0), 'r'($1)",
+    );
+
+    /// Arrives, and has the barrier wait for so many `bytes` of copies too.
+    fn arrive_and_expect(barrier: [u32], bytes: [u32]) =
+        ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", "", "'r'($0), 'r'($1)");
+
+    /// Waits until the barrier's phase of this `parity` has ended.
+    fn wait(barrier: [u32], parity: [u32]) = ptx(
+        "{.reg .pred open; again: mbarrier.try_wait.parity.shared::cta.b64 open, [%0], %1; @!open bra again;}",
+        "",
+        "'r'($0), 'r'($1)",
+    );
+
+    fn prefetch_map<E: CubePrimitive>(map: &[TensorMap<E, Tiled>]) =
+        ptx("prefetch.tensormap [%0];", "", "'l'(&$0)");
+
+    /// Copies the box at `corner`, whose `rank` coordinates begin with the innermost. With more
+    /// `cubes` than one, it lands in each of the cluster's, and counts at each one's barrier.
+    fn copy_box<E: CubePrimitive>(
+        into: [u32], map: &[TensorMap<E, Tiled>], barrier: [u32], corner: &[Array<u32>];
+        rank: usize, cubes: usize
+    ) = {
+        let (multicast, mask) = match cubes {
+            1 => ("", String::new()),
+            _ => (".multicast::cluster", format!(", {}", (1 << cubes) - 1)),
+        };
+        let places = list(rank, |axis| format!("%{}", 3 + axis));
+        let corner = list(rank, |axis| format!("'r'($3[{axis}])"));
+        let text = format!(
+            "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes{multicast} \
+             [%0], [%1, {{{places}}}], [%2]{mask};"
+        );
+        ptx(&text, "", &format!("'r'($0), 'l'(&$1), 'r'($2), {corner}"))
+    };
+
+    /// Comes before the first of a run of multiplications.
+    fn wgmma_fence() = ptx("wgmma.fence.sync.aligned;", "", "");
+
+    /// Ends such a run.
+    fn wgmma_commit() = ptx("wgmma.commit_group.sync.aligned;", "", "");
+
+    /// Waits for all runs but the last.
+    fn wgmma_wait_for_earlier() = ptx("wgmma.wait_group.sync.aligned 1;", "", "");
+
+    /// Waits for all runs, after which the `count` sums may be read.
+    fn wgmma_wait(sums: &mut [Array<f32>]; count: usize) =
+        ptx("wgmma.wait_group.sync.aligned 0;", &accumulators(count), "");
+
+    /// Multiplies a step of 32 bytes in depth, and adds the `sums` so far unless `keep` is 0. The
+    /// operands are the low words of their descriptors.
+    fn wgmma(sums: &mut [Array<f32>], rows: [u32], columns: [u32], keep: [u32]; shape: Wgmma) =
+        shape.statement(&["$1"], "$2", "$3");
+
+    /// The same with the rows in four `registers`.
+    fn wgmma_from_registers(
+        sums: &mut [Array<f32>], registers: &[Array<u32>], columns: [u32], keep: [u32]; shape: Wgmma
+    ) = shape.statement(&["$1[0]", "$1[1]", "$1[2]", "$1[3]"], "$2", "$3");
+}
+
+/// A multiplication of 64 rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Wgmma {
+    pub columns: usize,
+    pub dtype: ElemType,
+    /// For each operand in shared memory, whether its lines run across the depth.
+    pub across: [bool; 2],
+}
+
+/// The high word of a descriptor: lines of 128 bytes, swizzled in groups of eight.
+const SWIZZLED: u32 = 1 << 30 | 1024 >> 4;
+
+impl Wgmma {
+    fn statement(self, rows: &[&str], columns: &str, keep: &str) -> String {
+        let count = self.columns / 2;
+        let (sums, at) = (list(count, |at| format!("%{at}")), count + rows.len());
+        let left = match rows.len() {
+            1 => "a".into(),
+            len => format!("{{{}}}", list(len, |at| format!("%{}", count + at))),
+        };
+        let [a, b] = self.across.map(u8::from);
+        let (depth, turns) = match self.dtype {
+            dtype::F32 => (8, String::new()),
+            _ => (16, format!(", {a}, {b}")),
+        };
+        let (n, name) = (self.columns, name(self.dtype));
+        let text = format!(
+            "{{.reg .pred keep; .reg .b64 a, b; setp.ne.b32 keep, %{}, 0; \
+             mov.b64 a, {{%{count}, {SWIZZLED}}}; mov.b64 b, {{%{at}, {SWIZZLED}}}; \
+             wgmma.mma_async.sync.aligned.m64n{n}k{depth}.f32.{name}.{name} \
+             {{{sums}}}, {left}, b, keep, 1, 1{turns};}}",
+            at + 1
+        );
+        let inputs = [rows, &[columns, keep]].concat();
+        let inputs = list(inputs.len(), |at| format!("'r'({})", inputs[at]));
+        ptx(&text, &accumulators(count), &inputs)
+    }
+}
+
+fn accumulators(count: usize) -> String {
+    list(count, |at| format!("'+f'($0[{at}])"))
+}
+
+/// PTX's name for what tensor cores make of a type.
+fn name(dtype: ElemType) -> &'static str {
+    match dtype {
+        dtype::F16 => "f16",
+        dtype::BF16 => "bf16",
+        _ => "tf32",
+    }
+}

@@ -1,0 +1,115 @@
+//! Feeds the `wgmma` loop from matrices, by the tensor memory accelerator.
+//!
+//! The accelerator fills in zeros past each end, swizzles the lines, and rounds f32 to TF32. The cubes
+//! of a cluster each ask for a share of the lines that they have in common.
+
+use cubecl::server::Handle;
+
+use crate::{
+    compat::*,
+    cuda::hopper::copy_box,
+    dtype,
+    gemm::mainloop::wgmma::{LINE, WgmmaConfig},
+    layout::{Axis, Indexer, indexer},
+};
+
+/// A map has five axes at most, of which two are a matrix's.
+pub(crate) const MOST_BATCH_AXES: usize = 3;
+
+/// Turns a matrix's number into its coordinates in each operand's map.
+#[derive(CubeType, CubeLaunch)]
+pub(crate) struct Batches {
+    /// Its tensors are the coordinates, the first operand's first.
+    coordinates: Indexer,
+    #[cube(comptime)]
+    axes: usize,
+}
+
+#[cube]
+impl Batches {
+    /// The corner of a matrix in an operand's map.
+    pub fn corner(&self, matrix: usize, #[comptime] operand: usize) -> Array<u32> {
+        let mut corner = Array::<u32>::new(comptime!(2 + self.axes));
+        #[unroll]
+        for axis in 0..self.axes {
+            let at = comptime!(operand * self.axes + axis);
+            corner[comptime!(2 + axis)] = self.coordinates.offset(matrix, at) as u32;
+        }
+        corner
+    }
+
+    /// Asks for an operand's part of a `slab`, from row or column `first` on, as cube `rank` of its cluster.
+    #[allow(clippy::too_many_arguments)]
+    pub fn request<E: Float>(
+        &self,
+        map: &TensorMap<E, Tiled>,
+        corner: &mut Array<u32>,
+        first: u32,
+        slab: u32,
+        rank: u32,
+        stage: u32,
+        barrier: u32,
+        #[comptime] operand: usize,
+        #[comptime] config: WgmmaConfig,
+    ) {
+        let side = comptime!(config.side(operand));
+        let depth = comptime!(config.depth() as u32);
+        let line = rank % comptime!(side.sharers as u32) * comptime!(side.own_lines() as u32);
+        #[unroll]
+        for panel in 0..side.panels {
+            if comptime!(config.across[operand]) {
+                corner[0] = first + comptime!(panel as u32 * depth);
+                corner[1] = slab * depth + line;
+            } else {
+                corner[0] = slab * depth;
+                corner[1] = first + line;
+            }
+            let start = comptime!((side.start + panel * side.lines * LINE) as u32);
+            let into = stage + line * comptime!(LINE as u32) + start;
+            let rank = comptime!(2 + self.axes);
+            copy_box::<E>(into, map, barrier, corner, rank, side.sharers);
+        }
+    }
+}
+
+/// The launch argument for a batch along `axes`, whose first two tensors are the operands.
+pub(crate) fn batches<R: Runtime>(axes: &[Axis]) -> Arg<R, Batches> {
+    let count = axes.len();
+    let coordinates = |(own, axis): (usize, &Axis)| {
+        let moves = |at: usize| usize::from(at % count == own && axis.strides[at / count] != 0);
+        Axis {
+            len: axis.len,
+            strides: (0..2 * count).map(moves).collect(),
+        }
+    };
+    let axes = Vec::from_iter(axes.iter().enumerate().map(coordinates));
+    BatchesLaunch::new(indexer::<R>(&axes), count)
+}
+
+/// The map of an `operand` that begins at `handle`, along `axes`: the innermost first, each a length
+/// and a stride.
+pub(crate) fn map<R: Runtime>(
+    handle: Handle,
+    axes: &[(usize, usize)],
+    operand: usize,
+    config: WgmmaConfig,
+) -> Arg<R, TensorMap<u32, Tiled>> {
+    // The accelerator wants an aligned stride even where nothing moves.
+    let fixed = |&(len, stride): &(usize, usize)| match len == 1 || stride == 0 {
+        true => (1, 16),
+        false => (len, stride),
+    };
+    let (shape, strides): (Vec<_>, Vec<_>) = axes.iter().rev().map(fixed).unzip();
+    let mut tile_size = vec![1; axes.len() - 2];
+    tile_size.extend([config.side(operand).own_lines(), config.depth()]);
+    let element = match config.dtype {
+        dtype::F32 => dtype::TF32,
+        half => half,
+    };
+    // SAFETY: the axes cover elements of the operand alone.
+    let tensor = unsafe { TensorArg::from_raw_parts(handle, strides.into(), shape.into()) };
+    let tile_size = tile_size.into();
+    TensorMapArg::new(TiledArgs { tile_size }, tensor, StorageType::from(element))
+        .with_swizzle(TensorMapSwizzle::B128)
+        .with_prefetch(TensorMapPrefetch::B128)
+}

@@ -1,0 +1,4 @@
+//! Loaders of plain matrices.
+
+pub(crate) mod maps;
+pub(crate) mod strided;

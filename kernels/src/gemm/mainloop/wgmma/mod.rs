@@ -1,0 +1,18 @@
+//! Hopper's loop. A cube stays on its multiprocessor from tile to tile, and its planes have three roles:
+//!
+//! - one *producer* has the tensor memory accelerator fill a ring of stages;
+//! - groups of four *multiply* 64 rows each, and hand their sums over through shared memory;
+//! - the rest *store* those, through the epilogue, while the next tile is multiplied.
+//!
+//! Every hand-over is a pair of barriers: one opens when the memory is full, and one when it is free.
+
+mod handover;
+mod multiply;
+mod ring;
+mod tile;
+
+pub(crate) use handover::Handover;
+pub(crate) use multiply::multiply_group;
+pub(crate) use ring::Ring;
+pub use tile::WgmmaTile;
+pub(crate) use tile::{LINE, WgmmaConfig};

@@ -1,0 +1,96 @@
+//! The stages, which the producer and the multiplying planes go round in step.
+
+use super::WgmmaConfig;
+use crate::{
+    compat::*,
+    cuda::hopper::{arrive, arrive_and_expect, arrive_in, init_barrier, wait},
+    gemm::tile::PLANE,
+};
+
+/// One unit's position in the ring.
+#[derive(CubeType)]
+pub(crate) struct Ring {
+    memory: u32,
+    stage: u32,
+    parity: u32,
+    #[cube(comptime)]
+    config: WgmmaConfig,
+}
+
+#[cube]
+impl Ring {
+    /// The ring at the start of the cube's shared `memory`. The cluster must meet before it is used.
+    pub fn new(memory: u32, #[comptime] config: WgmmaConfig) -> Ring {
+        #[allow(unused_mut, reason = "cubecl makes variables of its fields")]
+        let mut ring = Ring {
+            memory,
+            stage: 0,
+            parity: 0,
+            config,
+        };
+        if UNIT_POS < comptime!(config.stages as u32) {
+            let planes = comptime!((4 * config.tile.groups() * config.tile.cubes()) as u32);
+            init_barrier(ring.full(UNIT_POS), 1u32);
+            init_barrier(ring.full(UNIT_POS) + 8, planes);
+        }
+        ring
+    }
+
+    /// A stage's barrier that opens when it is full. The next one opens when it is free.
+    fn full(&self, stage: u32) -> u32 {
+        self.memory + stage * 16 + comptime!(self.config.barriers_start() as u32 + 16)
+    }
+
+    /// The number of the current stage.
+    pub fn current(&self) -> u32 {
+        self.stage + 0
+    }
+
+    /// Its address.
+    pub fn address(&self) -> u32 {
+        self.memory + self.stage * comptime!(self.config.stage_bytes() as u32)
+    }
+
+    pub fn advance(&mut self) {
+        self.stage += 1;
+        if self.stage == comptime!(self.config.stages as u32) {
+            self.stage = 0;
+            self.parity ^= 1;
+        }
+    }
+
+    /// Waits until the stage is free in every cube of the cluster. Returns the barrier for its copies.
+    pub fn acquire(&self) -> u32 {
+        let full = self.full(self.stage);
+        wait(full + 8, self.parity ^ 1);
+        arrive_and_expect(full, comptime!(self.config.stage_bytes() as u32));
+        full
+    }
+
+    /// Waits until every stage is free. A cube must outlive the others' arrivals at its barriers.
+    pub fn close(&mut self) {
+        for _ in 0..self.config.stages {
+            wait(self.full(self.stage) + 8, self.parity ^ 1);
+            self.advance();
+        }
+    }
+
+    pub fn wait_until_full(&self) {
+        wait(self.full(self.stage), self.parity);
+    }
+
+    /// Tells each producer of the cluster that this plane has done with a `stage`.
+    pub fn release(&self, stage: u32) {
+        let (lane, cubes) = (
+            UNIT_POS % PLANE as u32,
+            comptime!(self.config.tile.cubes() as u32),
+        );
+        if lane < cubes {
+            if comptime!(cubes == 1) {
+                arrive(self.full(stage) + 8);
+            } else {
+                arrive_in(self.full(stage) + 8, lane);
+            }
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! Chooses the kernel of a product.
+
+use std::fmt;
+
+use super::{Problem, product::Product, streamed::IN_FLIGHT, tiles};
+use crate::{
+    Error, Limits,
+    collective::check_team,
+    dtype,
+    error::ensure,
+    gemm::{Tile, TileConfig, WgmmaTile, mainloop::wgmma::WgmmaConfig},
+};
+
+/// How a product is launched. A plan that is `turned` multiplies the transposes in the other order. It
+/// has at most so many `splits` of the depth.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Plan {
+    Streamed {
+        stream: Stream,
+        turned: bool,
+        splits: usize,
+    },
+    /// Tensor cores round f32 operands to TF32.
+    Tiled {
+        tile: Tile,
+        tensor_cores: bool,
+        splits: usize,
+    },
+    Wgmma {
+        tile: WgmmaTile,
+        turned: bool,
+        splits: usize,
+    },
+}
+
+/// The shape of the streamed kernel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Stream {
+    /// The rows of a team.
+    pub rows: usize,
+    pub vector: usize,
+    /// Of a cube, and of a team.
+    pub units: usize,
+    pub lanes: usize,
+}
+
+/// Up to so many multiplications, a product takes the time of its launch. It then needs no copy of an
+/// operand, and keeps all of f32's digits.
+const TINY_PRODUCTS: usize = 1 << 20;
+/// Matrices of so few elements would leave most of any tile empty.
+const TINY_MATRIX: usize = 256;
+/// The most rows of a team.
+const TEAM_ROWS: usize = 4;
+/// The most rows that are streamed on any device, and on one without tensor cores.
+pub const STREAMED_ROWS: usize = 2;
+const FEW_ROWS: usize = 8;
+/// The units that keep a multiprocessor's loads in flight.
+const BUSY_UNITS: usize = 768;
+
+/// The plan for `problem` on a device with `limits`. Without `tf32`, f32 stays in full f32.
+pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
+    let product = problem.product(false);
+    let [rows, columns, depth] = product.sizes();
+    let tensor_cores = limits.tensor_cores && (tf32 || problem.dtype != dtype::F32);
+    let products = [columns, depth, product.batch()]
+        .into_iter()
+        .fold(rows, usize::saturating_mul);
+    let is_small = rows.min(columns)
+        <= if tensor_cores {
+            STREAMED_ROWS
+        } else {
+            FEW_ROWS
+        }
+        || rows * columns <= TINY_MATRIX
+        || products <= TINY_PRODUCTS;
+    let on_hopper = || {
+        tiles::wgmma_plans(problem, limits)
+            .first()
+            .copied()
+            .filter(|_| tensor_cores)
+    };
+    let tiled = || {
+        tiles::tiled_plans(problem, limits, tensor_cores)
+            .first()
+            .copied()
+    };
+    let by_tiles = (!is_small).then(|| on_hopper().or_else(tiled));
+    by_tiles
+        .flatten()
+        .unwrap_or_else(|| streams(problem, limits)[0])
+}
+
+/// Streamed plans, the likely fastest first.
+pub fn streams(problem: &Problem, limits: &Limits) -> Vec<Plan> {
+    let [rows, columns, _] = problem.product(false).sizes();
+    let turned = columns < rows && columns <= FEW_ROWS;
+    let product = problem.product(turned);
+    let across = product.is_across(1);
+    let mut vectors = limits.vectors(limits.widest_vector(problem.dtype));
+    let vector = vectors.find(|&vector| product.has_vectors(1, across, vector));
+    let single = Stream {
+        rows: product.sides[0].len.next_power_of_two().min(TEAM_ROWS),
+        vector: vector.unwrap_or(1),
+        units: Limits::PORTABLE_UNITS.min(limits.units),
+        lanes: 1,
+    };
+    // The lanes that would fill the device, as far as each has loads to keep in flight.
+    let cut = product.cut(single.tile(across), 1);
+    let wanted = (limits.multiprocessors * BUSY_UNITS).div_ceil(cut.count());
+    let most = cut.slabs.div_ceil(IN_FLIGHT);
+    // Neighbouring units should read whole sectors.
+    let sector = (64 / (single.vector * problem.dtype.size())).max(1);
+    let plan = |units: usize, wanted: usize| {
+        let lanes = match across {
+            true => wanted.min(units / sector.min(cut.tiles[1].next_power_of_two())),
+            false => wanted.max(limits.plane.max(sector)).min(units),
+        };
+        let lanes = lanes.clamp(1, most).next_power_of_two();
+        Plan::Streamed {
+            stream: Stream {
+                units,
+                lanes,
+                ..single
+            },
+            turned,
+            // A second launch pays only for a deep split.
+            splits: (wanted / lanes / 2).min(most / lanes / 8).max(1),
+        }
+    };
+    let wide = |units: usize| plan(units.min(limits.units), wanted);
+    let first = match across && wanted > single.units / sector && most > single.units / sector {
+        true => 512,
+        false => single.units,
+    };
+    let others = [256, 512, 1024].into_iter().flat_map(|units| {
+        [wanted / 4, wanted / 2, wanted, 2 * wanted, 4 * wanted]
+            .map(|wanted| plan(units.min(limits.units), wanted))
+    });
+    let mut plans = Vec::from_iter([wide(first), wide(single.units)].into_iter().chain(others));
+    plans.retain(|plan| plan.check(problem, limits).is_ok());
+    // Without lanes to combine, the compiler would still set shared memory aside for them.
+    let stream = Stream {
+        rows: 1,
+        vector: 1,
+        ..single
+    };
+    plans.push(Plan::Streamed {
+        stream,
+        turned,
+        splits: 1,
+    });
+    plans
+}
+
+impl Plan {
+    /// Checks that the plan suits the problem and the device.
+    pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
+        let (product, across) = (problem.product(self.is_turned()), self.across(problem));
+        let (suits, splits) = match *self {
+            Self::Streamed { stream, splits, .. } => {
+                check_team(limits, stream.units, stream.lanes)?;
+                let totals = stream.rows * stream.units * stream.vector * dtype::F32.size();
+                let suits = stream.rows > 0
+                    && limits
+                        .vectors(limits.widest_vector(problem.dtype))
+                        .any(|vector| vector == stream.vector)
+                    && product.has_vectors(1, across[1], stream.vector)
+                    && 2 * totals <= limits.shared_bytes;
+                (suits, splits)
+            }
+            Self::Tiled { tile, splits, .. } => (
+                !tile.tma && self.tiled(problem, across, limits).is_valid(limits),
+                splits,
+            ),
+            Self::Wgmma { tile, splits, .. } => {
+                let config = self.wgmma(
+                    problem,
+                    across,
+                    self.splits(problem, &product, limits),
+                    limits,
+                );
+                (
+                    config.is_some()
+                        && product.fits_maps()
+                        && tile.cubes() <= limits.multiprocessors,
+                    splits,
+                )
+            }
+        };
+        ensure!(
+            suits && splits > 0,
+            Plan,
+            "{self:?} does not suit this product or device"
+        );
+        Ok(())
+    }
+
+    pub(super) fn is_turned(&self) -> bool {
+        matches!(
+            self,
+            Self::Streamed { turned: true, .. } | Self::Wgmma { turned: true, .. }
+        )
+    }
+
+    /// For each operand of the kernel, whether it is read across the depth.
+    pub(super) fn across(&self, problem: &Problem) -> [bool; 2] {
+        let product = problem.product(self.is_turned());
+        let [left, right] = [0, 1].map(|side| product.is_across(side));
+        match self {
+            Self::Wgmma { tile, .. } => [
+                left && tile.cube[0] >= 64,
+                right && problem.dtype != dtype::F32,
+            ],
+            _ => [left, right],
+        }
+    }
+
+    /// The vector that an operand must be copied into lines of, unless the kernel reads it as it lies.
+    pub(super) fn needs_copy(
+        &self,
+        problem: &Problem,
+        product: &Product,
+        across: [bool; 2],
+        side: usize,
+        limits: &Limits,
+    ) -> Option<usize> {
+        match self {
+            Self::Streamed { .. } => None,
+            Self::Tiled { .. } => Some(self.tiled(problem, across, limits).piece)
+                .filter(|&piece| !product.has_vectors(side, across[side], piece)),
+            Self::Wgmma { .. } => Some(16 / problem.dtype.size())
+                .filter(|&chunk| !product.has_map(side, across[side], chunk)),
+        }
+    }
+
+    /// The splits that are not empty.
+    pub(super) fn splits(&self, problem: &Problem, product: &Product, limits: &Limits) -> usize {
+        let (depth, splits) = match *self {
+            Self::Streamed { stream, splits, .. } => (stream.tile(product.is_across(1))[2], splits),
+            Self::Tiled { splits, .. } => (self.tiled(problem, [false; 2], limits).depth(), splits),
+            Self::Wgmma { splits, .. } => (WgmmaConfig::depth_of(problem.dtype), splits),
+        };
+        product.cut([1, 1, depth], splits.max(1)).splits
+    }
+
+    pub(super) fn tiled(
+        &self,
+        problem: &Problem,
+        across: [bool; 2],
+        limits: &Limits,
+    ) -> TileConfig {
+        let Self::Tiled {
+            tile, tensor_cores, ..
+        } = *self
+        else {
+            unreachable!("only a tiled plan is asked")
+        };
+        TileConfig::new(problem.dtype, across, limits, tile, tensor_cores)
+    }
+
+    pub(super) fn wgmma(
+        &self,
+        problem: &Problem,
+        across: [bool; 2],
+        splits: usize,
+        limits: &Limits,
+    ) -> Option<WgmmaConfig> {
+        let Self::Wgmma { tile, turned, .. } = *self else {
+            return None;
+        };
+        let config = WgmmaConfig {
+            tile,
+            dtype: problem.dtype,
+            across,
+            handed: if splits > 1 {
+                dtype::F32
+            } else {
+                problem.dtype
+            },
+            turned,
+            stages: 0,
+        };
+        config.fitted(limits)
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, splits) = match *self {
+            Self::Streamed { splits, .. } => ("streamed", splits),
+            Self::Tiled {
+                tensor_cores: true,
+                splits,
+                ..
+            } => ("mma", splits),
+            Self::Tiled { splits, .. } => ("tiles in registers", splits),
+            Self::Wgmma { splits, .. } => ("wgmma", splits),
+        };
+        write!(f, "{name}{}", if splits > 1 { ", split" } else { "" })
+    }
+}

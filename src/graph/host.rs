@@ -1,0 +1,41 @@
+//! Elementwise work over several tensors, on store in the anchor that makes one of them.
+
+use std::fmt::Display;
+
+use burn_backend::{DType, Shape};
+use burn_jet_kernels::transform::Value;
+
+use super::{Inner, JetTensor, Loaded};
+
+/// An anchor whose kernel can apply such work to its result.
+pub trait Host<B: Inner> {
+    /// Launches it on its operands and then the other `tensors` of `on_store`, and gives that one's outputs.
+    fn compute_with(&self, tensors: Vec<JetTensor<B>>, on_store: OnStore) -> Vec<JetTensor<B>>;
+}
+
+/// The work that a [`Host`] applies.
+#[derive(PartialEq, Eq, Hash)]
+pub struct OnStore {
+    pub(crate) source: Loaded,
+    /// The place of the host's result among the tensors of the source.
+    pub(crate) place: usize,
+    /// The steps that are stored, each in its type.
+    pub(crate) outputs: Vec<(Value, DType)>,
+}
+
+impl OnStore {
+    /// The shape and the type of each output.
+    pub(crate) fn kinds(&self) -> Vec<(Shape, DType)> {
+        let shape = Shape::from(self.source.shape.clone());
+        Vec::from_iter(self.outputs.iter().map(|output| (shape.clone(), output.1)))
+    }
+
+    /// The report's name for a host that runs by `plan`.
+    pub(crate) fn describe(&self, plan: impl Display) -> String {
+        let name = format!("{plan}, {} on store", self.source.operations);
+        match self.outputs.len() {
+            1 => name,
+            outputs => format!("{name}, {outputs} outputs"),
+        }
+    }
+}
