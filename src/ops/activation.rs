@@ -2,26 +2,29 @@
 
 use std::{f64::consts::SQRT_2, sync::Arc};
 
-use burn_backend::ops::FloatTensorOps;
+use burn_backend::{DType, ops::FloatTensorOps};
 use burn_jet_kernels::{
     activation,
     transform::{Expression, Value},
 };
 
-use crate::graph::{Elementwise, Formula, Inner, Jet, JetTensor, check};
+use crate::{
+    graph::{Elementwise, Formula, Inner, Jet, JetTensor, check},
+    runtime::element,
+};
 
-struct Gelu;
+struct Gelu(DType);
 
 impl Formula for Gelu {
     fn add_steps(&self, expression: &mut Expression, operands: &[Value]) -> Value {
-        activation::gelu(expression, operands[0])
+        activation::gelu(expression, operands[0], element(self.0))
     }
 }
 
 pub(crate) fn gelu<B: Inner>(x: JetTensor<B>) -> JetTensor<B> {
     let dtype = x.dtype();
     let recorded = match check::is_kernel_float(dtype) {
-        true => Elementwise::Formula(Arc::new(Gelu)).try_record([x], dtype),
+        true => Elementwise::Formula(Arc::new(Gelu(dtype))).try_record([x], dtype),
         false => Err([x]),
     };
     recorded.unwrap_or_else(|[x]| {

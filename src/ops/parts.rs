@@ -78,8 +78,7 @@ pub(crate) fn slice<B: Inner>(
         count("slice");
         return by_burn(tensor, slices);
     }
-    let slices = slices.to_vec();
-    Part::record("slice", tensor, spans, move |x| by_burn(x, &slices))
+    Part::record("slice", tensor, spans, |x| by_burn(x, slices))
 }
 
 /// The elements along each axis that `slices` name. None of them is empty.
@@ -147,9 +146,25 @@ pub(crate) fn flip<B: Inner>(
         Span { first, len, step }
     };
     let spans = Vec::from_iter(tensor.dims().iter().enumerate().map(span));
-    let axes = axes.to_vec();
     viewed(&tensor, &spans)
-        .unwrap_or_else(|| Part::record("flip", tensor, spans, move |x| by_burn(x, &axes)))
+        .unwrap_or_else(|| Part::record("flip", tensor, spans, |x| by_burn(x, axes)))
+}
+
+/// `tensor` with its axes rearranged. A waiting part goes on waiting, as a part of the rearranged whole.
+pub(crate) fn permute<B: Inner>(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
+    let Some((part, whole)) = tensor.anchor::<Part>().filter(|_| !tensor.is_shared()) else {
+        return tensor.permuted(axes);
+    };
+    let whole = whole[0].held().permuted(axes);
+    let spans = Vec::from_iter(axes.iter().map(|&axis| part.spans[axis]));
+    let innermost = tensor.innermost().unwrap_or(axes.len() - 1);
+    let permuted = Part::of(part.operator, whole, spans);
+    permuted.prefer(
+        axes.iter()
+            .position(|&axis| axis == innermost)
+            .expect("a permutation"),
+    );
+    permuted
 }
 
 /// A part of `whole` as a view, on a device that has those.
@@ -160,36 +175,32 @@ fn viewed<B: Inner>(whole: &JetTensor<B>, spans: &[Span]) -> Option<JetTensor<B>
 }
 
 /// A slice or a flip of a computed tensor, which is copied only if something needs it in memory.
-struct Part<F> {
+struct Part {
     operator: &'static str,
     spans: Vec<Span>,
-    by_burn: F,
 }
 
-impl<F: Send + Sync + 'static> Part<F> {
+impl Part {
+    fn of<B: Inner>(operator: &'static str, whole: JetTensor<B>, spans: Vec<Span>) -> JetTensor<B> {
+        let shape = Shape::from(Vec::from_iter(spans.iter().map(|span| span.len)));
+        let kind = (shape, whole.dtype());
+        JetTensor::anchored(Self { operator, spans }, vec![whole], kind)
+    }
+
     fn record<B: Inner>(
         operator: &'static str,
         whole: JetTensor<B>,
         spans: Vec<Span>,
-        by_burn: F,
-    ) -> JetTensor<B>
-    where
-        F: Fn(JetTensor<B>) -> JetTensor<B>,
-    {
+        by_burn: impl FnOnce(JetTensor<B>) -> JetTensor<B>,
+    ) -> JetTensor<B> {
         whole.value();
         if !Fallback::takes_sizes(Family::Layout, &whole) {
             count(operator);
             return by_burn(whole);
         }
-        let shape = Shape::from(Vec::from_iter(spans.iter().map(|span| span.len)));
-        let (innermost, dtype) = (whole.innermost(), whole.dtype());
+        let innermost = whole.innermost();
         let is_kept = whole.is_channels_last() || whole.turned().is_none();
-        let part = Self {
-            operator,
-            spans,
-            by_burn,
-        };
-        let part = JetTensor::anchored(part, vec![whole], (shape, dtype));
+        let part = Self::of(operator, whole, spans);
         innermost
             .filter(|_| is_kept)
             .inspect(|&axis| part.prefer(axis));
@@ -197,23 +208,18 @@ impl<F: Send + Sync + 'static> Part<F> {
     }
 }
 
-impl<B: Inner, F> Anchor<B> for Part<F>
-where
-    F: Fn(JetTensor<B>) -> JetTensor<B> + Send + Sync + 'static,
-{
+impl<B: Inner> Anchor<B> for Part {
     fn compute(
         &self,
-        mut operands: Vec<JetTensor<B>>,
+        operands: Vec<JetTensor<B>>,
         _: Expression,
         result: &Node<Jet<B>>,
     ) -> JetTensor<B> {
-        // burn's copies are row-major.
-        if !result.is_channels_last() {
-            count(self.operator);
-            return (self.by_burn)(operands.remove(0));
-        }
         let outputs = vec![(result.dims().clone(), result.dtype())];
-        let job = Cutting(self.spans.clone());
+        let job = Cutting {
+            spans: self.spans.clone(),
+            innermost: result.turned().unwrap_or(self.spans.len() - 1),
+        };
         launch(Family::Layout, self.operator, operands, outputs, job).remove(0)
     }
 
@@ -272,7 +278,10 @@ impl Job for Joining {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Cutting(Vec<Span>);
+struct Cutting {
+    spans: Vec<Span>,
+    innermost: usize,
+}
 
 impl Job for Cutting {
     fn launch<R: Runtime>(
@@ -282,13 +291,13 @@ impl Job for Cutting {
         mut inputs: Vec<View>,
     ) -> Launched {
         let View { handle, layout } = inputs.remove(0);
-        let shape = Vec::from_iter(self.0.iter().map(|span| span.len));
-        let output = Layout::with_innermost(layout.dtype, &shape, 1);
+        let shape = Vec::from_iter(self.spans.iter().map(|span| span.len));
+        let output = Layout::with_innermost(layout.dtype, &shape, self.innermost);
         let source = Source {
             shape,
             ..Source::plain(layout)
         };
-        let problem = map::Problem::of_parts(source, std::slice::from_ref(&self.0), output)?;
+        let problem = map::Problem::of_parts(source, std::slice::from_ref(&self.spans), output)?;
         let plan = map::plan(&problem, limits);
         let outputs = map::launch(client, limits, &problem, &plan, &[handle])?;
         Ok(Launch::new(outputs, plan))

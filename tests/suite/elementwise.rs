@@ -220,7 +220,7 @@ fn what_is_passed_on_is_counted() {
     let (_, running) = watched(|| values(x.cumsum(0)));
     assert_eq!(running, ["cumsum: burn: not replaced"]);
     match IS_GPU {
-        true => assert_eq!(calls, ["matmul: jet: streamed", "flip: burn: not replaced"]),
+        true => assert_eq!(calls, ["flip: jet: straight", "matmul: jet: streamed"]),
         false => assert_eq!(
             calls,
             [

@@ -35,7 +35,7 @@ trials! {
     without_tf32_every_digit_counts,
     a_nan_reaches_its_row_alone for FLOATS,
     a_waiting_product_lets_go_of_its_operands_at_the_next,
-    gelu_rounds_once,
+    gelu_rounds_once for FLOATS,
     bad_shapes_panic_at_the_call,
     the_family_can_go_to_burn,
 }
@@ -177,6 +177,15 @@ fn slices_flips_and_expansions_are_read_in_place() {
     assert_eq!(calls, ["matmul"]);
     tolerance(F32, 152).check(&result, &part.matmul(&b.permute(&[0, 2, 1])));
 
+    let (result, calls) = operators(|| {
+        read(
+            y.clone()
+                .matmul(x.clone().slice(s![1.., 3..143, 12..164]).transpose()),
+        )
+    });
+    assert_eq!(calls, ["matmul"]);
+    tolerance(F32, 152).check(&result, &b.matmul(&part.permute(&[0, 2, 1])));
+
     // A flip that a kernel cannot read is copied, with the same result.
     for (axis, rows) in [(0, 2), (1, 2), (2, 2), (0, 150), (1, 150), (2, 150)] {
         let shape = [3, rows, 136];
@@ -252,10 +261,13 @@ fn a_waiting_product_lets_go_of_its_operands_at_the_next() {
     assert_eq!(read(products[0].clone()), read(products[9].clone()));
 }
 
-fn gelu_rounds_once() {
-    let x = Array::new(&[4], [-3.0, -0.1, 1.5, 60000.0]).map(|x| stored(x, DType::F16));
-    let expected = x.map(|x| x * (1.0 + erf(x.min(5.0) / 2f64.sqrt())) / 2.0);
-    Tolerance::of(DType::F16).check(&read(gelu(floats::<1>(&x, DType::F16))), &expected);
+fn gelu_rounds_once(dtype: DType) {
+    let steps = (-400..400).map(|step| f64::from(step) / 50.0);
+    let x = steps.chain([1e-20, 60000.0, -60000.0, f64::INFINITY, f64::NAN]);
+    let x = Array::new(&[805], x.map(|x| stored(x, dtype)));
+    let expected = x.map(|x| x * (1.0 + erf(x / 2f64.sqrt())) / 2.0);
+    // As in PyTorch, the far tail is lost to the sum with 1.
+    (Tolerance::of(dtype).or_within(1e-6)).check(&read(gelu(floats::<1>(&x, dtype))), &expected);
 }
 
 fn bad_shapes_panic_at_the_call() {

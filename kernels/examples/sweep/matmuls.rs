@@ -42,7 +42,7 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
     }
     if steps > 1 {
         let biased = expression.round(expression.result(), case.dtype);
-        activation::gelu(expression, biased);
+        activation::gelu(expression, biased, case.dtype);
     }
     fused.outputs[0].0 = expression.result();
 

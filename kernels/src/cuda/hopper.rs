@@ -59,13 +59,15 @@ instructions! {
     fn store_two(address: [u32], first: [f32], second: [f32]) =
         ptx("st.shared.v2.f32 [%0], {%1, %2};", "", "'r'($0), 'f'($1), 'f'($2)");
 
-    /// Rounds a plane's 16×16 sums, from the `first` on, to 16 bits. Each lane names a line's `address`.
-    fn store_matrix(address: [u32], sums: &[Array<f32>]; first: usize, half: ElemType) = {
+    /// Rounds a plane's 16×16 sums, from the `first` on, to 16 bits. Each lane names the `address` of
+    /// a line of 8, which is a column if they are `turned`.
+    fn store_matrix(address: [u32], sums: &[Array<f32>]; first: usize, half: ElemType, turned: bool) = {
         let pack = |at: usize| {
             format!("cvt.rn.{}x2.f32 r{at}, %{}, %{};", name(half), 2 * at + 2, 2 * at + 1)
         };
         let packs = String::from_iter((0..4).map(pack));
-        let store = "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {r0, r1, r2, r3};";
+        let turn = if turned { ".trans" } else { "" };
+        let store = format!("stmatrix.sync.aligned.m8n8.x4{turn}.shared.b16 [%0], {{r0, r1, r2, r3}};");
         let sums = list(8, |at| format!("'f'($1[{}])", first + at));
         ptx(&format!("{{.reg .b32 r<4>; {packs} {store}}}"), "", &format!("'r'($0), {sums}"))
     };
@@ -76,21 +78,7 @@ instructions! {
     /// Orders this unit's accesses to shared memory with those of the accelerator.
     fn fence_proxy() = ptx("fence.proxy.async.shared::cta;", "", "");
 
-    /// Waits for every unit of the cluster, whose new barriers may then be used.
-    fn sync_cluster() = ptx(
-        "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;",
-        "",
-        "",
-    );
-
     fn arrive(barrier: [u32]) = ptx("mbarrier.arrive.shared::cta.b64 _, [%0];", "", "'r'($0)");
-
-    /// Arrives at the same barrier of a `cube` of the cluster.
-    fn arrive_in(barrier: [u32], cube: [u32]) = ptx(
-        "{.reg .b32 r; mapa.shared::cluster.u32 r, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [r];}",
-        "",
-        "'r'($0), 'r'($1)",
-    );
 
     /// Arrives, and has the barrier wait for so many `bytes` of copies too.
     fn arrive_and_expect(barrier: [u32], bytes: [u32]) =
@@ -106,21 +94,15 @@ instructions! {
     fn prefetch_map<E: CubePrimitive>(map: &[TensorMap<E, Tiled>]) =
         ptx("prefetch.tensormap [%0];", "", "'l'(&$0)");
 
-    /// Copies the box at `corner`, whose `rank` coordinates begin with the innermost. With more
-    /// `cubes` than one, it lands in each of the cluster's, and counts at each one's barrier.
+    /// Copies the box at `corner`, whose `rank` coordinates begin with the innermost.
     fn copy_box<E: CubePrimitive>(
-        into: [u32], map: &[TensorMap<E, Tiled>], barrier: [u32], corner: &[Array<u32>];
-        rank: usize, cubes: usize
+        into: [u32], map: &[TensorMap<E, Tiled>], barrier: [u32], corner: &[Array<u32>]; rank: usize
     ) = {
-        let (multicast, mask) = match cubes {
-            1 => ("", String::new()),
-            _ => (".multicast::cluster", format!(", {}", (1 << cubes) - 1)),
-        };
         let places = list(rank, |axis| format!("%{}", 3 + axis));
         let corner = list(rank, |axis| format!("'r'($3[{axis}])"));
         let text = format!(
-            "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes{multicast} \
-             [%0], [%1, {{{places}}}], [%2]{mask};"
+            "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes \
+             [%0], [%1, {{{places}}}], [%2];"
         );
         ptx(&text, "", &format!("'r'($0), 'l'(&$1), 'r'($2), {corner}"))
     };

@@ -47,8 +47,6 @@ pub(crate) fn finished(source: String) -> Result<String, String> {
     if whole.contains(MARK) {
         return Err("cubecl has printed a statement in a new way".into());
     }
-    // A cube that is alone needs no cluster, which takes longer to launch.
-    let whole = whole.replace("__cluster_dims__(1, 1, 1)", "");
     Ok(headers::lightened(whole))
 }
 

@@ -226,7 +226,7 @@ impl Stores {
             (outputs.clone())
                 .map(|(_, handle, dtype)| buffer(handle, *dtype, 0))
                 .collect(),
-            outputs.map(|output| output.0).collect(),
+            (outputs.map(|(step, _, dtype)| self.expression.for_store(*step, *dtype))).collect(),
         );
         let epilogue = EpilogueLaunch::new(
             self.rows.len,

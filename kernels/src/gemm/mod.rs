@@ -21,7 +21,5 @@ pub(crate) mod mainloop;
 pub(crate) mod schedule;
 pub(crate) mod tile;
 
-#[cfg(not(cubecl_0_11))]
-pub use mainloop::wgmma::WgmmaTile;
 pub use tile::Tile;
 pub(crate) use tile::TileConfig;

@@ -16,5 +16,5 @@ pub(crate) use geometry::{Axis, Geometry, dense_strides, merge};
 pub(crate) use index::{Indexer, indexer};
 pub(crate) use pack::pack;
 pub use span::Span;
-pub(crate) use span::{BACKWARDS, Origin, narrow};
+pub(crate) use span::{BACKWARDS, Origin, narrow, wrapped};
 pub use view::{Layout, View};

@@ -1,6 +1,6 @@
 //! Slices and flips, which a kernel reads where they lie.
 
-use crate::{Error, Layout, error::ensure};
+use crate::{Error, Layout, compat::AddressType, error::ensure};
 
 /// The elements that are taken along one axis.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -15,6 +15,14 @@ pub struct Span {
 
 /// The stride of a flipped innermost axis. Offsets wrap, so a negative stride is its two's complement.
 pub(crate) const BACKWARDS: usize = usize::MAX;
+
+/// A stride for a kernel, where a negative one wraps at the width of its offsets.
+pub(crate) fn wrapped(stride: usize, address: AddressType) -> usize {
+    match address {
+        AddressType::U32 => stride & u32::MAX as usize,
+        AddressType::U64 => stride,
+    }
+}
 
 /// Where a tensor begins in its buffer, in elements.
 #[derive(Debug, Clone, Copy, Default)]

@@ -10,8 +10,8 @@ use crate::{
     Direction, Error, Layout, Limits, View,
     compat::*,
     error::ensure,
-    layout::BACKWARDS,
     layout::{Axis, BufferArg, Geometry, indexer},
+    layout::{BACKWARDS, wrapped},
     transform::OutputsLaunch,
     transform::{Skew, Source, program, skewed_reader},
 };
@@ -83,13 +83,10 @@ pub fn launch_into<R: Runtime>(
     let address = limits.address_type((source.extent() + from).max(output.extent() + to))?;
     let (arithmetic, units) = (problem.arithmetic(), CubeDim::new_1d(UNITS as u32));
     let firsts = origins.iter().map(|origin| origin.first).collect();
-    // A negative stride wraps at the width of the kernel's offsets.
     let wrapped = |mut geometry: Geometry| {
         let axes = geometry.kept.iter_mut().chain(&mut geometry.reduced);
-        if address == AddressType::U32 {
-            let strides = axes.flat_map(|axis| &mut axis.strides);
-            strides.for_each(|stride| *stride &= u32::MAX as usize);
-        }
+        let strides = axes.flat_map(|axis| &mut axis.strides);
+        strides.for_each(|stride| *stride = wrapped(*stride, address));
         geometry
     };
 

@@ -69,7 +69,7 @@ impl Problem {
         let all = [own].into_iter().chain(self.further.iter().copied());
         all.map(|(value, dtype)| {
             (
-                value,
+                self.source.expression.for_store(value, dtype),
                 Layout {
                     dtype,
                     ..self.output.clone()

@@ -3,7 +3,8 @@
 use super::launch::Matmul;
 use crate::{
     compat::*,
-    cuda::hopper::{address_of, fence_proxy, prefetch_map, sync_cluster},
+    cuda::hopper::{address_of, fence_proxy, prefetch_map},
+    dtype,
     gemm::{
         epilogue::{Epilogue, Stores},
         load::maps::{Batches, batches, map},
@@ -14,11 +15,7 @@ use crate::{
     transform::Outputs,
 };
 
-fn cluster(config: WgmmaConfig) -> CubeDim {
-    CubeDim::new_1d(config.tile.cubes() as u32)
-}
-
-#[cube(launch_unchecked, address_type = "dynamic", cluster_dim = cluster(config))]
+#[cube(launch_unchecked, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments)]
 fn matmul_wgmma<E: Float, S: Float, N: Size>(
     left: &TensorMap<E, Tiled>,
@@ -30,10 +27,7 @@ fn matmul_wgmma<E: Float, S: Float, N: Size>(
     #[comptime] config: WgmmaConfig,
     #[define(E, S)] _types: [StorageType; 2],
 ) {
-    let (cubes, multipliers) = (
-        comptime!(config.tile.cubes() as u32),
-        comptime!(4 * config.tile.groups() as u32),
-    );
+    let multipliers = comptime!(4 * config.groups() as u32);
     let memory =
         aligned_shared_memory::<Vector<S, N>>(comptime!(config.shared_bytes() / 16), 1024usize);
     let mut address = 0u32;
@@ -46,18 +40,11 @@ fn matmul_wgmma<E: Float, S: Float, N: Size>(
     let mut ring = Ring::new(address, config);
     let mut handover = Handover::new(address, config);
     fence_proxy();
-    if comptime!(cubes > 1) {
-        sync_cluster();
-    }
     sync_cube();
 
-    let rank = CUBE_POS_X % cubes;
-    let (first, step) = (
-        (CUBE_POS_X / cubes) as usize,
-        (CUBE_COUNT_X / cubes) as usize,
-    );
+    let (first, step) = (CUBE_POS_X as usize, CUBE_COUNT_X as usize);
     if plane < multipliers {
-        let mut sums = Array::<f32>::new(comptime!(config.tile.cube[1] / 2));
+        let mut sums = Array::<f32>::new(comptime!(config.tile[1] / 2));
         for number in range_stepped(first, schedule.count, step) {
             multiply_group(
                 &mut sums,
@@ -72,28 +59,25 @@ fn matmul_wgmma<E: Float, S: Float, N: Size>(
         let unit = (UNIT_POS - comptime!((multipliers + 1) * PLANE as u32)) as usize;
         for number in range_stepped(first, schedule.count, step) {
             let work = schedule.work(number);
-            let row = corner(&work, rank, comptime!(usize::from(config.turned)), config);
-            let column = corner(&work, rank, comptime!(usize::from(!config.turned)), config);
+            let row = corner(&work, comptime!(usize::from(config.turned)), config);
+            let column = corner(&work, comptime!(usize::from(!config.turned)), config);
             handover.take::<S, N>(&memory, epilogue, outputs, work.part, row, column, unit);
         }
-    } else if UNIT_POS % PLANE as u32 == 0 {
+    } else if UNIT_POS.is_multiple_of(PLANE as u32) {
         for number in range_stepped(first, schedule.count, step) {
             let work = schedule.work(number);
-            let row = corner(&work, rank, 0usize, config) as u32;
-            let column = corner(&work, rank, 1usize, config) as u32;
+            let row = corner(&work, 0usize, config) as u32;
+            let column = corner(&work, 1usize, config) as u32;
             let mut rows = batches.corner(work.matrix, 0usize);
             let mut columns = batches.corner(work.matrix, 1usize);
             for slab in work.first_slab as u32..(work.first_slab + work.slabs) as u32 {
                 let (full, stage) = (ring.acquire(), ring.address());
-                batches.request::<E>(
-                    left, &mut rows, row, slab, rank, stage, full, 0usize, config,
-                );
+                batches.request::<E>(left, &mut rows, row, slab, stage, full, 0usize, config);
                 batches.request::<E>(
                     right,
                     &mut columns,
                     column,
                     slab,
-                    rank,
                     stage,
                     full,
                     1usize,
@@ -102,27 +86,18 @@ fn matmul_wgmma<E: Float, S: Float, N: Size>(
                 ring.advance();
             }
         }
-        if comptime!(cubes > 1) {
-            ring.close();
-        }
     }
 }
 
-/// The first row (`side` 0) or column of the tile that cube `rank` of the cluster owns.
+/// The first row (`side` 0) or column of a tile.
 #[cube]
-fn corner(
-    work: &Work,
-    rank: u32,
-    #[comptime] side: usize,
-    #[comptime] config: WgmmaConfig,
-) -> usize {
-    let cubes = comptime!(config.tile.cluster[side]);
+fn corner(work: &Work, #[comptime] side: usize, #[comptime] config: WgmmaConfig) -> usize {
     let tile = if comptime!(side == 0) {
         work.row
     } else {
         work.column
     };
-    (tile * cubes + rank as usize % cubes) * comptime!(config.tile.cube[side])
+    tile * comptime!(config.tile[side])
 }
 
 pub(super) fn launch<R: Runtime>(
@@ -142,16 +117,21 @@ pub(super) fn launch<R: Runtime>(
             config,
         )
     });
-    let cut = product.cut(config.cluster_tile(), splits);
-    let clusters = cut.count().min(call.limits.multiprocessors / tile.cubes());
+    let cut = product.cut([tile[0], tile[1], config.depth()], splits);
+    let cubes = cut.count().min(call.limits.multiprocessors);
     let run = 16 / config.handed.size();
+    // Sums of 16 bits have been rounded on their way.
+    let stores = Stores {
+        rounded: dtype::F32,
+        ..stores.clone()
+    };
     let (epilogue, outputs) = stores.arguments::<R>(run);
     // SAFETY: the accelerator keeps within its maps, and the epilogue guards its own tensors.
     unsafe {
         matmul_wgmma::launch_unchecked(
             call.client,
-            CubeCount::new_1d((clusters * tile.cubes()) as u32),
-            CubeDim::new_1d(tile.units() as u32),
+            CubeCount::new_1d(cubes as u32),
+            CubeDim::new_1d(config.units() as u32),
             call.address,
             run,
             left,

@@ -63,7 +63,7 @@ pub fn launch<R: Runtime>(
     (layouts.iter().zip(handles)).try_for_each(|(layout, handle)| layout.check(handle))?;
 
     let (turned, original) = (plan.is_turned(), problem.product(plan.is_turned()));
-    let across = plan.across(problem);
+    let across = plan.across(problem, &original);
     let (mut problem, mut copies) = (problem.clone(), 0);
     let mut operands = [0, 1].map(|side| handles[side ^ usize::from(turned)].clone());
     for side in 0..2 {

@@ -8,7 +8,7 @@ use crate::{
     collective::check_team,
     dtype,
     error::ensure,
-    gemm::{Tile, TileConfig, WgmmaTile, mainloop::wgmma::WgmmaConfig},
+    gemm::{Tile, TileConfig, mainloop::wgmma::WgmmaConfig},
 };
 
 /// How a product is launched. A plan that is `turned` multiplies the transposes in the other order. It
@@ -26,8 +26,9 @@ pub enum Plan {
         tensor_cores: bool,
         splits: usize,
     },
+    /// The tile is a cube's rows and columns.
     Wgmma {
-        tile: WgmmaTile,
+        tile: [usize; 2],
         turned: bool,
         splits: usize,
     },
@@ -54,6 +55,8 @@ const TEAM_ROWS: usize = 4;
 /// The most rows that are streamed on any device, and on one without tensor cores.
 pub const STREAMED_ROWS: usize = 2;
 const FEW_ROWS: usize = 8;
+/// From this size on, `wgmma` takes even those. On an H200 it is the faster at 86 MiB, and not at 32.
+const MAPPED_BYTES: usize = 48 << 20;
 /// The units that keep a multiprocessor's loads in flight.
 const BUSY_UNITS: usize = 768;
 
@@ -65,29 +68,27 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
     let products = [columns, depth, product.batch()]
         .into_iter()
         .fold(rows, usize::saturating_mul);
-    let is_small = rows.min(columns)
+    let is_tiny = rows * columns <= TINY_MATRIX || products <= TINY_PRODUCTS;
+    let is_flat = rows.min(columns)
         <= if tensor_cores {
             STREAMED_ROWS
         } else {
             FEW_ROWS
-        }
-        || rows * columns <= TINY_MATRIX
-        || products <= TINY_PRODUCTS;
-    let on_hopper = || {
-        tiles::wgmma_plans(problem, limits)
-            .first()
-            .copied()
-            .filter(|_| tensor_cores)
-    };
-    let tiled = || {
-        tiles::tiled_plans(problem, limits, tensor_cores)
-            .first()
-            .copied()
-    };
-    let by_tiles = (!is_small).then(|| on_hopper().or_else(tiled));
-    by_tiles
-        .flatten()
-        .unwrap_or_else(|| streams(problem, limits)[0])
+        };
+    // Hopper's accelerator reads a large matrix faster than units do, if it needs no copy.
+    let larger = usize::from(rows <= columns);
+    let is_mapped = problem.dtype != dtype::F32
+        && product.elements(larger) * problem.dtype.size() >= MAPPED_BYTES
+        && product.has_map(larger, product.is_across(larger), 16 / problem.dtype.size());
+    let first = |plans: Vec<Plan>| plans.first().copied();
+    let on_hopper = tensor_cores && limits.tma && !is_tiny && (!is_flat || is_mapped);
+    let tiled =
+        || (!is_tiny && !is_flat).then(|| tiles::tiled_plans(problem, limits, tensor_cores));
+    (on_hopper
+        .then(|| tiles::wgmma_plans(problem, limits))
+        .and_then(first))
+    .or_else(|| tiled().and_then(first))
+    .unwrap_or_else(|| streams(problem, limits)[0])
 }
 
 /// Streamed plans, the likely fastest first.
@@ -127,18 +128,16 @@ pub fn streams(problem: &Problem, limits: &Limits) -> Vec<Plan> {
             splits: (wanted / lanes / 2).min(most / lanes / 8).max(1),
         }
     };
-    let wide = |units: usize| plan(units.min(limits.units), wanted);
-    let first = match across && wanted > single.units / sector && most > single.units / sector {
-        true => 512,
-        false => single.units,
+    // On an H200, the columns of a single row are read fastest by the largest cubes.
+    let units = match across && wanted.min(most) > single.units / sector {
+        true => [1024, 512, 256],
+        false => [256, 512, 1024],
     };
-    let others = [256, 512, 1024].into_iter().flat_map(|units| {
-        [wanted / 4, wanted / 2, wanted, 2 * wanted, 4 * wanted]
-            .map(|wanted| plan(units.min(limits.units), wanted))
-    });
-    let mut plans = Vec::from_iter([wide(first), wide(single.units)].into_iter().chain(others));
+    let wishes = [wanted, wanted / 2, wanted / 4, 2 * wanted].into_iter();
+    let plans = wishes.flat_map(|wanted| units.map(|units| plan(units.min(limits.units), wanted)));
+    let mut plans = Vec::from_iter(plans);
     plans.retain(|plan| plan.check(problem, limits).is_ok());
-    // Without lanes to combine, the compiler would still set shared memory aside for them.
+    // Any device has room for this one.
     let stream = Stream {
         rows: 1,
         vector: 1,
@@ -155,7 +154,8 @@ pub fn streams(problem: &Problem, limits: &Limits) -> Vec<Plan> {
 impl Plan {
     /// Checks that the plan suits the problem and the device.
     pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
-        let (product, across) = (problem.product(self.is_turned()), self.across(problem));
+        let product = problem.product(self.is_turned());
+        let across = self.across(problem, &product);
         let (suits, splits) = match *self {
             Self::Streamed { stream, splits, .. } => {
                 check_team(limits, stream.units, stream.lanes)?;
@@ -172,19 +172,14 @@ impl Plan {
                 !tile.tma && self.tiled(problem, across, limits).is_valid(limits),
                 splits,
             ),
-            Self::Wgmma { tile, splits, .. } => {
+            Self::Wgmma { splits, .. } => {
                 let config = self.wgmma(
                     problem,
                     across,
                     self.splits(problem, &product, limits),
                     limits,
                 );
-                (
-                    config.is_some()
-                        && product.fits_maps()
-                        && tile.cubes() <= limits.multiprocessors,
-                    splits,
-                )
+                (config.is_some() && product.fits_maps(), splits)
             }
         };
         ensure!(
@@ -203,14 +198,12 @@ impl Plan {
     }
 
     /// For each operand of the kernel, whether it is read across the depth.
-    pub(super) fn across(&self, problem: &Problem) -> [bool; 2] {
-        let product = problem.product(self.is_turned());
+    pub(super) fn across(&self, problem: &Problem, product: &Product) -> [bool; 2] {
         let [left, right] = [0, 1].map(|side| product.is_across(side));
         match self {
-            Self::Wgmma { tile, .. } => [
-                left && tile.cube[0] >= 64,
-                right && problem.dtype != dtype::F32,
-            ],
+            Self::Wgmma { tile, .. } => {
+                [left && tile[0] >= 64, right && problem.dtype != dtype::F32]
+            }
             _ => [left, right],
         }
     }

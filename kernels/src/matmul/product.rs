@@ -83,11 +83,14 @@ impl Product {
         Cut::new(self.batch(), self.sizes(), tile, splits)
     }
 
-    /// The axes of the batch, with the operands' strides alone.
-    pub fn matrices_of_operands(&self) -> Vec<Axis> {
+    /// The axes of the batch, with what `stride` makes of the operands' strides.
+    pub fn matrices_of_operands(&self, stride: impl Fn(usize) -> usize) -> Vec<Axis> {
         let own = |axis: &Axis| Axis {
             len: axis.len,
-            strides: axis.strides[..RESULT].to_vec(),
+            strides: axis.strides[..RESULT]
+                .iter()
+                .map(|&own| stride(own))
+                .collect(),
         };
         self.matrices.iter().map(own).collect()
     }

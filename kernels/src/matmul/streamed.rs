@@ -9,7 +9,7 @@ use crate::{
     collective::{Operator, Partial, Team, team},
     compat::*,
     gemm::epilogue::{Epilogue, Stores},
-    layout::{Buffer, BufferArg, Divisor, Indexer, indexer},
+    layout::{Buffer, BufferArg, Divisor, Indexer, indexer, wrapped},
     transform::Outputs,
 };
 
@@ -166,15 +166,16 @@ pub(super) fn launch<R: Runtime>(
     let left_vectors = !across && product.has_vectors(0, false, vector);
     let buffer =
         |side: usize, vector| BufferArg::new(&call.operands[side], call.problem.dtype, vector);
+    let wrapped = |stride| wrapped(stride, call.address);
     let operands = OperandsLaunch::new(
         buffer(0, if left_vectors { vector } else { 1 }),
         buffer(1, vector),
-        indexer::<R>(&product.matrices_of_operands()),
+        indexer::<R>(&product.matrices_of_operands(wrapped)),
         product.firsts.into_iter().collect(),
         (0..2)
-            .map(|side| product.sides[side].strides[side])
+            .map(|side| wrapped(product.sides[side].strides[side]))
             .collect(),
-        product.depth.strides.iter().copied().collect(),
+        product.depth.strides.iter().copied().map(wrapped).collect(),
         product.depth.len,
         across,
         left_vectors,

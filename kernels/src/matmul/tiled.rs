@@ -10,7 +10,7 @@ use crate::{
         mainloop::pipeline::product,
         schedule::Schedule,
     },
-    layout::{Indexer, indexer},
+    layout::{Indexer, indexer, wrapped},
     transform::Outputs,
 };
 
@@ -82,13 +82,13 @@ pub(super) fn launch<R: Runtime>(
     stores: &Stores,
 ) {
     let (product, dtype, tile) = (&call.product, call.problem.dtype, config.tile);
-    let in_pieces = |stride: usize| (stride.cast_signed() / config.piece as isize).cast_unsigned();
-    let mut matrices = product.matrices_of_operands();
-    let strides = matrices.iter_mut().flat_map(|axis| &mut axis.strides);
-    strides.for_each(|stride| *stride = in_pieces(*stride));
+    let in_pieces = |stride: usize| {
+        let pieces = stride.cast_signed() / config.piece.cast_signed();
+        wrapped(pieces.cast_unsigned(), call.address)
+    };
     let stride = |side: usize| in_pieces(product.axes(side, config.across[side])[1].1);
     let operands = OperandsLaunch::new(
-        indexer::<R>(&matrices),
+        indexer::<R>(&product.matrices_of_operands(in_pieces)),
         product.firsts.into_iter().map(in_pieces).collect(),
         (0..2).map(stride).collect(),
         product.depth.len,

@@ -1,14 +1,31 @@
-//! The tiles of a product, and the estimates that choose among them.
+//! The tiles of a product, and the estimates that choose among them. Times are in cycles.
 
 use super::{Plan, Problem, product::Product};
 use crate::{
     Limits, dtype,
-    gemm::{Tile, WgmmaTile, cost::USUAL, schedule::Cut},
+    gemm::{
+        Tile,
+        cost::USUAL,
+        mainloop::wgmma::{LINE, WgmmaConfig},
+        schedule::Cut,
+    },
 };
 
-const ON_TENSOR_CORES: [Tile; 8] = [
-    Tile::new([128, 256], [64, 64], 8, 3),
-    Tile::new([128, 128], [64, 64], 8, 3),
+/// Widths of 160 and 192 fill an H100's 132 multiprocessors where a model is 768 wide.
+const FOR_WGMMA: [[usize; 2]; 10] = [
+    [128, 256],
+    [192, 192],
+    [128, 192],
+    [128, 160],
+    [128, 128],
+    [128, 64],
+    [64, 128],
+    [64, 64],
+    [16, 128],
+    [16, 64],
+];
+
+const ON_TENSOR_CORES: [Tile; 6] = [
     Tile::new([128, 128], [64, 64], 4, 3),
     Tile::new([128, 64], [64, 32], 8, 3),
     Tile::new([64, 64], [32, 32], 8, 3),
@@ -19,31 +36,50 @@ const ON_TENSOR_CORES: [Tile; 8] = [
 
 const IN_REGISTERS: [Tile; 6] = [
     Tile::new([128, 128], [64, 64], 4, 3),
-    Tile::new([128, 128], [32, 64], 4, 2),
+    Tile::new([128, 128], [64, 32], 8, 2),
     Tile::new([128, 64], [64, 32], 4, 2),
     Tile::new([64, 64], [32, 32], 4, 2),
     Tile::new([32, 64], [32, 32], 4, 2),
     Tile::new([64, 32], [32, 32], 4, 2),
 ];
 
-/// The most splits of the depth.
-const MOST_SPLITS: usize = 128;
+/// The most splits of the depth, and the fewest slabs in each.
+const MOST_SPLITS: usize = 512;
+const LEAST_SLABS: usize = 4;
 
-/// The numbers of splits that give `room` cubes at once whole turns of work.
-fn even_splits(cut: Cut, room: usize) -> Vec<usize> {
-    let most = (cut.slabs / 4).clamp(1, MOST_SPLITS);
-    let even = (0..=4).map(|turns| (turns * room / cut.count()).clamp(1, most));
-    let mut splits = Vec::from_iter(even);
+// These are fitted to the linear layers of GPT-2, ViT-B and Llama-7B on an H200.
+/// To launch the kernel that adds the splits, and the sums that it adds in a cycle.
+const FINISH: f64 = 9000.0;
+const FINISHED_SUMS: f64 = 600.0;
+/// The elements that a copy moves in a cycle, for f32.
+const COPIED: f64 = 200.0;
+/// What a line of a stage adds to its multiplications, and how long it takes where those are few.
+const LINE_BESIDE: f64 = 0.35;
+const LINE_ALONE: f64 = 2.4;
+/// The least time of a slab.
+const SLAB: f64 = 250.0;
+/// How much faster a multiprocessor is when the others idle, and leave it their power and bandwidth.
+const IDLE_GAIN: f64 = 0.3;
+/// For each sum, to hand it over.
+const HANDOVER: f64 = 0.02;
+/// The instructions that store a sum, beside the epilogue's.
+const STORE: f64 = 4.0;
+
+/// The numbers of splits that give every multiprocessor whole turns of work.
+fn even_splits(cut: Cut, limits: &Limits) -> Vec<usize> {
+    let most = (cut.slabs / LEAST_SLABS).clamp(1, MOST_SPLITS);
+    let even = |turns: usize| (turns * limits.multiprocessors / cut.count()).clamp(1, most);
+    let mut splits = Vec::from_iter([0, 1, 2, 3, 4, 6, 8].map(even));
     splits.dedup();
     splits
 }
 
-/// The time, in cycles, of adding the splits of `cut`.
+/// The time of adding the splits of `cut`.
 fn finishing(product: &Product, cut: Cut) -> f64 {
     let [rows, columns, _] = product.sizes();
     match cut.splits {
         1 => 0.0,
-        splits => 5000.0 + (cut.matrices * rows * columns * splits) as f64 / 400.0,
+        splits => FINISH + (cut.matrices * rows * columns * splits) as f64 / FINISHED_SUMS,
     }
 }
 
@@ -54,27 +90,26 @@ fn cheapest_first(mut plans: Vec<(f64, Plan)>) -> Vec<Plan> {
 
 /// Every tiled plan that the device can run, the likely fastest first.
 pub fn tiled_plans(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<Plan> {
-    let product = problem.product(false);
-    let mut plans = Vec::new();
-    for &tile in if tensor_cores {
-        &ON_TENSOR_CORES[..]
-    } else {
-        &IN_REGISTERS
-    } {
+    let (product, mut plans) = (problem.product(false), Vec::new());
+    // With the units of `Tile::cost` that pass in a cycle.
+    let (tiles, per_cycle) = match tensor_cores {
+        true => (&ON_TENSOR_CORES[..], 280.0),
+        false => (&IN_REGISTERS[..], 40.0),
+    };
+    for &tile in tiles {
         let plan = |splits| Plan::Tiled {
             tile,
             tensor_cores,
             splits,
         };
-        if plan(1).check(problem, limits).is_err() {
-            continue;
-        }
-        let depth = plan(1).tiled(problem, [false; 2], limits).depth();
-        let cut = |splits| product.cut([tile.cube[0], tile.cube[1], depth], splits);
-        for splits in even_splits(cut(1), limits.multiprocessors) {
+        let config = plan(1).tiled(problem, plan(1).across(problem, &product), limits);
+        let cut = |splits| product.cut([tile.cube[0], tile.cube[1], config.depth()], splits);
+        for splits in even_splits(cut(1), limits)
+            .into_iter()
+            .filter(|_| config.is_valid(limits))
+        {
             let cut = cut(splits);
             let cubes = cut.count().div_ceil(limits.multiprocessors);
-            let per_cycle = if tensor_cores { 280.0 } else { 40.0 };
             let cost = tile.cost(cubes, cut.share(), limits, &USUAL) as f64 / per_cycle;
             plans.push((cost + finishing(&product, cut), plan(splits)));
         }
@@ -84,66 +119,67 @@ pub fn tiled_plans(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Ve
 
 /// Every plan for Hopper that the device can run, the likely fastest first.
 pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
-    let mut plans = Vec::new();
-    let upright = problem.product(false);
-    // In f32 only the first operand can be read across the depth, so the larger of two such comes first.
-    let turned = problem.dtype == dtype::F32
-        && upright.is_across(1)
-        && (!upright.is_across(0) || upright.elements(1) > upright.elements(0));
-    let product = problem.product(turned);
-    for &(cube, cluster, rounds, storers) in FOR_WGMMA {
-        let tile = WgmmaTile {
-            cube,
-            cluster,
-            rounds,
-            storers,
-        };
-        let depth = 128 / problem.dtype.size();
-        let cut = |splits| product.cut([cube[0] * cluster[0], cube[1] * cluster[1], depth], splits);
-        let room = (limits.multiprocessors / tile.cubes()).max(1);
-        if cube[0] == 16 && product.sizes()[0] > 16 || cube[0] > 64 && product.sizes()[0] <= 64 {
-            continue;
-        }
-        for splits in even_splits(cut(1), room) {
-            let plan = Plan::Wgmma {
-                tile,
-                turned,
-                splits,
-            };
-            if plan.check(problem, limits).is_ok() {
-                let cut = cut(splits);
-                let slab =
-                    (cube[0].max(64) * cube[1] / 32).max((cube[0] + cube[1]) * 128 / 48) as f64;
-                let cost = cut.count().div_ceil(room) as f64 * (cut.share() as f64 * slab + 300.0);
-                plans.push((cost + finishing(&product, cut), plan));
+    let (mut plans, depth) = (Vec::new(), WgmmaConfig::depth_of(problem.dtype));
+    for turned in [false, true] {
+        let product = problem.product(turned);
+        let is_filled = |tile: &[usize; 2]| tile[0] >= 64 || tile[0] >= product.sides[0].len;
+        for tile in FOR_WGMMA
+            .into_iter()
+            .filter(|tile| is_filled(tile) && product.fits_maps())
+        {
+            let cut = |splits| product.cut([tile[0], tile[1], depth], splits);
+            for splits in even_splits(cut(1), limits) {
+                let (cut, plan) = (
+                    cut(splits),
+                    Plan::Wgmma {
+                        tile,
+                        turned,
+                        splits,
+                    },
+                );
+                let across = plan.across(problem, &product);
+                let Some(config) = plan.wgmma(problem, across, cut.splits, limits) else {
+                    continue;
+                };
+                let is_copied = |&side: &usize| {
+                    plan.needs_copy(problem, &product, across, side, limits)
+                        .is_some()
+                };
+                let copied: usize = (0..2)
+                    .filter(is_copied)
+                    .map(|side| product.elements(side))
+                    .sum();
+                let time = wgmma_time(problem, cut, &config, limits)
+                    + finishing(&product, cut)
+                    + (copied * problem.dtype.size() / dtype::F32.size()) as f64 / COPIED;
+                // Where it gains little, a turned plan would only be one more kernel to compile.
+                plans.push((time * if turned { 1.015 } else { 1.0 }, plan));
             }
         }
     }
     cheapest_first(plans)
 }
 
-const FOR_WGMMA: &[([usize; 2], [usize; 2], usize, usize)] = &[
-    ([128, 256], [2, 1], 1, 3),
-    ([128, 256], [1, 1], 1, 3),
-    ([128, 256], [2, 1], 2, 3),
-    ([128, 256], [1, 1], 2, 3),
-    ([128, 256], [2, 1], 4, 3),
-    ([128, 256], [1, 1], 4, 3),
-    ([192, 192], [2, 1], 1, 3),
-    ([192, 192], [2, 1], 3, 3),
-    ([192, 192], [1, 1], 3, 3),
-    ([128, 192], [2, 1], 1, 7),
-    ([128, 192], [1, 1], 1, 7),
-    ([128, 192], [2, 1], 2, 3),
-    ([128, 160], [2, 1], 1, 7),
-    ([128, 144], [2, 1], 1, 7),
-    ([192, 128], [1, 2], 2, 3),
-    ([128, 128], [2, 1], 1, 7),
-    ([128, 128], [1, 1], 1, 7),
-    ([128, 64], [1, 1], 1, 7),
-    ([64, 256], [1, 1], 1, 7),
-    ([64, 128], [1, 1], 1, 7),
-    ([64, 64], [1, 1], 1, 7),
-    ([16, 64], [1, 1], 1, 3),
-    ([16, 128], [1, 1], 1, 3),
-];
+/// The time of the busiest multiprocessor.
+fn wgmma_time(problem: &Problem, cut: Cut, config: &WgmmaConfig, limits: &Limits) -> f64 {
+    let [rows, columns] = config.tile;
+    let turns = cut.count().div_ceil(limits.multiprocessors);
+    let idle = 1.0 - cut.count() as f64 / (turns * limits.multiprocessors) as f64;
+    let (sums, lines) = (
+        (rows.max(64) * columns) as f64,
+        (config.stage_bytes() / LINE) as f64,
+    );
+    let slab = (sums / 32.0 + LINE_BESIDE * lines)
+        .max(LINE_ALONE * lines)
+        .max(SLAB);
+    let multiplying = cut.share() as f64 * slab * (1.0 - IDLE_GAIN * idle) + HANDOVER * sums;
+
+    let instructions = match cut.splits {
+        1 => STORE + problem.fused.expression.instructions() as f64,
+        _ => STORE,
+    };
+    // A plane issues in about every other cycle.
+    let storing = (rows * columns) as f64 * instructions / 32.0 / (0.5 * config.storers() as f64);
+    let waiting = storing * (config.rounds() - 1) as f64 / config.rounds() as f64;
+    turns as f64 * (multiplying + waiting).max(storing) + storing
+}

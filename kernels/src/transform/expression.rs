@@ -106,6 +106,15 @@ impl Expression {
         }
     }
 
+    /// What to store in a tensor of `dtype` for `x`. The store rounds, and CUDA does that four times
+    /// as fast there.
+    pub(crate) fn for_store(&self, x: Value, dtype: ElemType) -> Value {
+        match self.steps[x.0] {
+            Step::Round(to, unrounded) if to == dtype && dtype.is_float() => unrounded,
+            _ => x,
+        }
+    }
+
     /// `x` times a number.
     pub fn scaled(&mut self, x: Value, factor: f32) -> Value {
         let factor = self.constant(factor);
@@ -234,6 +243,19 @@ impl Expression {
         };
         let totals = (0..steps.len()).filter(|&at| matches!(steps[at], Step::Total(_)));
         totals.map(waiting).max().unwrap_or(0)
+    }
+
+    /// About how many instructions an element takes on a GPU.
+    #[cfg(not(cubecl_0_11))]
+    pub(crate) fn instructions(&self) -> usize {
+        let each = |step: &Step| match step {
+            Step::Constant(_) | Step::Exact(..) | Step::Same(_) => 0,
+            Step::Unary(Unary::Abs | Unary::NonZero, _) => 1,
+            Step::Unary(Unary::QuickExp, _) => 4,
+            Step::Unary(..) | Step::Binary(Binary::Div | Binary::Pow | Binary::Atan2, ..) => 16,
+            _ => 1,
+        };
+        self.steps.iter().map(each).sum()
     }
 
     /// The tensors that the steps read.

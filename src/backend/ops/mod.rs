@@ -210,12 +210,12 @@ macro_rules! of_every_kind {
         }
 
         fn $permute(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
-            tensor.permuted(axes)
+            parts::permute(tensor, axes)
         }
 
         fn $swap_dims(tensor: JetTensor<B>, a: usize, b: usize) -> JetTensor<B> {
             let axes = views::swap(tensor.rank(), a, b);
-            tensor.permuted(&axes)
+            parts::permute(tensor, &axes)
         }
 
         fn $expand(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {

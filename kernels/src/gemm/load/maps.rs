@@ -1,7 +1,6 @@
 //! Feeds the `wgmma` loop from matrices, by the tensor memory accelerator.
 //!
-//! The accelerator fills in zeros past each end, swizzles the lines, and rounds f32 to TF32. The cubes
-//! of a cluster each ask for a share of the lines that they have in common.
+//! The accelerator fills in zeros past each end, swizzles the lines, and rounds f32 to TF32.
 
 use cubecl::server::Handle;
 
@@ -38,7 +37,7 @@ impl Batches {
         corner
     }
 
-    /// Asks for an operand's part of a `slab`, from row or column `first` on, as cube `rank` of its cluster.
+    /// Asks for an operand's part of a `slab`, from row or column `first` on.
     #[allow(clippy::too_many_arguments)]
     pub fn request<E: Float>(
         &self,
@@ -46,7 +45,6 @@ impl Batches {
         corner: &mut Array<u32>,
         first: u32,
         slab: u32,
-        rank: u32,
         stage: u32,
         barrier: u32,
         #[comptime] operand: usize,
@@ -54,20 +52,23 @@ impl Batches {
     ) {
         let side = comptime!(config.side(operand));
         let depth = comptime!(config.depth() as u32);
-        let line = rank % comptime!(side.sharers as u32) * comptime!(side.own_lines() as u32);
         #[unroll]
         for panel in 0..side.panels {
             if comptime!(config.across[operand]) {
                 corner[0] = first + comptime!(panel as u32 * depth);
-                corner[1] = slab * depth + line;
+                corner[1] = slab * depth;
             } else {
                 corner[0] = slab * depth;
-                corner[1] = first + line;
+                corner[1] = first;
             }
             let start = comptime!((side.start + panel * side.lines * LINE) as u32);
-            let into = stage + line * comptime!(LINE as u32) + start;
-            let rank = comptime!(2 + self.axes);
-            copy_box::<E>(into, map, barrier, corner, rank, side.sharers);
+            copy_box::<E>(
+                stage + start,
+                map,
+                barrier,
+                corner,
+                comptime!(2 + self.axes),
+            );
         }
     }
 }
@@ -101,7 +102,7 @@ pub(crate) fn map<R: Runtime>(
     };
     let (shape, strides): (Vec<_>, Vec<_>) = axes.iter().rev().map(fixed).unzip();
     let mut tile_size = vec![1; axes.len() - 2];
-    tile_size.extend([config.side(operand).own_lines(), config.depth()]);
+    tile_size.extend([config.side(operand).lines, config.depth()]);
     let element = match config.dtype {
         dtype::F32 => dtype::TF32,
         half => half,

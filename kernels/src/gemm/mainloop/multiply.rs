@@ -198,6 +198,9 @@ pub(crate) fn multiply_plainly<S: Float, N: Size>(
         comptime!(config.tile.plane[0] / 8),
         comptime!(config.tile.plane[1] / 8),
     );
+    // Unrolled, the loop computes no addresses. Shaders would take too long to compile.
+    let unrolled = comptime!(config.asynchronous);
+    #[unroll(unrolled)]
     for chunk in 0..config.tile.slab {
         let right = load_columns::<S, N>(stages, stage, chunk, lane, column, config);
         if comptime!(config.across[0]) {
@@ -255,8 +258,9 @@ fn load_columns<S: Float, N: Size>(
     for j in 0..count {
         let at = if comptime!(config.across[1]) {
             let line = chunk * 4 + comptime!(j / (count / 4));
-            let column = first / 4 + lane % 4 + comptime!(j % (count / 4) * 4);
+            let column = first / 4 + lane % 4 + comptime!(j % 2 * 4);
             place(stage, line, column, columns)
+                + comptime!(columns.distance(0, j % (count / 4) / 2 * 8))
         } else {
             place(stage, first + lane % 4 * 2 + j % 2, chunk, columns)
                 + comptime!(columns.distance(j / 2 * 8, 0))

@@ -34,14 +34,13 @@ impl Handover {
             config,
         };
         if UNIT_POS == PLANE as u32 {
-            let tile = comptime!(config.tile);
             init_barrier(
                 handover.full(),
-                comptime!((4 * PLANE * tile.groups()) as u32),
+                comptime!((4 * PLANE * config.groups()) as u32),
             );
             init_barrier(
                 handover.full() + 8,
-                comptime!((PLANE * tile.storers) as u32),
+                comptime!((PLANE * config.storers()) as u32),
             );
         }
         handover
@@ -55,11 +54,11 @@ impl Handover {
     /// Hands over the `sums` of this `plane`.
     pub fn give(&mut self, sums: &Array<f32>, plane: u32) {
         let config = comptime!(self.config);
-        let count = comptime!(config.tile.cube[1] / 2 / config.tile.rounds);
+        let count = comptime!(config.tile[1] / 2 / config.rounds());
         #[unroll]
-        for round in 0..config.tile.rounds {
+        for round in 0..config.rounds() {
             wait(self.full() + 8, self.parity ^ 1);
-            if plane < comptime!(config.tile.cube[0] as u32 / 16) {
+            if plane < comptime!(config.tile[0] as u32 / 16) {
                 let start = self.memory + comptime!(config.handed_start() as u32);
                 write(
                     sums,
@@ -92,9 +91,9 @@ impl Handover {
             comptime!(config.handed_shape()),
             comptime!(config.handed_chunks()),
         );
-        let sweep = comptime!(PLANE * config.tile.storers / chunks);
+        let sweep = comptime!(PLANE * config.storers() / chunks);
         let origins = epilogue.origins(matrix);
-        for round in 0..config.tile.rounds {
+        for round in 0..config.rounds() {
             let round = usize::cast_from(round);
             let top = first_row + round * comptime!(usize::from(config.turned) * shape[0]);
             let left = first_column + round * comptime!(usize::from(!config.turned) * shape[1]);
@@ -145,11 +144,19 @@ fn write(
     let lane = UNIT_POS % PLANE as u32;
     let pitch = comptime!(16 * config.handed_pitch() as u32);
     if comptime!(config.handed != dtype::F32) {
-        let own = start + (row + lane % 16) * pitch + lane / 16 * 16;
+        let own = if comptime!(config.turned) {
+            start + (lane / 16 * 8 + lane % 8) * pitch + row * 2 + lane / 8 % 2 * 16
+        } else {
+            start + (row + lane % 16) * pitch + lane / 16 * 16
+        };
+        let further = comptime!(if config.turned { 16 * pitch } else { 32 });
         #[unroll]
         for block in 0..comptime!(count / 8) {
-            let address = own + comptime!(32 * block as u32);
-            store_matrix(address, sums, comptime!(first + 8 * block), config.handed);
+            let (address, at) = (
+                own + comptime!(further * block as u32),
+                comptime!(first + 8 * block),
+            );
+            store_matrix(address, sums, at, config.handed, config.turned);
         }
     } else if comptime!(config.turned) {
         let own = start + lane % 4 * 2 * pitch + (row + lane / 4) * 4;

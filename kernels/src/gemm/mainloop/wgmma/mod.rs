@@ -5,6 +5,7 @@
 //! - the rest *store* those, through the epilogue, while the next tile is multiplied.
 //!
 //! Every hand-over is a pair of barriers: one opens when the memory is full, and one when it is free.
+//! Cubes form no clusters: on an H200, sharing an operand by multicast changed times by under 1%.
 
 mod handover;
 mod multiply;
@@ -14,5 +15,4 @@ mod tile;
 pub(crate) use handover::Handover;
 pub(crate) use multiply::multiply_group;
 pub(crate) use ring::Ring;
-pub use tile::WgmmaTile;
 pub(crate) use tile::{LINE, WgmmaConfig};

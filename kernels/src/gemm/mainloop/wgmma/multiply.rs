@@ -35,15 +35,12 @@ pub(crate) fn multiply_group(
     plane: u32,
     #[comptime] config: WgmmaConfig,
 ) {
-    let (shape, count) = (
-        comptime!(config.wgmma()),
-        comptime!(config.tile.cube[1] / 2),
-    );
+    let (shape, count) = (comptime!(config.wgmma()), comptime!(config.tile[1] / 2));
     let group = plane / 4 * comptime!((GROUP_ROWS * LINE / 16) as u32);
     let mut previous = 0u32;
     for slab in 0..slabs {
         ring.wait_until_full();
-        let stage = described(ring.address());
+        let stage = ring.address() / 16;
         if comptime!(config.dtype == dtype::F32 && config.across[0]) {
             // One step's registers are loaded while those of the step before are multiplied.
             #[unroll]
@@ -80,12 +77,6 @@ pub(crate) fn multiply_group(
     }
     wgmma_wait(sums, count);
     ring.release(previous);
-}
-
-/// An address as a descriptor has it, without the cube's rank in its cluster.
-#[cube]
-fn described(address: u32) -> u32 {
-    (address & 0x3ffff) / 16
 }
 
 /// A lane's f32 for a `step` of a slab whose lines run across the depth: two rows at two depths.

@@ -3,7 +3,7 @@
 use super::WgmmaConfig;
 use crate::{
     compat::*,
-    cuda::hopper::{arrive, arrive_and_expect, arrive_in, init_barrier, wait},
+    cuda::hopper::{arrive, arrive_and_expect, init_barrier, wait},
     gemm::tile::PLANE,
 };
 
@@ -19,7 +19,7 @@ pub(crate) struct Ring {
 
 #[cube]
 impl Ring {
-    /// The ring at the start of the cube's shared `memory`. The cluster must meet before it is used.
+    /// The ring at the start of the cube's shared `memory`. The cube must meet before it is used.
     pub fn new(memory: u32, #[comptime] config: WgmmaConfig) -> Ring {
         #[allow(unused_mut, reason = "cubecl makes variables of its fields")]
         let mut ring = Ring {
@@ -29,7 +29,7 @@ impl Ring {
             config,
         };
         if UNIT_POS < comptime!(config.stages as u32) {
-            let planes = comptime!((4 * config.tile.groups() * config.tile.cubes()) as u32);
+            let planes = comptime!((4 * config.groups()) as u32);
             init_barrier(ring.full(UNIT_POS), 1u32);
             init_barrier(ring.full(UNIT_POS) + 8, planes);
         }
@@ -43,7 +43,7 @@ impl Ring {
 
     /// The number of the current stage.
     pub fn current(&self) -> u32 {
-        self.stage + 0
+        self.stage
     }
 
     /// Its address.
@@ -59,7 +59,7 @@ impl Ring {
         }
     }
 
-    /// Waits until the stage is free in every cube of the cluster. Returns the barrier for its copies.
+    /// Waits until the stage is free. Returns the barrier for its copies.
     pub fn acquire(&self) -> u32 {
         let full = self.full(self.stage);
         wait(full + 8, self.parity ^ 1);
@@ -67,30 +67,14 @@ impl Ring {
         full
     }
 
-    /// Waits until every stage is free. A cube must outlive the others' arrivals at its barriers.
-    pub fn close(&mut self) {
-        for _ in 0..self.config.stages {
-            wait(self.full(self.stage) + 8, self.parity ^ 1);
-            self.advance();
-        }
-    }
-
     pub fn wait_until_full(&self) {
         wait(self.full(self.stage), self.parity);
     }
 
-    /// Tells each producer of the cluster that this plane has done with a `stage`.
+    /// Tells the producer that this plane has done with a `stage`.
     pub fn release(&self, stage: u32) {
-        let (lane, cubes) = (
-            UNIT_POS % PLANE as u32,
-            comptime!(self.config.tile.cubes() as u32),
-        );
-        if lane < cubes {
-            if comptime!(cubes == 1) {
-                arrive(self.full(stage) + 8);
-            } else {
-                arrive_in(self.full(stage) + 8, lane);
-            }
+        if UNIT_POS.is_multiple_of(PLANE as u32) {
+            arrive(self.full(stage) + 8);
         }
     }
 }

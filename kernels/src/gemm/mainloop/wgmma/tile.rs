@@ -19,46 +19,23 @@ const BARRIER_BYTES: usize = 16 * (MOST_STAGES + 1);
 /// What a multiplying unit needs beside its sums.
 const SPARE_REGISTERS: usize = 32;
 
-/// The share of the product that a cube owns.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct WgmmaTile {
-    /// Its rows and columns. With fewer than 64 rows, the others are multiplied as they lie in
-    /// memory, and never stored.
-    pub cube: [usize; 2],
-    /// The cubes of a cluster, down and across. They share the loads of one operand.
-    pub cluster: [usize; 2],
-    /// In how many parts the sums are handed over. More leave room for more stages, but the
-    /// multiplications wait for all but the last.
-    pub rounds: usize,
-    /// The planes that store: 3 or 7.
-    pub storers: usize,
-}
-
-impl WgmmaTile {
-    pub(crate) fn groups(&self) -> usize {
-        self.cube[0].div_ceil(GROUP_ROWS)
-    }
-
-    pub(crate) fn units(&self) -> usize {
-        PLANE * (4 * self.groups() + 1 + self.storers)
-    }
-
-    pub(crate) fn cubes(&self) -> usize {
-        self.cluster[0] * self.cluster[1]
-    }
-}
+/// The most shared memory for the hand-over, which leaves three stages to the largest tiles. Larger sums
+/// are handed over in rounds, and the multiplications wait for all but the last.
+const MOST_HANDED_BYTES: usize = 72 << 10;
 
 /// All that is fixed when the kernel is compiled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct WgmmaConfig {
-    pub tile: WgmmaTile,
+    /// The rows and columns of a cube. With fewer than 64 rows, the others are multiplied as they lie in
+    /// memory, and never stored.
+    pub tile: [usize; 2],
     pub dtype: ElemType,
     /// For each operand, whether its lines run across the depth. In f32 only the first one's may, and
     /// it then passes through registers.
     pub across: [bool; 2],
     /// The type in which the sums are handed over.
     pub handed: ElemType,
-    /// Whether the rows of the tile are the result's columns. Only f32 is turned.
+    /// Whether the rows of the tile are the result's columns.
     pub turned: bool,
     pub stages: usize,
 }
@@ -70,16 +47,9 @@ pub(crate) struct Side {
     pub start: usize,
     pub panels: usize,
     pub lines: usize,
-    /// The cubes that share it.
-    pub sharers: usize,
 }
 
 impl Side {
-    /// The lines of a panel that each of those asks for.
-    pub fn own_lines(&self) -> usize {
-        self.lines / self.sharers
-    }
-
     fn end(&self) -> usize {
         self.start + self.panels * self.lines * LINE
     }
@@ -88,21 +58,15 @@ impl Side {
 impl WgmmaConfig {
     /// With as many stages as fit. None if the parts do not suit each other or the device.
     pub fn fitted(mut self, limits: &Limits) -> Option<Self> {
-        let tile @ WgmmaTile { cube, rounds, .. } = self.tile;
-        let is_wide = self.dtype == dtype::F32;
-        let registers = (REGISTERS / tile.units()).min(256) / 8 * 8;
-        let spare = SPARE_REGISTERS + if is_wide && self.across[0] { 8 } else { 0 };
+        let [rows, columns] = self.tile;
         let suits = limits.tma
-            && (cube[0] == 16 && !self.across[0] || [64, 128, 192].contains(&cube[0]))
-            && (16..=256).contains(&cube[1])
-            && rounds > 0
-            && cube[1].is_multiple_of(16 * rounds)
-            && [[1, 1], [2, 1], [1, 2]].contains(&tile.cluster)
-            && [3, 7].contains(&tile.storers)
-            && cube[1] / 2 + spare <= registers
-            && !(is_wide && self.across[1])
-            && (is_wide || !self.turned);
-        if !suits || self.handed_chunks() > PLANE * tile.storers {
+            && (rows == 16 && !self.across[0] || [64, 128, 192].contains(&rows))
+            && (16..=256).contains(&columns)
+            && columns.is_multiple_of(16 * self.rounds())
+            && self.has_registers(self.storers())
+            && !(self.dtype == dtype::F32 && self.across[1])
+            && self.handed_chunks() <= PLANE * self.storers();
+        if !suits {
             return None;
         }
         let room = limits
@@ -121,15 +85,41 @@ impl WgmmaConfig {
         LINE / dtype.size()
     }
 
-    /// The rows, columns and depth that a cluster takes at once.
-    pub fn cluster_tile(&self) -> [usize; 3] {
-        let WgmmaTile { cube, cluster, .. } = self.tile;
-        [cube[0] * cluster[0], cube[1] * cluster[1], self.depth()]
+    /// The groups of four planes that multiply.
+    pub fn groups(&self) -> usize {
+        self.tile[0].div_ceil(GROUP_ROWS)
+    }
+
+    /// The planes that store. With the producer they make one more group, or two if the sums leave room.
+    pub fn storers(&self) -> usize {
+        match self.tile[0] >= GROUP_ROWS && self.groups() <= 2 && self.has_registers(7) {
+            true => 7,
+            false => 3,
+        }
+    }
+
+    fn units_with(&self, storers: usize) -> usize {
+        PLANE * (4 * self.groups() + 1 + storers)
+    }
+
+    pub fn units(&self) -> usize {
+        self.units_with(self.storers())
+    }
+
+    /// Whether a unit that multiplies has room for its sums, and for two steps of rows if it loads those.
+    fn has_registers(&self, storers: usize) -> bool {
+        let rows = 8 * usize::from(self.dtype == dtype::F32 && self.across[0]);
+        self.tile[1] / 2 + rows + SPARE_REGISTERS <= REGISTERS / self.units_with(storers) / 8 * 8
+    }
+
+    /// In how many parts the sums are handed over.
+    pub fn rounds(&self) -> usize {
+        (self.tile[0] * self.tile[1] * self.handed.size()).div_ceil(MOST_HANDED_BYTES)
     }
 
     /// The operand of the rows (0), or of the columns (1).
     pub fn side(&self, operand: usize) -> Side {
-        let len = self.tile.cube[operand];
+        let len = self.tile[operand];
         let (panels, lines) = match self.across[operand] {
             true => (len.div_ceil(self.depth()), self.depth()),
             false => (1, len),
@@ -138,7 +128,6 @@ impl WgmmaConfig {
             start: if operand == 0 { 0 } else { self.side(0).end() },
             panels,
             lines,
-            sharers: self.tile.cluster[1 - operand],
         }
     }
 
@@ -148,7 +137,7 @@ impl WgmmaConfig {
 
     pub(super) fn wgmma(&self) -> Wgmma {
         Wgmma {
-            columns: self.tile.cube[1],
+            columns: self.tile[1],
             dtype: self.dtype,
             across: self.across,
         }
@@ -156,7 +145,7 @@ impl WgmmaConfig {
 
     /// The result's rows and columns in one round of the hand-over.
     pub(super) fn handed_shape(&self) -> [usize; 2] {
-        let [rows, columns] = [self.tile.cube[0], self.tile.cube[1] / self.tile.rounds];
+        let [rows, columns] = [self.tile[0], self.tile[1] / self.rounds()];
         match self.turned {
             true => [columns, rows],
             false => [rows, columns],
