@@ -1,6 +1,6 @@
 //! A backend for [burn](https://burn.dev) 0.21 whose CubeCL kernels replace burn's elementwise
-//! fusion, reductions, softmax, layer and batch norm, cross-entropy losses, convolutions, pooling and
-//! indexing. The rest stays burn's own, with its known faults worked around.
+//! fusion, matmul, reductions, softmax, layer and batch norm, cross-entropy losses, convolutions,
+//! pooling and indexing. The rest stays burn's own, with its known faults worked around.
 //!
 //! # Adopting it
 //!
@@ -38,8 +38,8 @@
 //! # What differs numerically
 //!
 //! - Sums are taken in another order, and always the same one. f16 and bf16 accumulate in f32.
-//! - On NVIDIA's tensor cores, large f32 convolutions round their operands to TF32, unless
-//!   [`Config::tf32`] is off.
+//! - On NVIDIA's tensor cores, large f32 matmuls and convolutions round their operands to TF32,
+//!   unless [`Config::tf32`] is off.
 //! - Edge cases follow PyTorch: a NaN wins an extreme, and the first of equal extremes gives the
 //!   index.
 //! - An index out of range touches no element: its lookup gives NaN or 0, and its update is dropped.
