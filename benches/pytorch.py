@@ -20,9 +20,9 @@ from pytorch_workloads import Outputs
 from table import CACHE_DIR, CASES, COLUMNS, DEVICE_LOST, FILTER_HELP, Case, Row, load_cases, select
 
 # These four are the constants of operators/timing.rs.
-BATCH_SECONDS = 0.06
+BATCH_SECONDS = 0.03
 MAX_CALLS = 512
-CASE_SECONDS = 0.1
+CASE_SECONDS = 0.05
 MIN_BATCHES = 3
 
 # These three are those of operators/latency.rs.

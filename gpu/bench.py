@@ -25,6 +25,12 @@ BATCH = 8
 MOST_ELEMENTS = 1 << 29
 
 
+def elements(case: Case) -> int:
+    """Those of its largest tensor. A product's shape has the sizes of three."""
+    sizes = case.sizes
+    return math.prod(sizes) // (min(sizes[-3:]) if case.set in PRODUCTS else 1)
+
+
 def group(case: Case) -> str:
     """The cases of a group are timed in one process."""
     if case.set in ("models", "core"):
@@ -39,13 +45,12 @@ def group(case: Case) -> str:
 # Each round compiles and then times these peers on these groups. What matters most comes first.
 ROUNDS = [
     [
-        *(("jet", name) for name in ("core", "other", "models", "neighbours", "products")),
-        ("pytorch", "core"),
-        ("pytorch", "products"),
-        ("pytorch", "other"),
+        *(
+            (peer, name)
+            for name in ("products", "core", "models", "other", "neighbours")
+            for peer in ("jet", "pytorch")
+        ),
         ("torch_compile", "core"),
-        ("pytorch", "neighbours"),
-        ("pytorch", "models"),
     ],
     [("jet", "layers"), ("pytorch", "layers")],
     [("torch_compile", "other"), ("torch_compile", "neighbours")],
@@ -109,7 +114,7 @@ class Bench:
         batches: list[tuple[str, Sequence[Case]]] = []
         for peer, cases in steps:
             if peer in ("jet", "torch_compile"):
-                small = [case for case in cases if math.prod(case.sizes) <= MOST_ELEMENTS]
+                small = [case for case in cases if elements(case) <= MOST_ELEMENTS]
                 operators = [case for case in small if not is_network(case)]
                 batches += [(peer, [case]) for case in small if is_network(case)]
                 batches += [(peer, batch) for batch in chunks(operators, BATCH)]

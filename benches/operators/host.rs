@@ -7,7 +7,8 @@ use half::{bf16, f16};
 
 /// A tensor as it was read. Elements are widened one by one, since a check needs few of them.
 pub struct Host {
-    data: TensorData,
+    data: LazyLock<TensorData, Box<dyn FnOnce() -> TensorData + Send>>,
+    dtype: DType,
     shape: Vec<usize>,
     /// Present for a permuted view of `data`.
     strides: Option<Vec<usize>>,
@@ -15,10 +16,20 @@ pub struct Host {
 
 impl Host {
     pub fn new(data: TensorData) -> Self {
+        Self::unread(data.shape.to_vec(), data.dtype, || data)
+    }
+
+    /// One that is read at its first use, which a run that only times never comes to.
+    pub fn unread(
+        shape: Vec<usize>,
+        dtype: DType,
+        read: impl FnOnce() -> TensorData + Send + 'static,
+    ) -> Self {
         Self {
-            shape: data.shape.to_vec(),
+            data: LazyLock::new(Box::new(read)),
+            dtype,
+            shape,
             strides: None,
-            data,
         }
     }
 
@@ -28,7 +39,7 @@ impl Host {
         Self {
             strides: Some(axes.iter().map(|&axis| stride(axis)).collect()),
             shape: axes.iter().map(|&axis| self.shape[axis]).collect(),
-            data: self.data,
+            ..self
         }
     }
 
@@ -47,7 +58,7 @@ impl Host {
     }
 
     pub fn dtype(&self) -> DType {
-        self.data.dtype
+        self.dtype
     }
 
     pub fn elements(&self) -> usize {

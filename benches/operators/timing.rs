@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-/// burn's queues take over a millisecond to fill after a sync, so a batch must be far longer.
-const BATCH_TIME: Duration = Duration::from_millis(60);
+/// Queues take up to a millisecond to fill after a sync, so a batch must be far longer.
+const BATCH_TIME: Duration = Duration::from_millis(30);
 const MAX_CALLS: usize = 512;
 /// Batches are timed until this much time has passed and there are `MIN_BATCHES` of them.
-const CASE_TIME: Duration = Duration::from_millis(100);
+const CASE_TIME: Duration = Duration::from_millis(50);
 const MIN_BATCHES: usize = 3;
 
 /// The median time of one call, in seconds. `outputs_that_fit` bounds the size of a batch.

@@ -57,7 +57,7 @@ fn a_chain_of_floats_is_one_kernel() {
     let (result, calls) = watched(|| values((gelu(x + bias) * 1000).round()));
     assert_eq!(
         (result, calls),
-        (vec![0.0, 841.0, 2996.0], vec![straight(8)])
+        (vec![0.0, 841.0, 2996.0], vec![straight(4)])
     );
 }
 

@@ -1,4 +1,4 @@
-//! Random inputs, made on the device and read back once for the reference.
+//! Random inputs, made on the device and read back at most once for the reference.
 
 use std::array;
 
@@ -49,7 +49,7 @@ impl<B: Backend> Inputs<B> {
     }
 
     /// A tensor of the case's dtype.
-    pub fn random<const D: usize, K: Numeric<B>>(
+    pub fn random<const D: usize, K: Numeric<B> + 'static>(
         &mut self,
         shape: [usize; D],
         values: Distribution,
@@ -72,7 +72,7 @@ impl<B: Backend> Inputs<B> {
     }
 
     /// A view of `shape`, whose axes lie in memory in `order`, outermost first.
-    pub fn stored<const D: usize, K: Numeric<B>>(
+    pub fn stored<const D: usize, K: Numeric<B> + 'static>(
         &mut self,
         shape: [usize; D],
         order: [usize; D],
@@ -107,8 +107,12 @@ impl<B: Backend> Inputs<B> {
         self.read_back(draws.lower_elem(share))
     }
 
-    fn read_back<const D: usize, K: BasicOps<B>>(&mut self, x: Tensor<B, D, K>) -> Input<B, D, K> {
-        let host = Host::new(x.to_data());
+    fn read_back<const D: usize, K: BasicOps<B> + 'static>(
+        &mut self,
+        x: Tensor<B, D, K>,
+    ) -> Input<B, D, K> {
+        let copy = x.clone();
+        let host = Host::unread(x.dims().into(), x.dtype(), || copy.into_data());
         self.bytes += host.bytes();
         (x, host)
     }

@@ -47,6 +47,10 @@ pub(crate) fn finished(source: String) -> Result<String, String> {
     if whole.contains(MARK) {
         return Err("cubecl has printed a statement in a new way".into());
     }
+    // Such a kernel has unrolled what gains by it. NVRTC would unroll the rest, and take longer.
+    if source.contains(MARK) {
+        whole = whole.replace("\nfor (", "\n_Pragma(\"unroll 1\") for (");
+    }
     Ok(headers::lightened(whole))
 }
 

@@ -68,17 +68,20 @@ impl Accumulator {
         Accumulator { fragments, config }
     }
 
-    /// Adds to the lane's pair of sums in its row `row` and fragment `column`.
+    /// Adds a pair for each fragment, `times` a factor, to the lane's sums in its row `row`.
     pub fn add(
         &mut self,
         #[comptime] row: usize,
-        #[comptime] column: usize,
-        by: Vector<f32, Const<2>>,
+        pairs: &Sequence<Vector<f32, Const<2>>>,
         times: f32,
     ) {
-        let at = comptime!(row / 2 * self.config.tile.plane[1] / 8 + column);
-        let fragment = self.fragments.index_mut(at);
-        fragment[comptime!(row % 2)] = fma(by, Vector::new(times), fragment[comptime!(row % 2)]);
+        let (times, half) = (Vector::new(times), comptime!(row % 2));
+        #[unroll]
+        for column in 0..pairs.len() {
+            let at = comptime!(row / 2 * self.config.tile.plane[1] / 8 + column);
+            let fragment = self.fragments.index_mut(at);
+            fragment[half] = fma(*pairs.index(column), times, fragment[half]);
+        }
     }
 
     /// The row and the column of the tile that the lane's first sum belongs to.

@@ -7,6 +7,9 @@ use crate::{Limits, compat::*, dtype};
 /// The units that own a part of a tile. Without tensor cores they need not be a real plane.
 pub(crate) const PLANE: usize = 32;
 
+/// More chunks than any device has in shared memory.
+const MOST_CHUNKS: usize = 1 << 16;
+
 /// The share of the matrix product that a cube, and each of its planes, owns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tile {
@@ -220,7 +223,9 @@ impl Side {
 pub(crate) fn place(stage: usize, line: usize, column: usize, #[comptime] side: Side) -> usize {
     let shuffle = line / comptime!(8 / side.panel) % side.panel;
     let panel = column / side.panel * side.lines;
-    stage + ((panel + line) * side.panel + ((column % side.panel) ^ shuffle) + side.start)
+    let within = (panel + line) * side.panel + ((column % side.panel) ^ shuffle);
+    // The masks change nothing. They show that no sum wraps, so a constant can join the instruction.
+    stage % MOST_CHUNKS + within % MOST_CHUNKS + side.start
 }
 
 /// The line and the column of the first piece that this unit copies.

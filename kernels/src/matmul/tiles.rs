@@ -56,6 +56,8 @@ const COPIED: f64 = 200.0;
 /// What a line of a stage adds to its multiplications, and how long it takes where those are few.
 const LINE_BESIDE: f64 = 0.35;
 const LINE_ALONE: f64 = 2.4;
+/// The bytes that all multiprocessors can read from memory in a cycle.
+const READ: f64 = 1900.0;
 /// The least time of a slab.
 const SLAB: f64 = 250.0;
 /// How much faster a multiprocessor is when the others idle, and leave it their power and bandwidth.
@@ -122,6 +124,8 @@ pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
     let (mut plans, depth) = (Vec::new(), WgmmaConfig::depth_of(problem.dtype));
     for turned in [false, true] {
         let product = problem.product(turned);
+        let reading =
+            ((product.elements(0) + product.elements(1)) * problem.dtype.size()) as f64 / READ;
         let is_filled = |tile: &[usize; 2]| tile[0] >= 64 || tile[0] >= product.sides[0].len;
         for tile in FOR_WGMMA
             .into_iter()
@@ -149,7 +153,8 @@ pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
                     .filter(is_copied)
                     .map(|side| product.elements(side))
                     .sum();
-                let time = wgmma_time(problem, cut, &config, limits)
+                let working = wgmma_time(problem, cut, &config, limits);
+                let time = working.max(0.95 * reading + 0.05 * working)
                     + finishing(&product, cut)
                     + (copied * problem.dtype.size() / dtype::F32.size()) as f64 / COPIED;
                 // Where it gains little, a turned plan would only be one more kernel to compile.

@@ -77,7 +77,7 @@ impl<R: Runtime> fmt::Debug for Tape<R> {
 
 /// cubecl keeps the identity of a handle private, so its offset tells its place. No buffer is this
 /// large.
-const PLACE_BYTES: u64 = 1 << 48;
+const PLACE_BYTES: u64 = 1 << 40;
 
 /// A handle without memory.
 pub(super) fn placeholder(place: usize, size: u64) -> Handle {

@@ -192,48 +192,51 @@ pub(crate) fn multiply_plainly<S: Float, N: Size>(
     stage: usize,
     #[comptime] config: TileConfig,
 ) {
+    // With two chunks in a turn, the loads of one hide behind the other. Four take seconds to compile.
+    let together = comptime!(1 + usize::from(config.asynchronous));
+    for first in range_stepped(0, config.tile.slab, together) {
+        #[unroll]
+        for chunk in 0..together {
+            multiply_chunk::<S, N>(sums, stages, stage, first + chunk, config);
+        }
+    }
+}
+
+#[cube]
+fn multiply_chunk<S: Float, N: Size>(
+    sums: &mut Accumulator,
+    stages: &SharedMemory<Vector<S, N>>,
+    stage: usize,
+    chunk: usize,
+    #[comptime] config: TileConfig,
+) {
     let (lane, row, column) = lane_and_corner(config);
     let rows = comptime!(config.side(0));
-    let (down, across) = (
-        comptime!(config.tile.plane[0] / 8),
-        comptime!(config.tile.plane[1] / 8),
-    );
-    // Unrolled, the loop computes no addresses. Shaders would take too long to compile.
-    let unrolled = comptime!(config.asynchronous);
-    #[unroll(unrolled)]
-    for chunk in 0..config.tile.slab {
-        let right = load_columns::<S, N>(stages, stage, chunk, lane, column, config);
-        if comptime!(config.across[0]) {
+    let down = comptime!(config.tile.plane[0] / 8);
+    let right = load_columns::<S, N>(stages, stage, chunk, lane, column, config);
+    let pairs = pairs::<N>(&right, config);
+    if comptime!(config.across[0]) {
+        #[unroll]
+        for k in 0..4usize {
             #[unroll]
-            for k in 0..4usize {
-                #[unroll]
-                for block in 0..comptime!(down / 4) {
-                    let at = place(stage, chunk * 4 + k, row / 4 + chunk_of(lane), rows)
-                        + comptime!(rows.distance(0, block * 8));
-                    let left = Vector::<f32, N>::cast_from(stages[at]);
-                    #[unroll]
-                    for j in 0..across {
-                        let by = pair::<N>(&right, j, k, config);
-                        #[unroll]
-                        for i in 0..4usize {
-                            sums.add(comptime!(block * 4 + i), j, by, left.extract(i));
-                        }
-                    }
-                }
-            }
-        } else {
-            #[unroll]
-            for i in 0..down {
-                let at =
-                    place(stage, row + lane / 4, chunk, rows) + comptime!(rows.distance(i * 8, 0));
+            for block in 0..comptime!(down / 4) {
+                let at = place(stage, chunk * 4 + k, row / 4 + chunk_of(lane), rows)
+                    + comptime!(rows.distance(0, block * 8));
                 let left = Vector::<f32, N>::cast_from(stages[at]);
                 #[unroll]
-                for k in 0..4usize {
-                    #[unroll]
-                    for j in 0..across {
-                        sums.add(i, j, pair::<N>(&right, j, k, config), left.extract(k));
-                    }
+                for i in 0..4usize {
+                    sums.add(comptime!(block * 4 + i), pairs.index(k), left.extract(i));
                 }
+            }
+        }
+    } else {
+        #[unroll]
+        for i in 0..down {
+            let at = place(stage, row + lane / 4, chunk, rows) + comptime!(rows.distance(i * 8, 0));
+            let left = Vector::<f32, N>::cast_from(stages[at]);
+            #[unroll]
+            for k in 0..4usize {
+                sums.add(i, pairs.index(k), left.extract(k));
             }
         }
     }
@@ -270,21 +273,29 @@ fn load_columns<S: Float, N: Size>(
     chunks
 }
 
-/// Of those chunks, the lane's two columns of a `fragment`, at depth `k`.
+/// Those chunks as the lane's two columns of each fragment, for each of the four depths.
 #[cube]
-fn pair<N: Size>(
+fn pairs<N: Size>(
     chunks: &Sequence<Vector<f32, N>>,
-    #[comptime] fragment: usize,
-    #[comptime] k: usize,
     #[comptime] config: TileConfig,
-) -> Vector<f32, Const<2>> {
-    let first = comptime!(match config.across[1] {
-        true => k * config.tile.plane[1] / 16 + fragment / 4 * 2,
-        false => 2 * fragment,
-    });
-    let element = comptime!(if config.across[1] { fragment % 4 } else { k });
-    let mut pair = Vector::<f32, Const<2>>::empty();
-    pair.insert(0usize, chunks.index(first).extract(element));
-    pair.insert(1usize, chunks.index(comptime!(first + 1)).extract(element));
-    pair
+) -> Sequence<Sequence<Vector<f32, Const<2>>>> {
+    let mut depths = Sequence::new();
+    #[unroll]
+    for k in 0..4usize {
+        let mut pairs = Sequence::new();
+        #[unroll]
+        for fragment in 0..comptime!(config.tile.plane[1] / 8) {
+            let first = comptime!(match config.across[1] {
+                true => k * config.tile.plane[1] / 16 + fragment / 4 * 2,
+                false => 2 * fragment,
+            });
+            let element = comptime!(if config.across[1] { fragment % 4 } else { k });
+            let mut pair = Vector::<f32, Const<2>>::empty();
+            pair.insert(0usize, chunks.index(first).extract(element));
+            pair.insert(1usize, chunks.index(comptime!(first + 1)).extract(element));
+            pairs.push(pair);
+        }
+        depths.push(pairs);
+    }
+    depths
 }
