@@ -19,9 +19,10 @@ OWN_ALLOCATIONS = '[memory]\npersistent_memory = "enforced"\n'
 
 # A test or two for each kind of kernel.
 CHOSEN = [
-    "plans::conv2d::tma::shape_2::Output::f16",
-    "plans::conv2d::tma::shape_3::InputGradient::f32",
-    "plans::conv2d::tma::shape_2::WeightGradient::bf16",
+    "plans::conv2d::wgmma::shape_0::Output::f16",
+    "plans::conv2d::wgmma::shape_3::InputGradient::f32",
+    "plans::conv2d::wgmma::shape_3::WeightGradient::bf16",
+    "plans::conv2d::tma::shape_2::WeightGradient::f32",
     "plans::conv2d::tensor_cores::shape_1::Output::f16",
     "plans::conv2d::tensor_cores::shape_1::WeightGradient::f16",
     "plans::conv2d::tiles_in_registers_give_every_pass::f16",

@@ -1,5 +1,6 @@
 //! The tests that only a GPU, or software Vulkan, can run.
 
+mod conv_wgmma;
 pub mod device;
 mod dtypes;
 mod extension;
@@ -23,6 +24,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         plans::batch_norm::trials(),
         plans::conv2d::trials(),
         plans::conv2d::tensor_core_trials(),
+        conv_wgmma::trials(),
         matmul_plans::trials(),
         dtypes::trials(),
         extension::trials(),

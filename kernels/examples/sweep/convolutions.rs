@@ -48,12 +48,10 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
     let mut plans = vec![chosen];
     match chosen {
         Plan::Direct { block, .. } => plans.extend(blocks(&problem, &limits, block)),
-        Plan::Gemm { tensor_cores, .. } => {
-            plans.extend(
-                conv2d::products(&problem, &limits, tensor_cores)
-                    .into_iter()
-                    .take(PRODUCTS),
-            );
+        _ => {
+            let products = conv2d::products(&problem, &limits, chosen.uses_tensor_cores());
+            plans.extend(products.into_iter().take(PRODUCTS));
+            plans.extend(conv2d::wgmma_plans(&problem, &limits));
         }
     }
     plans.retain(|plan| plan.check(&problem, &limits).is_ok());

@@ -88,6 +88,20 @@ pub fn launch<R: Runtime>(
             true => direct::weight_gradient(&call, operands, block, [teams, splits])?,
             false => direct::target(&call, operands, block, [teams, splits])?,
         },
+        #[cfg(not(cubecl_0_11))]
+        Plan::Wgmma {
+            tile,
+            turned,
+            splits,
+        } => {
+            let config = gemm::hopper::configured(problem, limits, (tile, turned), bias.is_none());
+            gemm::hopper::launch(
+                &call,
+                operands,
+                config.expect("the plan is checked"),
+                splits,
+            )?;
+        }
         Plan::Gemm {
             tile,
             tensor_cores,
@@ -112,7 +126,7 @@ pub(super) struct Convolution<'a, R: Runtime> {
     pub client: &'a ComputeClient<R>,
     pub limits: &'a Limits,
     pub problem: &'a Problem,
-    bias: Option<&'a View>,
+    pub bias: Option<&'a View>,
     pub result: View,
     copies: Cell<usize>,
 }

@@ -14,6 +14,8 @@ mod tiles;
 mod window;
 
 pub use direct::Block;
+#[cfg(not(cubecl_0_11))]
+pub use gemm::hopper::wgmma_plans;
 pub use launch::{Output, launch};
 pub use plan::{Plan, plan};
 pub use problem::{Options, Pass, Problem};

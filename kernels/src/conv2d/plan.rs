@@ -22,6 +22,13 @@ pub enum Plan {
         tensor_cores: bool,
         splits: usize,
     },
+    /// The same on Hopper. The tile is a cube's rows and columns, which are the other way round if `turned`.
+    #[cfg(not(cubecl_0_11))]
+    Wgmma {
+        tile: [usize; 2],
+        turned: bool,
+        splits: usize,
+    },
 }
 
 impl fmt::Display for Plan {
@@ -32,6 +39,8 @@ impl fmt::Display for Plan {
                 tensor_cores: true, ..
             } => "implicit GEMM",
             Self::Gemm { .. } => "implicit GEMM in f32 registers",
+            #[cfg(not(cubecl_0_11))]
+            Self::Wgmma { .. } => "implicit GEMM by wgmma",
         })
     }
 }
@@ -56,6 +65,13 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
         return direct(problem, limits, tiny);
     }
     let tensor_cores = limits.tensor_cores && (problem.dtype != dtype::F32 || tf32 && !tiny);
+    #[cfg(not(cubecl_0_11))]
+    if tensor_cores
+        && tiles::suits_tma(problem)
+        && let Some(&plan) = super::wgmma_plans(problem, limits).first()
+    {
+        return plan;
+    }
     let fastest = tiles::products(problem, limits, tensor_cores)
         .into_iter()
         .next();
@@ -77,11 +93,32 @@ impl Problem {
 }
 
 impl Plan {
+    /// Whether it rounds f32 operands to TF32.
+    pub fn uses_tensor_cores(&self) -> bool {
+        !matches!(
+            self,
+            Self::Direct { .. }
+                | Self::Gemm {
+                    tensor_cores: false,
+                    ..
+                }
+        )
+    }
+
+    /// Its number of splits.
+    pub fn splits_mut(&mut self) -> &mut usize {
+        match self {
+            Self::Direct { splits, .. } | Self::Gemm { splits, .. } => splits,
+            #[cfg(not(cubecl_0_11))]
+            Self::Wgmma { splits, .. } => splits,
+        }
+    }
+
     /// Checks that the plan can run `problem` on a device with `limits`.
     pub fn check(&self, problem: &Problem, limits: &Limits) -> Result<(), Error> {
         // Any plan may have to copy its operands first, in cubes of this size.
         limits.check_units(Limits::PORTABLE_UNITS)?;
-        let (Self::Direct { splits, .. } | Self::Gemm { splits, .. }) = *self;
+        let splits = *self.clone().splits_mut();
         let is_split = problem.pass == Pass::WeightGradient || matches!(self, Self::Direct { .. });
         ensure!(
             splits == 1 || splits > 1 && is_split,
@@ -117,6 +154,17 @@ impl Plan {
                 Plan,
                 "the device cannot run {self:?}"
             ),
+            #[cfg(not(cubecl_0_11))]
+            Self::Wgmma { tile, turned, .. } => {
+                let config = |rounded| {
+                    super::gemm::hopper::configured(problem, limits, (tile, turned), rounded)
+                };
+                ensure!(
+                    config(true).and(config(false)).is_some(),
+                    Plan,
+                    "the device cannot run {self:?}"
+                );
+            }
         }
         Ok(())
     }
@@ -161,15 +209,17 @@ mod tests {
     }
 
     #[test]
-    fn only_large_convolutions_in_whole_panels_are_copied_by_tma() {
-        for (images, channels, expected) in [(64, 64, true), (1, 64, false), (64, 72, false)] {
+    #[cfg(not(cubecl_0_11))]
+    fn only_large_and_wide_convolutions_are_copied_by_tma() {
+        for (images, channels, expected) in [(64, 64, true), (1, 64, false), (64, 56, false)] {
             for pass in PASSES {
                 let problem = problem([images, channels, 28, 28], [channels, channels, 3, 3], pass);
                 let plan = plan(&problem, &Limits::H100, true);
-                assert!(
-                    matches!(plan, Plan::Gemm { tile, .. } if tile.tma == expected),
-                    "{plan:?}"
-                );
+                let by_tma = match plan {
+                    Plan::Gemm { tile, .. } => tile.tma,
+                    other => matches!(other, Plan::Wgmma { .. }),
+                };
+                assert_eq!(by_tma, expected, "{plan:?}");
             }
         }
     }
@@ -213,7 +263,7 @@ mod tests {
                 let problem = problem([2, 512, size, size], weight, pass);
                 let plan = plan(&problem, &limits, true);
                 plan.check(&problem, &limits).unwrap();
-                let (Plan::Direct { splits, .. } | Plan::Gemm { splits, .. }) = plan;
+                let splits = *plan.clone().splits_mut();
                 let [input, output, weights] = [problem.input, problem.output, weight]
                     .map(|shape| shape.iter().product::<usize>());
                 let sums = if pass == Pass::WeightGradient {

@@ -3,10 +3,7 @@
 use super::{Pass, Plan, Problem, gemm::configured};
 use crate::{
     Limits,
-    gemm::{
-        Tile, TileConfig,
-        cost::{Overheads, USUAL},
-    },
+    gemm::{Tile, TileConfig},
 };
 
 const ON_TENSOR_CORES: [Tile; 13] = [
@@ -29,13 +26,14 @@ const ON_TENSOR_CORES: [Tile; 13] = [
     Tile::new([32, 32], [16, 16], 16, 3),
 ];
 
+/// For a weight gradient in f32, both of whose operands `wgmma` would need transposed.
 const WITH_TMA: [Tile; 6] = [
     Tile::new([128, 128], [64, 64], 8, 3).with_tma(),
     Tile::new([96, 128], [48, 64], 8, 3).with_tma(),
     Tile::new([64, 128], [32, 64], 8, 3).with_tma(),
     Tile::new([128, 64], [32, 64], 8, 3).with_tma(),
     Tile::new([64, 64], [32, 32], 8, 3).with_tma(),
-    // For weight gradients, whose columns are nine times the channels.
+    // Its columns are nine times the channels.
     Tile::new([64, 192], [64, 48], 8, 3).with_tma(),
 ];
 
@@ -57,12 +55,12 @@ const IN_REGISTERS: [Tile; 4] = [
 /// The cost of writing and adding a split's part of a weight.
 const FINISH: usize = 1;
 
-/// For an output or an input gradient with TMA.
-const QUICK_START: Overheads = Overheads {
-    store: 120,
-    wait: 500_000,
-    idle_planes: 1,
-};
+/// Whether a convolution gains by the tensor memory accelerator.
+pub(super) fn suits_tma(problem: &Problem) -> bool {
+    let strides = problem.options.stride.into_iter();
+    strides.fold(problem.products(), usize::saturating_mul) >= TMA_PRODUCTS
+        && (problem.group_channels().iter()).all(|&channels| channels >= TMA_CHANNELS)
+}
 
 /// Every plan for a matrix product that the device can run, the likely fastest first.
 pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<Plan> {
@@ -73,10 +71,7 @@ pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<P
     let configs = tiles
         .iter()
         .filter_map(|&tile| configured(problem, limits, tile, tensor_cores));
-    let is_wide = |channels: usize| channels >= TMA_CHANNELS;
-    let strides = problem.options.stride.into_iter();
-    let tma = strides.fold(problem.products(), usize::saturating_mul) >= TMA_PRODUCTS
-        && problem.group_channels().into_iter().all(is_wide);
+    let tma = suits_tma(problem);
     let mut plans = Vec::new();
     for config in configs {
         let work = Work::new(problem, config);
@@ -130,13 +125,7 @@ impl Work {
 
     /// The time of the busiest multiprocessor.
     fn cost(&self, splits: usize, limits: &Limits) -> usize {
-        let overheads = match self.tile.tma && self.weights == 0 {
-            true => QUICK_START,
-            false => USUAL,
-        };
         let cubes = (self.cubes * splits).div_ceil(limits.multiprocessors);
-        self.tile
-            .cost(cubes, self.slabs.div_ceil(splits), limits, &overheads)
-            + FINISH * splits * self.weights
+        self.tile.cost(cubes, self.slabs.div_ceil(splits), limits) + FINISH * splits * self.weights
     }
 }

@@ -177,6 +177,16 @@ impl Window {
     }
 }
 
+#[cfg(not(cubecl_0_11))]
+#[cube]
+impl Window {
+    /// The phase of each axis, counted in the order of their first positions.
+    pub fn nth_phase(&self, number: usize) -> (Phase, Phase) {
+        let (y, x) = self.across.phases.div_mod(number);
+        (self.down.phase(y), self.across.phase(x))
+    }
+}
+
 /// The launch argument for a source with the given strides of images, rows and columns. With
 /// `general`, problems with one phase and with several share a kernel.
 pub(super) fn window<R: Runtime>(

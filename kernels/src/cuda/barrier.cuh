@@ -59,14 +59,6 @@ __device__ inline void cp_async_bulk_tensor_2d_global_to_shared(
                " [%0], [%1, {%3, %4}], [%2];"
                ::"r"(in_shared(into)), "l"(map), "r"(in_shared(&it)), "r"(a), "r"(b) : "memory");
 }
-
-__device__ inline void cp_async_bulk_tensor_5d_global_to_shared(
-    void *into, const void *map, int a, int b, int c, int d, int e, Barrier &it) {
-  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.tile.mbarrier::complete_tx::bytes"
-               " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];"
-               ::"r"(in_shared(into)), "l"(map), "r"(in_shared(&it)),
-                 "r"(a), "r"(b), "r"(c), "r"(d), "r"(e) : "memory");
-}
 }
 }
 }

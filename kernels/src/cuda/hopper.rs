@@ -91,12 +91,12 @@ instructions! {
         "'r'($0), 'r'($1)",
     );
 
-    fn prefetch_map<E: CubePrimitive>(map: &[TensorMap<E, Tiled>]) =
+    fn prefetch_map<K: TensorMapKind>(map: &[TensorMap<u32, K>]) =
         ptx("prefetch.tensormap [%0];", "", "'l'(&$0)");
 
     /// Copies the box at `corner`, whose `rank` coordinates begin with the innermost.
-    fn copy_box<E: CubePrimitive>(
-        into: [u32], map: &[TensorMap<E, Tiled>], barrier: [u32], corner: &[Array<u32>]; rank: usize
+    fn copy_box(
+        into: [u32], map: &[TensorMap<u32, Tiled>], barrier: [u32], corner: &[Array<u32>]; rank: usize
     ) = {
         let places = list(rank, |axis| format!("%{}", 3 + axis));
         let corner = list(rank, |axis| format!("'r'($3[{axis}])"));
@@ -106,6 +106,18 @@ instructions! {
         );
         ptx(&text, "", &format!("'r'($0), 'l'(&$1), 'r'($2), {corner}"))
     };
+
+    /// Copies some channels of what a tap meets at a run of positions. The tap lies `beside` and `below`
+    /// the first.
+    fn copy_patches(
+        into: [u32], map: &[TensorMap<u32, Im2col>], barrier: [u32],
+        channel: [u32], column: [u32], row: [u32], image: [u32], beside: [u32], below: [u32]
+    ) = ptx(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes \
+         [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};",
+        "",
+        "'r'($0), 'l'(&$1), 'r'($2), 'r'($3), 'r'($4), 'r'($5), 'r'($6), 'h'((uint16)$7), 'h'((uint16)$8)",
+    );
 
     /// Comes before the first of a run of multiplications.
     fn wgmma_fence() = ptx("wgmma.fence.sync.aligned;", "", "");

@@ -13,41 +13,24 @@ const COPY: usize = 37;
 const START: usize = 4_000;
 /// The registers of a multiprocessor.
 pub(super) const REGISTERS: usize = 1 << 16;
-
-/// The costs of a cube's start and end.
-pub(crate) struct Overheads {
-    /// To clear and store a sum.
-    pub store: usize,
-    /// For the cubes that share a multiprocessor to wait for their first slab.
-    pub wait: usize,
-    /// A multiprocessor works as if it had this many more planes, which only wait.
-    pub idle_planes: usize,
-}
-
-pub(crate) const USUAL: Overheads = Overheads {
-    store: 60,
-    wait: 2_700_000,
-    idle_planes: 2,
-};
+/// To clear and store a sum.
+const STORE: usize = 60;
+/// For the cubes that share a multiprocessor to wait for their first slab.
+const WAIT: usize = 2_700_000;
+/// A multiprocessor works as if it had this many more planes, which only wait.
+const IDLE_PLANES: usize = 2;
 
 impl Tile {
     /// The time of a multiprocessor that runs so many `cubes`, each over so many `slabs`.
-    pub(crate) fn cost(
-        &self,
-        cubes: usize,
-        slabs: usize,
-        limits: &Limits,
-        costs: &Overheads,
-    ) -> usize {
+    pub(crate) fn cost(&self, cubes: usize, slabs: usize, limits: &Limits) -> usize {
         let Self { cube, plane, .. } = self;
         let (sums, planes) = (cube[0] * cube[1], self.planes());
-        let each = slabs * self.slab * (sums + COPY * (cube[0] + cube[1]))
-            + costs.store * sums
-            + START * planes;
+        let each =
+            slabs * self.slab * (sums + COPY * (cube[0] + cube[1])) + STORE * sums + START * planes;
 
         let registers = self.units() * (64 + plane[0] * plane[1] / 20).min(255);
         let at_once = (limits.shared_bytes / self.shared_bytes()).min(REGISTERS / registers);
         let rounds = cubes.div_ceil(at_once.max(1));
-        each * cubes + rounds * (each * costs.idle_planes / planes + costs.wait)
+        each * cubes + rounds * (each * IDLE_PLANES / planes + WAIT)
     }
 }

@@ -7,7 +7,9 @@ use cubecl::{ir::ElemType, server::Handle};
 
 use super::{accumulator::Accumulator, tile::TileConfig};
 use crate::{
+    Layout, View,
     compat::*,
+    dtype::F32,
     layout::{Axis, Buffer, BufferArg, Indexer, indexer},
     transform::{Expression, Outputs, OutputsLaunch, Program, Value, program},
 };
@@ -32,10 +34,11 @@ pub(crate) struct Epilogue {
     tensors: Sequence<Buffer>,
     /// These four are of the outputs, and then of each tensor.
     matrices: Indexer,
-    row_strides: Sequence<usize>,
+    lines: Indexer,
     column_strides: Sequence<usize>,
     #[cube(comptime)]
     accesses: Vec<Access>,
+    bounds: Sequence<usize>,
     /// The place of the sums among the expression's inputs.
     #[cube(comptime)]
     product: usize,
@@ -52,7 +55,7 @@ impl Epilogue {
     pub fn origins(&self, matrix: usize) -> Sequence<usize> {
         let mut origins = Sequence::new();
         #[unroll]
-        for at in 0..self.row_strides.len() {
+        for at in 0..self.column_strides.len() {
             origins.push(self.matrices.offset(matrix, at));
         }
         origins
@@ -62,7 +65,7 @@ impl Epilogue {
         if comptime!(self.accesses[at].fixed) {
             *origins.index(at)
         } else {
-            *origins.index(at) + row * *self.row_strides.index(at)
+            *origins.index(at) + self.lines.offset(row, at)
         }
     }
 
@@ -119,12 +122,21 @@ impl Epilogue {
         }
         let values = self.program.values::<f32, W>(&inputs);
         let line = self.line(origins, row, 0usize);
+        let mut is_within = true;
+        #[unroll]
+        for bound in 0..self.bounds.len() {
+            let at = comptime!(self.accesses.len() + bound);
+            let coordinate = *origins.index(at) + self.lines.offset(row, at);
+            is_within = is_within && coordinate < *self.bounds.index(bound);
+        }
         if comptime!(self.accesses[0].whole) {
-            outputs.write::<f32, W>(line + column, &values);
+            if is_within {
+                outputs.write::<f32, W>(line + column, &values);
+            }
         } else {
             #[unroll]
             for k in 0..W::value() {
-                if column + k < self.columns {
+                if is_within && column + k < self.columns {
                     let along = (column + k) * *self.column_strides.index(0usize);
                     outputs.write_element::<f32, W>(line + along, &values, k);
                 }
@@ -199,22 +211,24 @@ pub(crate) struct Stores {
     pub tensors: Vec<(Handle, ElemType)>,
     /// The axes, with the strides of the outputs and then of each tensor.
     pub matrices: Vec<Axis>,
-    pub rows: Axis,
+    pub rows: Vec<Axis>,
     pub columns: Axis,
     /// The columns that may be written, for outputs with a pitch.
     pub room: usize,
+    /// Any further strides give coordinates. A row is stored only where each is below its bound.
+    pub bounds: Vec<usize>,
 }
 
 impl Stores {
     /// The launch arguments, for runs of `run` columns.
     pub fn arguments<R: Runtime>(&self, run: usize) -> (Arg<R, Epilogue>, Arg<R, Outputs>) {
         let access = |at: usize| {
-            let mut outer = self.matrices.iter().chain([&self.rows]);
+            let mut outer = self.matrices.iter().chain(&self.rows);
             let aligned = outer.all(|axis| axis.len == 1 || axis.strides[at].is_multiple_of(run));
             let width = if at == 0 { self.room } else { self.columns.len };
             Access {
                 whole: aligned && self.columns.strides[at] == 1 && width.is_multiple_of(run),
-                fixed: at > 0 && self.rows.strides[at] == 0,
+                fixed: at > 0 && self.rows.iter().all(|axis| axis.strides[at] == 0),
             }
         };
         let accesses = Vec::from_iter((0..=self.tensors.len()).map(access));
@@ -229,27 +243,53 @@ impl Stores {
             (outputs.map(|(step, _, dtype)| self.expression.for_store(*step, *dtype))).collect(),
         );
         let epilogue = EpilogueLaunch::new(
-            self.rows.len,
+            self.rows.iter().map(|axis| axis.len).product(),
             self.columns.len,
             program::<R>(&self.expression),
             (tensors.map(|((handle, dtype), at)| buffer(handle, *dtype, at))).collect(),
             indexer::<R>(&self.matrices),
-            self.rows.strides.iter().copied().collect(),
+            indexer::<R>(&self.rows),
             self.columns.strides.iter().copied().collect(),
             accesses.clone(),
+            self.bounds.iter().copied().collect(),
             self.product,
             self.rounded,
         );
         (epilogue, outputs)
     }
 
-    /// The same for the transposed product.
-    pub fn transposed(self) -> Self {
+    /// The epilogue that stores the sums as they are, in so many `columns` of `[matrices, rows, pitch]`.
+    pub fn plain(view: &View, columns: usize) -> Self {
+        let (
+            Layout {
+                shape,
+                strides,
+                dtype,
+            },
+            expression,
+        ) = (&view.layout, Expression::identity());
+        let axis = |axis: usize, len| Axis {
+            len,
+            strides: vec![strides[axis]],
+        };
         Self {
-            room: self.rows.len,
-            rows: self.columns,
-            columns: self.rows,
-            ..self
+            outputs: vec![(expression.result(), view.handle.clone(), *dtype)],
+            expression,
+            product: 0,
+            rounded: F32,
+            tensors: Vec::new(),
+            matrices: vec![axis(0, shape[0])],
+            rows: vec![axis(1, shape[1])],
+            columns: axis(2, columns),
+            room: shape[2],
+            bounds: Vec::new(),
         }
+    }
+
+    /// The same for the transposed product, whose rows must be one axis.
+    pub fn transposed(mut self) -> Self {
+        std::mem::swap(&mut self.rows[0], &mut self.columns);
+        self.room = self.columns.len;
+        self
     }
 }

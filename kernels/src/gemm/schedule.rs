@@ -3,8 +3,10 @@
 //! Tiles follow each other down a *band* of rows, and then across it. So the tiles that run at once
 //! make nearly a square, and share their operands in the cache.
 
-use crate::{compat::*, layout::Divisor};
+use crate::{Limits, compat::*, layout::Divisor};
 
+/// The fewest slabs in a split.
+const LEAST_SLABS: usize = 4;
 /// The rows of a band.
 const BAND: usize = 2048;
 
@@ -88,6 +90,15 @@ impl Cut {
     /// The slabs of a split.
     pub fn share(&self) -> usize {
         self.slabs.div_ceil(self.splits)
+    }
+
+    /// The numbers of splits, up to `most`, that give every multiprocessor whole turns of work.
+    pub fn even_splits(&self, most: usize, limits: &Limits) -> Vec<usize> {
+        let most = (self.slabs / LEAST_SLABS).clamp(1, most);
+        let even = |turns: usize| (turns * limits.multiprocessors / self.count()).clamp(1, most);
+        let mut splits = Vec::from([0, 1, 2, 3, 4, 6, 8].map(even));
+        splits.dedup();
+        splits
     }
 
     pub fn schedule<R: Runtime>(&self) -> Arg<R, Schedule> {

@@ -1,103 +1,71 @@
-//! A cube for each multiprocessor, in the three roles of [the `wgmma` loop](crate::gemm::mainloop::wgmma).
+//! The product on [the `wgmma` loop](crate::gemm::mainloop::wgmma).
 
 use super::launch::Matmul;
 use crate::{
     compat::*,
-    cuda::hopper::{address_of, fence_proxy, prefetch_map},
+    cuda::hopper::prefetch_map,
     dtype,
     gemm::{
         epilogue::{Epilogue, Stores},
-        load::maps::{Batches, batches, map},
-        mainloop::wgmma::{Handover, Ring, WgmmaConfig, multiply_group},
+        load::maps::{Batches, batches, map, request},
+        mainloop::wgmma::{Producer, Ring, WgmmaConfig, corner, take_roles},
         schedule::{Schedule, Work},
-        tile::PLANE,
     },
     transform::Outputs,
 };
 
-#[cube(launch_unchecked, address_type = "dynamic")]
-#[allow(clippy::too_many_arguments)]
-fn matmul_wgmma<E: Float, S: Float, N: Size>(
-    left: &TensorMap<E, Tiled>,
-    right: &TensorMap<E, Tiled>,
-    batches: &Batches,
-    schedule: &Schedule,
-    epilogue: &Epilogue,
-    outputs: &mut Outputs,
-    #[comptime] config: WgmmaConfig,
-    #[define(E, S)] _types: [StorageType; 2],
-) {
-    let multipliers = comptime!(4 * config.groups() as u32);
-    let memory =
-        aligned_shared_memory::<Vector<S, N>>(comptime!(config.shared_bytes() / 16), 1024usize);
-    let mut address = 0u32;
-    address_of::<Vector<S, N>>(&mut address, &memory);
-    let plane = plane_broadcast(UNIT_POS / PLANE as u32, 0u32);
-    if plane == multipliers {
-        prefetch_map::<E>(left);
-        prefetch_map::<E>(right);
-    }
-    let mut ring = Ring::new(address, config);
-    let mut handover = Handover::new(address, config);
-    fence_proxy();
-    sync_cube();
+#[derive(CubeType, CubeLaunch)]
+struct Matrices {
+    left: TensorMap<u32, Tiled>,
+    right: TensorMap<u32, Tiled>,
+    batches: Batches,
+}
 
-    let (first, step) = (CUBE_POS_X as usize, CUBE_COUNT_X as usize);
-    if plane < multipliers {
-        let mut sums = Array::<f32>::new(comptime!(config.tile[1] / 2));
-        for number in range_stepped(first, schedule.count, step) {
-            multiply_group(
-                &mut sums,
-                &mut ring,
-                schedule.work(number).slabs as u32,
-                plane,
+#[cube]
+impl Producer for Matrices {
+    fn prefetch(this: &Self) {
+        prefetch_map::<Tiled>(&this.left);
+        prefetch_map::<Tiled>(&this.right);
+    }
+
+    fn slabs(_this: &Self, work: &Work) -> usize {
+        work.slabs
+    }
+
+    fn produce(this: &Self, work: &Work, ring: &mut Ring, #[comptime] config: WgmmaConfig) {
+        let (row, column) = (corner(work, 0usize, config), corner(work, 1usize, config));
+        let mut rows = this.batches.corner(work.matrix, 0usize);
+        let mut columns = this.batches.corner(work.matrix, 1usize);
+        let rank = comptime!(2 + this.batches.axes);
+        for slab in work.first_slab..work.first_slab + work.slabs {
+            let stage = ring.acquire();
+            request(
+                &this.left, &mut rows, rank, row, slab, &stage, 0usize, config,
+            );
+            request(
+                &this.right,
+                &mut columns,
+                rank,
+                column,
+                slab,
+                &stage,
+                1usize,
                 config,
             );
-            handover.give(&sums, plane);
-        }
-    } else if plane > multipliers {
-        let unit = (UNIT_POS - comptime!((multipliers + 1) * PLANE as u32)) as usize;
-        for number in range_stepped(first, schedule.count, step) {
-            let work = schedule.work(number);
-            let row = corner(&work, comptime!(usize::from(config.turned)), config);
-            let column = corner(&work, comptime!(usize::from(!config.turned)), config);
-            handover.take::<S, N>(&memory, epilogue, outputs, work.part, row, column, unit);
-        }
-    } else if UNIT_POS.is_multiple_of(PLANE as u32) {
-        for number in range_stepped(first, schedule.count, step) {
-            let work = schedule.work(number);
-            let row = corner(&work, 0usize, config) as u32;
-            let column = corner(&work, 1usize, config) as u32;
-            let mut rows = batches.corner(work.matrix, 0usize);
-            let mut columns = batches.corner(work.matrix, 1usize);
-            for slab in work.first_slab as u32..(work.first_slab + work.slabs) as u32 {
-                let (full, stage) = (ring.acquire(), ring.address());
-                batches.request::<E>(left, &mut rows, row, slab, stage, full, 0usize, config);
-                batches.request::<E>(
-                    right,
-                    &mut columns,
-                    column,
-                    slab,
-                    stage,
-                    full,
-                    1usize,
-                    config,
-                );
-                ring.advance();
-            }
         }
     }
 }
 
-/// The first row (`side` 0) or column of a tile.
-#[cube]
-fn corner(work: &Work, #[comptime] side: usize, #[comptime] config: WgmmaConfig) -> usize {
-    let tile = if comptime!(side == 0) {
-        work.row
-    } else {
-        work.column
-    };
-    tile * comptime!(config.tile[side])
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn matmul_wgmma<S: Float, N: Size>(
+    matrices: &Matrices,
+    schedule: &Schedule,
+    epilogue: &Epilogue,
+    outputs: &mut Outputs,
+    #[comptime] config: WgmmaConfig,
+    #[define(S)] _handed: StorageType,
+) {
+    take_roles::<S, N, Matrices>(matrices, schedule, epilogue, outputs, config);
 }
 
 pub(super) fn launch<R: Runtime>(
@@ -118,30 +86,27 @@ pub(super) fn launch<R: Runtime>(
         )
     });
     let cut = product.cut([tile[0], tile[1], config.depth()], splits);
-    let cubes = cut.count().min(call.limits.multiprocessors);
-    let run = 16 / config.handed.size();
+    let (grid, units) = config.launch_shape(cut, call.limits);
     // Sums of 16 bits have been rounded on their way.
     let stores = Stores {
         rounded: dtype::F32,
         ..stores.clone()
     };
-    let (epilogue, outputs) = stores.arguments::<R>(run);
+    let (epilogue, outputs) = stores.arguments::<R>(config.run());
     // SAFETY: the accelerator keeps within its maps, and the epilogue guards its own tensors.
     unsafe {
         matmul_wgmma::launch_unchecked(
             call.client,
-            CubeCount::new_1d(cubes as u32),
-            CubeDim::new_1d(config.units() as u32),
+            grid,
+            units,
             call.address,
-            run,
-            left,
-            right,
-            batches::<R>(&product.matrices),
+            config.run(),
+            MatricesLaunch::new(left, right, batches::<R>(&product.matrices)),
             cut.schedule::<R>(),
             epilogue,
             outputs,
             config,
-            [config.dtype, config.handed].map(Into::into),
+            config.handed.into(),
         );
     }
 }

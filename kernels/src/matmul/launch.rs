@@ -5,7 +5,7 @@ use std::slice;
 use cubecl::server::Handle;
 
 use super::{
-    Fused, Operand, Plan, Problem,
+    Operand, Plan, Problem,
     finish::finish,
     hopper,
     product::{Product, RESULT},
@@ -114,7 +114,7 @@ pub fn launch<R: Runtime>(
     };
     let first = parts
         .as_ref()
-        .map(|parts| plain_stores(parts, stores.columns.len));
+        .map(|parts| Stores::plain(parts, stores.columns.len));
     let first = first.as_ref().unwrap_or(&stores);
     match *plan {
         Plan::Streamed { stream, .. } if turned => {
@@ -158,29 +158,10 @@ fn stores(problem: &Problem, product: &Product, outputs: &[View], tensors: &[Han
             .collect(),
         tensors: tensors.iter().cloned().zip(dtypes).collect(),
         matrices: product.matrices.iter().map(own).collect(),
-        rows: own(&product.sides[0]),
+        rows: vec![own(&product.sides[0])],
         columns: own(&product.sides[1]),
         room: problem.result.strides[last - 1],
-    }
-}
-
-/// The epilogue that leaves the sums in `parts` as they are.
-fn plain_stores(parts: &View, columns: usize) -> Stores {
-    let (Layout { shape, strides, .. }, fused) = (&parts.layout, Fused::nothing(dtype::F32));
-    let axis = |axis: usize, len| Axis {
-        len,
-        strides: vec![strides[axis]],
-    };
-    Stores {
-        outputs: vec![(fused.outputs[0].0, parts.handle.clone(), dtype::F32)],
-        expression: fused.expression,
-        product: 0,
-        rounded: dtype::F32,
-        tensors: Vec::new(),
-        matrices: vec![axis(0, shape[0])],
-        rows: axis(1, shape[1]),
-        columns: axis(2, columns),
-        room: shape[2],
+        bounds: Vec::new(),
     }
 }
 

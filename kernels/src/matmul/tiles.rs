@@ -5,25 +5,10 @@ use crate::{
     Limits, dtype,
     gemm::{
         Tile,
-        cost::USUAL,
-        mainloop::wgmma::{LINE, WgmmaConfig},
+        mainloop::wgmma::{TILES, WgmmaConfig},
         schedule::Cut,
     },
 };
-
-/// Widths of 160 and 192 fill an H100's 132 multiprocessors where a model is 768 wide.
-const FOR_WGMMA: [[usize; 2]; 10] = [
-    [128, 256],
-    [192, 192],
-    [128, 192],
-    [128, 160],
-    [128, 128],
-    [128, 64],
-    [64, 128],
-    [64, 64],
-    [16, 128],
-    [16, 64],
-];
 
 const ON_TENSOR_CORES: [Tile; 6] = [
     Tile::new([128, 128], [64, 64], 4, 3),
@@ -43,9 +28,8 @@ const IN_REGISTERS: [Tile; 6] = [
     Tile::new([64, 32], [32, 32], 4, 2),
 ];
 
-/// The most splits of the depth, and the fewest slabs in each.
+/// The most splits of the depth.
 const MOST_SPLITS: usize = 512;
-const LEAST_SLABS: usize = 4;
 
 // These are fitted to the linear layers of GPT-2, ViT-B and Llama-7B on an H200.
 /// To launch the kernel that adds the splits, and the sums that it adds in a cycle.
@@ -53,28 +37,8 @@ const FINISH: f64 = 9000.0;
 const FINISHED_SUMS: f64 = 600.0;
 /// The elements that a copy moves in a cycle, for f32.
 const COPIED: f64 = 200.0;
-/// What a line of a stage adds to its multiplications, and how long it takes where those are few.
-const LINE_BESIDE: f64 = 0.35;
-const LINE_ALONE: f64 = 2.4;
 /// The bytes that all multiprocessors can read from memory in a cycle.
 const READ: f64 = 1900.0;
-/// The least time of a slab.
-const SLAB: f64 = 250.0;
-/// How much faster a multiprocessor is when the others idle, and leave it their power and bandwidth.
-const IDLE_GAIN: f64 = 0.3;
-/// For each sum, to hand it over.
-const HANDOVER: f64 = 0.02;
-/// The instructions that store a sum, beside the epilogue's.
-const STORE: f64 = 4.0;
-
-/// The numbers of splits that give every multiprocessor whole turns of work.
-fn even_splits(cut: Cut, limits: &Limits) -> Vec<usize> {
-    let most = (cut.slabs / LEAST_SLABS).clamp(1, MOST_SPLITS);
-    let even = |turns: usize| (turns * limits.multiprocessors / cut.count()).clamp(1, most);
-    let mut splits = Vec::from_iter([0, 1, 2, 3, 4, 6, 8].map(even));
-    splits.dedup();
-    splits
-}
 
 /// The time of adding the splits of `cut`.
 fn finishing(product: &Product, cut: Cut) -> f64 {
@@ -106,13 +70,14 @@ pub fn tiled_plans(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Ve
         };
         let config = plan(1).tiled(problem, plan(1).across(problem, &product), limits);
         let cut = |splits| product.cut([tile.cube[0], tile.cube[1], config.depth()], splits);
-        for splits in even_splits(cut(1), limits)
+        for splits in cut(1)
+            .even_splits(MOST_SPLITS, limits)
             .into_iter()
             .filter(|_| config.is_valid(limits))
         {
             let cut = cut(splits);
             let cubes = cut.count().div_ceil(limits.multiprocessors);
-            let cost = tile.cost(cubes, cut.share(), limits, &USUAL) as f64 / per_cycle;
+            let cost = tile.cost(cubes, cut.share(), limits) as f64 / per_cycle;
             plans.push((cost + finishing(&product, cut), plan(splits)));
         }
     }
@@ -127,12 +92,12 @@ pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
         let reading =
             ((product.elements(0) + product.elements(1)) * problem.dtype.size()) as f64 / READ;
         let is_filled = |tile: &[usize; 2]| tile[0] >= 64 || tile[0] >= product.sides[0].len;
-        for tile in FOR_WGMMA
+        for tile in TILES
             .into_iter()
             .filter(|tile| is_filled(tile) && product.fits_maps())
         {
             let cut = |splits| product.cut([tile[0], tile[1], depth], splits);
-            for splits in even_splits(cut(1), limits) {
+            for splits in cut(1).even_splits(MOST_SPLITS, limits) {
                 let (cut, plan) = (
                     cut(splits),
                     Plan::Wgmma {
@@ -153,38 +118,15 @@ pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
                     .filter(is_copied)
                     .map(|side| product.elements(side))
                     .sum();
-                let working = wgmma_time(problem, cut, &config, limits);
+                let instructions =
+                    problem.fused.expression.instructions() * usize::from(cut.splits == 1);
+                let working = config.time(cut, instructions, limits);
                 let time = working.max(0.95 * reading + 0.05 * working)
                     + finishing(&product, cut)
                     + (copied * problem.dtype.size() / dtype::F32.size()) as f64 / COPIED;
-                // Where it gains little, a turned plan would only be one more kernel to compile.
-                plans.push((time * if turned { 1.015 } else { 1.0 }, plan));
+                plans.push((time, plan));
             }
         }
     }
     cheapest_first(plans)
-}
-
-/// The time of the busiest multiprocessor.
-fn wgmma_time(problem: &Problem, cut: Cut, config: &WgmmaConfig, limits: &Limits) -> f64 {
-    let [rows, columns] = config.tile;
-    let turns = cut.count().div_ceil(limits.multiprocessors);
-    let idle = 1.0 - cut.count() as f64 / (turns * limits.multiprocessors) as f64;
-    let (sums, lines) = (
-        (rows.max(64) * columns) as f64,
-        (config.stage_bytes() / LINE) as f64,
-    );
-    let slab = (sums / 32.0 + LINE_BESIDE * lines)
-        .max(LINE_ALONE * lines)
-        .max(SLAB);
-    let multiplying = cut.share() as f64 * slab * (1.0 - IDLE_GAIN * idle) + HANDOVER * sums;
-
-    let instructions = match cut.splits {
-        1 => STORE + problem.fused.expression.instructions() as f64,
-        _ => STORE,
-    };
-    // A plane issues in about every other cycle.
-    let storing = (rows * columns) as f64 * instructions / 32.0 / (0.5 * config.storers() as f64);
-    let waiting = storing * (config.rounds() - 1) as f64 / config.rounds() as f64;
-    turns as f64 * (multiplying + waiting).max(storing) + storing
 }

@@ -25,7 +25,7 @@ trials! {
     wide_indices_give_the_same_on_tensor_cores for [DType::F32, DType::F16],
 }
 
-const PASSES: [Pass; 3] = [Pass::Output, Pass::InputGradient, Pass::WeightGradient];
+pub const PASSES: [Pass; 3] = [Pass::Output, Pass::InputGradient, Pass::WeightGradient];
 
 /// Convolutions whose sizes divide no tile: pointwise, padded, a stem, and one with every option.
 fn wide() -> [Convolution; 4] {
@@ -53,7 +53,7 @@ fn wide() -> [Convolution; 4] {
 
 /// Convolutions that the tensor memory accelerator can copy: pointwise with and without a stride,
 /// padded, and one with every option but groups.
-fn in_whole_panels() -> [Convolution; 5] {
+pub fn in_whole_panels() -> [Convolution; 5] {
     [
         Convolution::plain([1, 96, 14, 14], 160, 1),
         Convolution {
@@ -91,53 +91,52 @@ fn problem(sizes: &Convolution, dtype: DType, pass: Pass) -> Problem {
 }
 
 /// One pass of a convolution, on which plans are forced.
-struct Case {
+pub struct Case {
     sizes: Convolution,
     dtype: DType,
     pass: Pass,
-    limits: Limits,
+    pub limits: Limits,
+    pub has_bias: bool,
     /// Where the first operand has an infinity, if it has one.
     infinity: Option<usize>,
 }
 
 impl Case {
-    fn new(sizes: Convolution, dtype: DType, pass: Pass) -> Self {
+    pub fn new(sizes: Convolution, dtype: DType, pass: Pass) -> Self {
         Self {
             sizes,
             dtype,
             pass,
             limits: limits(),
+            has_bias: true,
             infinity: None,
         }
     }
 
-    fn problem(&self) -> Problem {
+    pub fn problem(&self) -> Problem {
         problem(&self.sizes, self.dtype, self.pass)
     }
 
     /// Runs the plans that suit the case, on planar and on channels-last tensors. A weight
     /// gradient is also split.
-    fn check(&self, plans: impl IntoIterator<Item = Plan>) {
+    pub fn check(&self, plans: impl IntoIterator<Item = Plan>) {
         let (sizes, dtype, problem) = (self.sizes, self.dtype, self.problem());
         let [mut first, second] =
             [0, 1].map(|at| random(&problem.operands()[at], -1.0, 1.0, dtype, 7 + at as u64));
         self.infinity
             .inspect(|&at| first.values[at] = f64::INFINITY);
         let bias = random(&problem.result()[1..2], -1.0, 1.0, dtype, 9);
-        let (expected, bias) = match self.pass {
-            Pass::Output => (sizes.apply(&first, &second, Some(&bias)), Some(bias)),
-            Pass::InputGradient => (
-                sizes.input_gradient(&first, &second, Some(&bias)),
-                Some(bias),
-            ),
-            Pass::WeightGradient => (sizes.weight_gradient(&first, &second), None),
+        let bias = (self.has_bias && self.pass != Pass::WeightGradient).then_some(bias);
+        let expected = match self.pass {
+            Pass::Output => sizes.apply(&first, &second, bias.as_ref()),
+            Pass::InputGradient => sizes.input_gradient(&first, &second, bias.as_ref()),
+            Pass::WeightGradient => sizes.weight_gradient(&first, &second),
         };
         let bias = bias.map(|bias| upload(&bias, dtype, layout(dtype, &bias.shape, &[0], 0)));
         let mut suited = Vec::new();
         for mut plan in plans {
             for count in [1, 3, 40] {
-                let (Plan::Direct { splits, .. } | Plan::Gemm { splits, .. }) = &mut plan;
-                *splits = count;
+                *plan.splits_mut() = count;
                 if plan.check(&problem, &self.limits).is_ok() && !suited.contains(&plan) {
                     suited.push(plan);
                 }
@@ -157,14 +156,9 @@ impl Case {
                 });
                 // A sum of products grows as it goes, and so do its rounding errors.
                 let depth = problem.depth();
-                let tolerance = match (dtype, plan) {
-                    (
-                        DType::F32,
-                        Plan::Gemm {
-                            tensor_cores: true, ..
-                        },
-                    ) => Tolerance::of_rounded_sum(dtype, DType::F16, depth, 1.0),
-                    _ => Tolerance::of_sum(dtype, depth, 2.0),
+                let tolerance = match dtype == DType::F32 && plan.uses_tensor_cores() {
+                    true => Tolerance::of_rounded_sum(dtype, DType::F16, depth, 1.0),
+                    false => Tolerance::of_sum(dtype, depth, 2.0),
                 };
                 tolerance.check_case(
                     &read(results.remove(0), dtype),
@@ -272,6 +266,9 @@ pub fn tensor_core_trials() -> Vec<Trial> {
                 .into_iter()
                 .flat_map(|pass| FLOATS.map(|dtype| (pass, dtype)))
             {
+                if tma && (pass, dtype) != (Pass::WeightGradient, DType::F32) {
+                    continue;
+                }
                 let name = format!(
                     "plans::conv2d::{name}::shape_{at}::{pass:?}::{}",
                     dtype.name()
@@ -337,10 +334,13 @@ fn wide_indices_give_the_same_on_tensor_cores(dtype: DType) -> Skippable {
     widen_indices()?;
     let [_, padded, stem, _] = wide();
     let [.., every_option] = in_whole_panels();
-    for (sizes, tma) in [(padded, false), (stem, false), (every_option, true)] {
+    for sizes in [padded, stem] {
         for pass in PASSES {
-            on_tensor_cores(Case::new(sizes, dtype, pass), tma)?;
+            on_tensor_cores(Case::new(sizes, dtype, pass), false)?;
         }
     }
-    Ok(())
+    on_tensor_cores(
+        Case::new(every_option, DType::F32, Pass::WeightGradient),
+        true,
+    )
 }

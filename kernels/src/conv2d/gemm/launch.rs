@@ -1,6 +1,6 @@
 use super::{
     target::{self, gemm_target},
-    tma::{self, tma_target, tma_weights},
+    tma::{self, tma_weights},
     weights::{self, gemm_weights},
 };
 use crate::{
@@ -25,8 +25,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
 ) -> Result<(), Error> {
     let (problem, tile, piece) = (call.problem, config.tile, config.piece);
     let (groups, [depth, channels]) = (problem.options.groups, problem.group_channels());
-    let suits = |layout: &Layout| !tile.tma || tma::has_strides(layout);
-    let source = call.images(source, groups, piece, suits)?;
+    let source = call.images(source, groups, piece, |_| true)?;
     let weight = call.in_vectors(call.weights(weight), piece, Layout::is_row_major)?;
     let (strides, plain) = strides_in_pieces(call, &source.layout, piece);
     let (tap_pieces, taps) = (depth.div_ceil(piece), problem.taps(1));
@@ -43,8 +42,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
         1
     };
     let (target, channels) = call.target(groups, config.run());
-    // With TMA, the places of the taps are found once for a slab, so phases cost next to nothing.
-    let window = window::<R>(problem, [strides[0], strides[1], strides[2]], tile.tma);
+    let window = window::<R>(problem, [strides[0], strides[1], strides[2]], false);
     let sizes = target::SizesLaunch::new(
         column_tiles,
         groups,
@@ -53,7 +51,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
         tap_pieces,
         taps,
         (taps - 1).max(1),
-        plain && !tile.tma,
+        plain,
     );
     let (grid, units) = (
         call.limits.grid(cubes),
@@ -65,43 +63,22 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     );
     // SAFETY: positions are clamped for loads and guarded for stores; a piece off the image, the
     // depth or the channels reads nothing, or the first; both operands hold whole, aligned pieces.
-    // The accelerator keeps within its maps.
     unsafe {
-        match tile.tma {
-            true => tma_target::launch_unchecked(
-                call.client,
-                grid,
-                units,
-                address,
-                piece,
-                tma::patches::<R>(problem, config, &source),
-                tma::filters::<R>(config, &weight),
-                tma::operands::<R>([&source, &weight]),
-                target,
-                channels,
-                window,
-                sizes,
-                tma::origin(problem, 0),
-                tma::origin(problem, 1),
-                config,
-                [types[0], types[2]],
-            ),
-            false => gemm_target::launch_unchecked(
-                call.client,
-                grid,
-                units,
-                address,
-                piece,
-                source.array::<R>(),
-                weight.array::<R>(),
-                target,
-                channels,
-                window,
-                sizes,
-                config,
-                types,
-            ),
-        }
+        gemm_target::launch_unchecked(
+            call.client,
+            grid,
+            units,
+            address,
+            piece,
+            source.array::<R>(),
+            weight.array::<R>(),
+            target,
+            channels,
+            window,
+            sizes,
+            config,
+            types,
+        );
     }
     Ok(())
 }
@@ -178,8 +155,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
                 address,
                 piece,
                 tma::gradients::<R>(problem, config, &gradient, gradient_stride),
-                tma::patches::<R>(problem, config, &input),
-                tma::operands::<R>([&gradient, &input]),
+                tma::patches::<R>(problem, config.depth(), &input),
                 stored,
                 window,
                 sizes,
@@ -210,7 +186,7 @@ pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
 }
 
 /// The distance between positions, if it is the same from one row and one image to the next.
-fn pixel_stride(images: &Layout) -> Option<usize> {
+pub(super) fn pixel_stride(images: &Layout) -> Option<usize> {
     match &images.merged(0..3)[..] {
         [pixels] => Some(pixels.strides[0]),
         _ => None,

@@ -8,7 +8,7 @@ use crate::{
     compat::*,
     cuda::hopper::copy_box,
     dtype,
-    gemm::mainloop::wgmma::{LINE, WgmmaConfig},
+    gemm::mainloop::wgmma::{Stage, WgmmaConfig},
     layout::{Axis, Indexer, indexer},
 };
 
@@ -21,7 +21,7 @@ pub(crate) struct Batches {
     /// Its tensors are the coordinates, the first operand's first.
     coordinates: Indexer,
     #[cube(comptime)]
-    axes: usize,
+    pub axes: usize,
 }
 
 #[cube]
@@ -36,40 +36,36 @@ impl Batches {
         }
         corner
     }
+}
 
-    /// Asks for an operand's part of a `slab`, from row or column `first` on.
-    #[allow(clippy::too_many_arguments)]
-    pub fn request<E: Float>(
-        &self,
-        map: &TensorMap<E, Tiled>,
-        corner: &mut Array<u32>,
-        first: u32,
-        slab: u32,
-        stage: u32,
-        barrier: u32,
-        #[comptime] operand: usize,
-        #[comptime] config: WgmmaConfig,
-    ) {
-        let side = comptime!(config.side(operand));
-        let depth = comptime!(config.depth() as u32);
-        #[unroll]
-        for panel in 0..side.panels {
-            if comptime!(config.across[operand]) {
-                corner[0] = first + comptime!(panel as u32 * depth);
-                corner[1] = slab * depth;
-            } else {
-                corner[0] = slab * depth;
-                corner[1] = first;
-            }
-            let start = comptime!((side.start + panel * side.lines * LINE) as u32);
-            copy_box::<E>(
-                stage + start,
-                map,
-                barrier,
-                corner,
-                comptime!(2 + self.axes),
-            );
-        }
+/// Asks for a `slab` of one `side`, from row or column `first` on. The matrix's `corner` has `rank` axes.
+#[cube]
+#[allow(clippy::too_many_arguments)]
+pub(crate) fn request(
+    map: &TensorMap<u32, Tiled>,
+    corner: &mut Array<u32>,
+    #[comptime] rank: usize,
+    first: usize,
+    slab: usize,
+    stage: &Stage,
+    #[comptime] side: usize,
+    #[comptime] config: WgmmaConfig,
+) {
+    let (depth, across) = (
+        comptime!(config.depth() as u32),
+        comptime!(usize::from(config.across[side])),
+    );
+    #[unroll]
+    for panel in 0..comptime!(config.side(side).panels) {
+        corner[across] = slab as u32 * depth;
+        corner[comptime!(1 - across)] = first as u32 + comptime!(panel as u32 * depth);
+        copy_box(
+            stage.panel(side, panel, config),
+            map,
+            stage.full,
+            corner,
+            rank,
+        );
     }
 }
 

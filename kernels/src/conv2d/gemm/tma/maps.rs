@@ -18,9 +18,9 @@ const LINES: usize = 256;
 /// The chunks in a line of a panel: the 128 bytes over which the accelerator swizzles.
 const PANEL: usize = 8;
 
-/// Whether the accelerator can copy the operands of `problem`.
-pub(in crate::conv2d::gemm) fn takes(problem: &Problem, config: &TileConfig) -> bool {
-    let ([source, target], options) = (problem.group_channels(), problem.options);
+/// Whether the accelerator can find the patches of `problem`.
+pub(in crate::conv2d::gemm) fn reaches(problem: &Problem) -> bool {
+    let options = problem.options;
     let near = |axis: usize| {
         let reach = (problem.weight[2 + axis] - 1) * options.dilation[axis];
         let [_, upper] = corners(problem, axis);
@@ -28,19 +28,21 @@ pub(in crate::conv2d::gemm) fn takes(problem: &Problem, config: &TileConfig) -> 
             && upper.unsigned_abs() as usize <= REACH
             && options.stride[axis] <= STRIDE
     };
+    options.groups == 1 && (0..2).all(near) && problem.pixels() < Limits::NARROW_ELEMENTS / 2
+}
+
+/// Whether it can copy the operands of `problem` for the `mma` loop.
+pub(in crate::conv2d::gemm) fn takes(problem: &Problem, config: &TileConfig) -> bool {
     // A panel must not run from one tap into the next.
-    let whole_taps = source.is_multiple_of(PANEL * config.chunk) || problem.weight[2..] == [1, 1];
-    let whole_runs = config.tile.slab == PANEL && target.is_multiple_of(4 * config.run());
-    let sides = [0, 1].map(|side| config.side(side));
-    options.groups == 1
-        && config.piece == config.chunk
-        && (0..2).all(near)
+    let channels = problem.group_channels()[0];
+    let whole_taps = channels.is_multiple_of(PANEL * config.chunk) || problem.weight[2..] == [1, 1];
+    let in_panels =
+        |side: usize| config.side(side).panel == PANEL && config.side(side).lines <= LINES;
+    problem.pass == Pass::WeightGradient
+        && problem.dtype == dtype::F32
+        && reaches(problem)
         && whole_taps
-        && (config.across[0] || whole_runs)
-        && sides
-            .iter()
-            .all(|side| side.panel == PANEL && side.lines <= LINES)
-        && problem.pixels() < Limits::NARROW_ELEMENTS / 2
+        && (0..2).all(in_panels)
 }
 
 /// Whether a tensor repeats no element.
@@ -70,45 +72,24 @@ fn corners(problem: &Problem, axis: usize) -> [i32; 2] {
     [lower, lower.saturating_add(surplus as i32)]
 }
 
-/// The patches of `images`, which are `[images, height, width, 1, channels]`.
+/// The patches of `images`, which are `[images, height, width, 1, channels]`, at so many `positions`.
 pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
     problem: &Problem,
-    config: TileConfig,
+    positions: usize,
     images: &View,
 ) -> Arg<R, TensorMap<u32, Im2col>> {
-    let side = config.side(usize::from(config.across[0]));
     let corner = |end: usize| Vec::from([0, 1].map(|axis| corners(problem, axis)[end]));
     let format = Im2colArgs {
         pixel_box_lower_corner: corner(0),
         pixel_box_upper_corner: corner(1),
-        channels_per_pixel: (PANEL * config.chunk) as u32,
-        pixels_per_column: side.lines as u32,
+        channels_per_pixel: (PANEL * 16 / problem.dtype.size()) as u32,
+        pixels_per_column: positions as u32,
     };
     let Layout { shape, strides, .. } = &images.layout;
     let axes = [0, 1, 2, 4].map(|axis| (shape[axis], strides[axis]));
     let [down, across] = [0, 1].map(|axis| problem.distances(axis)[0]);
     map::<R, Im2col>(format, images, &axes)
         .with_elem_stride(Strides::from(vec![1, down, across, 1]))
-}
-
-/// Compact `weights`, whose filters arrive in the order of
-/// [`column_in`](crate::gemm::accumulator::column_in).
-pub(in crate::conv2d::gemm) fn filters<R: Runtime>(
-    config: TileConfig,
-    weights: &View,
-) -> Arg<R, TensorMap<u32, Tiled>> {
-    let (count, run) = (weights.layout.shape[1], config.run());
-    let len = weights.layout.elements() / count;
-    let axes = [
-        (count / (4 * run), 4 * run * len),
-        (run / 2, 2 * len),
-        (4, run * len),
-        (2, len),
-        (len, 1),
-    ];
-    let blocks = config.tile.cube[1] / (4 * run);
-    let tile_size = vec![blocks, run / 2, 4, 2, config.depth()].into();
-    map::<R, Tiled>(TiledArgs { tile_size }, weights, &axes)
 }
 
 /// The output's `gradient`, whose positions are `stride` apart.

@@ -2,7 +2,6 @@
 
 use cubecl::prelude::barrier::Barrier;
 
-use super::Operands;
 use crate::{
     compat::*,
     conv2d::{
@@ -33,7 +32,6 @@ struct Positions<E: Float> {
 pub(in crate::conv2d::gemm) fn tma_weights<E: Float, M: Float, N: Size>(
     gradient: &TensorMap<E, Tiled>,
     input: &TensorMap<E, Im2col>,
-    _operands: &Operands,
     parts: &mut Buffer,
     window: Window,
     sizes: Sizes,

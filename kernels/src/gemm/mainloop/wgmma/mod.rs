@@ -7,12 +7,17 @@
 //! Every hand-over is a pair of barriers: one opens when the memory is full, and one when it is free.
 //! Cubes form no clusters: on an H200, sharing an operand by multicast changed times by under 1%.
 
+mod cost;
 mod handover;
 mod multiply;
 mod ring;
+mod roles;
 mod tile;
 
-pub(crate) use handover::Handover;
-pub(crate) use multiply::multiply_group;
-pub(crate) use ring::Ring;
-pub(crate) use tile::{LINE, WgmmaConfig};
+pub(crate) use cost::TILES;
+use handover::Handover;
+use multiply::multiply_group;
+pub(crate) use ring::{Ring, Stage};
+pub(crate) use roles::{Producer, corner, take_roles};
+use tile::LINE;
+pub(crate) use tile::WgmmaConfig;

@@ -1,11 +1,32 @@
 //! The stages, which the producer and the multiplying planes go round in step.
 
-use super::WgmmaConfig;
+use super::{LINE, WgmmaConfig};
 use crate::{
     compat::*,
     cuda::hopper::{arrive, arrive_and_expect, init_barrier, wait},
     gemm::tile::PLANE,
 };
+
+/// A stage that is to be filled, and the barrier for its copies.
+#[derive(CubeType)]
+pub(crate) struct Stage {
+    address: u32,
+    pub full: u32,
+}
+
+#[cube]
+impl Stage {
+    /// The address of a `panel` of one `side`.
+    pub fn panel(
+        &self,
+        #[comptime] side: usize,
+        #[comptime] panel: usize,
+        #[comptime] config: WgmmaConfig,
+    ) -> u32 {
+        let side = comptime!(config.side(side));
+        self.address + comptime!((side.start + panel * side.lines * LINE) as u32)
+    }
+}
 
 /// One unit's position in the ring.
 #[derive(CubeType)]
@@ -59,12 +80,13 @@ impl Ring {
         }
     }
 
-    /// Waits until the stage is free. Returns the barrier for its copies.
-    pub fn acquire(&self) -> u32 {
-        let full = self.full(self.stage);
+    /// Waits until the stage is free, and moves on to the next.
+    pub fn acquire(&mut self) -> Stage {
+        let (full, address) = (self.full(self.stage), self.address());
         wait(full + 8, self.parity ^ 1);
         arrive_and_expect(full, comptime!(self.config.stage_bytes() as u32));
-        full
+        self.advance();
+        Stage { address, full }
     }
 
     pub fn wait_until_full(&self) {

@@ -117,6 +117,11 @@ impl WgmmaConfig {
         (self.tile[0] * self.tile[1] * self.handed.size()).div_ceil(MOST_HANDED_BYTES)
     }
 
+    /// The side of the tile that has the result's rows (0) or columns (1).
+    pub fn side_of(&self, axis: usize) -> usize {
+        axis ^ usize::from(self.turned)
+    }
+
     /// The operand of the rows (0), or of the columns (1).
     pub fn side(&self, operand: usize) -> Side {
         let len = self.tile[operand];

@@ -1,0 +1,104 @@
+//! Gives each plane its role, for any loader.
+
+use super::{Handover, Ring, WgmmaConfig, multiply_group};
+use crate::{
+    Limits,
+    compat::*,
+    cuda::hopper::{address_of, fence_proxy},
+    gemm::{
+        epilogue::Epilogue,
+        schedule::{Cut, Schedule, Work},
+        tile::PLANE,
+    },
+    transform::Outputs,
+};
+
+/// Knows where a product finds its operands.
+#[cube]
+pub(crate) trait Producer: CubeType {
+    /// Has the maps of both fetched.
+    fn prefetch(this: &Self);
+
+    /// The slabs that it asks for in `work`, which are at least one.
+    fn slabs(this: &Self, work: &Work) -> usize;
+
+    /// Fills a stage of the `ring` with each of them.
+    fn produce(this: &Self, work: &Work, ring: &mut Ring, #[comptime] config: WgmmaConfig);
+}
+
+/// A cube's whole life. Its sums are handed over as vectors of `N` elements of `S`.
+#[cube]
+pub(crate) fn take_roles<S: Float, N: Size, P: Producer>(
+    producer: &P,
+    schedule: &Schedule,
+    epilogue: &Epilogue,
+    outputs: &mut Outputs,
+    #[comptime] config: WgmmaConfig,
+) {
+    let multipliers = comptime!(4 * config.groups() as u32);
+    let memory =
+        aligned_shared_memory::<Vector<S, N>>(comptime!(config.shared_bytes() / 16), 1024usize);
+    let mut address = 0u32;
+    address_of::<Vector<S, N>>(&mut address, &memory);
+    let plane = plane_broadcast(UNIT_POS / PLANE as u32, 0u32);
+    if plane == multipliers {
+        P::prefetch(producer);
+    }
+    let mut ring = Ring::new(address, config);
+    let mut handover = Handover::new(address, config);
+    fence_proxy();
+    sync_cube();
+
+    let (first, step) = (CUBE_POS_X as usize, CUBE_COUNT_X as usize);
+    if plane < multipliers {
+        let mut sums = Array::<f32>::new(comptime!(config.tile[1] / 2));
+        for number in range_stepped(first, schedule.count, step) {
+            let slabs = P::slabs(producer, &schedule.work(number)) as u32;
+            multiply_group(&mut sums, &mut ring, slabs, plane, config);
+            handover.give(&sums, plane);
+        }
+    } else if plane > multipliers {
+        let unit = (UNIT_POS - comptime!((multipliers + 1) * PLANE as u32)) as usize;
+        for number in range_stepped(first, schedule.count, step) {
+            let work = schedule.work(number);
+            let row = corner(&work, comptime!(config.side_of(0)), config);
+            let column = corner(&work, comptime!(config.side_of(1)), config);
+            handover.take::<S, N>(&memory, epilogue, outputs, work.part, row, column, unit);
+        }
+    } else if UNIT_POS.is_multiple_of(PLANE as u32) {
+        for number in range_stepped(first, schedule.count, step) {
+            P::produce(producer, &schedule.work(number), &mut ring, config);
+        }
+    }
+}
+
+/// The first row (`side` 0) or column of a tile.
+#[cube]
+pub(crate) fn corner(
+    work: &Work,
+    #[comptime] side: usize,
+    #[comptime] config: WgmmaConfig,
+) -> usize {
+    let tile = if comptime!(side == 0) {
+        work.row
+    } else {
+        work.column
+    };
+    tile * comptime!(config.tile[side])
+}
+
+impl WgmmaConfig {
+    /// The grid and the cube for `cut`.
+    pub fn launch_shape(&self, cut: Cut, limits: &Limits) -> (CubeCount, CubeDim) {
+        let cubes = cut.count().min(limits.multiprocessors);
+        (
+            CubeCount::new_1d(cubes as u32),
+            CubeDim::new_1d(self.units() as u32),
+        )
+    }
+
+    /// The elements in a vector of the hand-over.
+    pub fn run(&self) -> usize {
+        16 / self.handed.size()
+    }
+}
