@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     report,
-    runtime::{Device, Engine, Outcome, Primitive},
+    runtime::{Device, Engine, Failure, Outcome, Primitive},
 };
 
 /// Calls a method of burn's backend as one operation, on the device of its tensors or the given one.
@@ -59,6 +59,11 @@ impl<B: Inner> Scope<B> {
         );
         let Stored { tensor, outcome } = tensor.into_value();
         self.operands.push(outcome);
+        if let Some(cause) = own.refusal(tensor.element_type()) {
+            let refused = Outcome::default();
+            refused.fail(Failure::new("an operator of burn's", cause));
+            self.operands.push(refused);
+        }
         tensor
     }
 

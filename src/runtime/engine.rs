@@ -25,6 +25,11 @@ pub trait Engine: Sized + Send + Sync + 'static {
     /// Whether it runs shaders, which have fewer functions than CUDA and looser ones.
     fn runs_shaders(&self) -> bool;
 
+    /// Why no kernel may be given a tensor of `dtype`, if none may.
+    fn refusal(&self, _dtype: DType) -> Option<String> {
+        None
+    }
+
     /// Runs `work`, which calls burn, as one operation. If that or one of the `operands` fails, so does
     /// `outcome`.
     fn operate<T>(

@@ -13,7 +13,7 @@ use burn_backend::DType;
 use cubecl::ir::ElemType;
 pub(crate) use device::{Device, wait_for_all};
 pub(crate) use engine::{Engine, Primitive};
-pub(crate) use failure::Outcome;
+pub(crate) use failure::{Failure, Outcome};
 #[cfg(feature = "gpu")]
 pub(crate) use gpu::{Checked, Gpu};
 pub(crate) use job::{Job, Launch, Launched, Request};

@@ -47,6 +47,7 @@ pub fn provoke(task: &str) {
             let halves = || row(&[1.0, 2.0], DType::BF16);
             fails(&["support bf16"], || halves().sum().cast(F32));
             fails(&["support bf16"], || (halves() + 1).cast(F32));
+            fails(&["support bf16"], || halves().repeat_dim(0, 2).cast(F32));
         }
         "limit" => {
             let len = (largest() / 4 + 1).next_power_of_two();

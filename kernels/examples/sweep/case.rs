@@ -1,7 +1,10 @@
-use std::str::FromStr;
+use std::{cell::RefCell, collections::HashMap, str::FromStr};
 
 use burn_jet_kernels::{Layout, View, dtype};
-use cubecl::ir::{ElemType, UIntKind};
+use cubecl::{
+    ir::{ElemType, UIntKind},
+    server::Handle,
+};
 use half::{bf16, f16};
 use rand::RngExt;
 
@@ -85,4 +88,20 @@ pub fn random(client: &Client, layout: Layout) -> View {
     let len = (layout.extent() * layout.dtype.size()).next_multiple_of(16);
     let handle = client.create_from_slice(&block.repeat(len.div_ceil(block.len()))[..len]);
     View { handle, layout }
+}
+
+/// Cases share their buffers, since making one takes longer than timing it.
+pub fn buffer(client: &Client, layout: &Layout, operand: usize) -> Handle {
+    thread_local!(static BUFFERS: RefCell<HashMap<(ElemType, usize, usize), Handle>> = RefCell::default());
+    let (dtype, len) = (
+        layout.dtype,
+        (layout.extent() + 8).next_multiple_of(3 << 24),
+    );
+    let new = || random(client, Layout::row_major(dtype, &[len])).handle;
+    BUFFERS.with_borrow_mut(|buffers| {
+        buffers
+            .entry((dtype, len, operand % 2))
+            .or_insert_with(new)
+            .clone()
+    })
 }

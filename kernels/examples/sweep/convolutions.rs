@@ -1,13 +1,13 @@
 //! The plans to try for a convolution.
 
 use burn_jet_kernels::{
-    Layout, Limits,
+    Layout, Limits, View,
     conv2d::{self, Block, Options, Pass, Plan, Problem},
 };
 
 use crate::{
     Candidate, Client,
-    case::{Case, random},
+    case::{Case, buffer},
     recorded,
 };
 
@@ -42,7 +42,10 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
         Pass::WeightGradient => images(second),
         _ => case.layout_of(case.dtype, &second),
     };
-    let operands = [images(first), second].map(|layout| random(client, layout));
+    let operands = [(0, images(first)), (1, second)].map(|(at, layout)| View {
+        handle: buffer(client, &layout, at),
+        layout,
+    });
 
     let chosen = conv2d::plan(&problem, &limits, true);
     let mut plans = vec![chosen];

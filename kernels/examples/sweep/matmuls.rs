@@ -1,17 +1,14 @@
 //! The plans to try for a product of matrices.
 
-use std::{cell::RefCell, collections::HashMap};
-
 use burn_jet_kernels::{
     Layout, Limits, View, activation, dtype,
     matmul::{self, Fused, Operand, Problem},
     transform::Binary,
 };
-use cubecl::{ir::ElemType, server::Handle};
 
 use crate::{
     Candidate, Client,
-    case::{Case, random},
+    case::{Case, buffer},
     recorded,
 };
 
@@ -75,20 +72,4 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
         })
     };
     plans.into_iter().map(candidate).collect()
-}
-
-/// Cases share their buffers, since making one takes longer than timing it.
-fn buffer(client: &Client, layout: &Layout, operand: usize) -> Handle {
-    thread_local!(static BUFFERS: RefCell<HashMap<(ElemType, usize, usize), Handle>> = RefCell::default());
-    let (dtype, len) = (
-        layout.dtype,
-        (layout.extent() + 8).next_multiple_of(3 << 24),
-    );
-    let new = || random(client, Layout::row_major(dtype, &[len])).handle;
-    BUFFERS.with_borrow_mut(|buffers| {
-        buffers
-            .entry((dtype, len, operand % 2))
-            .or_insert_with(new)
-            .clone()
-    })
 }

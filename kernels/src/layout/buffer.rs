@@ -25,7 +25,16 @@ impl Buffer {
     /// The vector at `offset`, which its size must divide. A buffer of scalars fills the vector.
     pub fn read<T: Scalar, N: Size>(&self, offset: usize) -> Vector<T, N> {
         set_polyfill::<Stored, StoredSize>(comptime!(self.stored));
-        Vector::cast_from(self.vectors[offset / comptime!(self.stored.vector_size())])
+        let vector = self.vectors[offset / comptime!(self.stored.vector_size())];
+        // cubecl's SPIR-V extends the sign only towards a type that has one.
+        let (from, to) = (elem_type_of::<Stored>(), elem_type_of::<T>());
+        if comptime!(!from.is_signed_int() || !to.is_unsigned_int() || from.size() >= to.size()) {
+            Vector::cast_from(vector)
+        } else if comptime!(to.size() == 8) {
+            Vector::cast_from(Vector::<i64, N>::cast_from(vector))
+        } else {
+            Vector::cast_from(Vector::<i32, N>::cast_from(vector))
+        }
     }
 
     /// The vector at any `offset` of a buffer of scalars.

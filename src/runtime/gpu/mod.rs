@@ -123,6 +123,14 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         self.runs_shaders
     }
 
+    // In SPIR-V, such a kernel would spoil the launches around it.
+    fn refusal(&self, dtype: DType) -> Option<String> {
+        let is_number = !matches!(dtype, DType::Bool(_) | DType::QFloat(_) | DType::Flex32);
+        let usage = || self.client.properties().type_usage(element(dtype).into());
+        (self.runs_shaders && is_number && usage().is_empty())
+            .then(|| format!("the device's shaders do not support {}", dtype.name()))
+    }
+
     fn operate<T>(
         &self,
         operator: &'static str,
@@ -150,13 +158,16 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
             layouts.push((meta.shape, meta.strides, tensor.dtype, size));
             buffers.push(tensor.handle);
         }
+        let dtypes = layouts.iter().map(|input| input.2);
+        let mut dtypes = dtypes.chain(outputs.iter().map(|output| output.1));
+        let refusal = dtypes.find_map(|dtype| self.refusal(dtype));
         let signature = Signature {
             family,
             operator,
             inputs: layouts,
             is_shared: J::UPDATES_FIRST && !buffers[0].can_mut(),
         };
-        let call = self.calls.prepared(signature, job, &buffers);
+        let call = refusal.map_or_else(|| self.calls.prepared(signature, job, &buffers), Err);
         self.operate(
             operator,
             request.operands,
@@ -182,6 +193,10 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         self.operate("full", Vec::new(), outcome, || {
             if kind.0.contains(&0) {
                 return self.tensor(self.client.empty(0), None, &kind);
+            }
+            if let Some(cause) = self.refusal(kind.1) {
+                self.server.submit(|server| server.fail(cause));
+                return self.placeholder(&kind);
             }
             report::count_passed_on("full");
             let (shape, dtype) = kind;
