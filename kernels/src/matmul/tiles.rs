@@ -19,7 +19,10 @@ const ON_TENSOR_CORES: [Tile; 6] = [
     Tile::new([32, 32], [32, 32], 8, 3),
 ];
 
-const IN_REGISTERS: [Tile; 6] = [
+const IN_REGISTERS: [Tile; 9] = [
+    Tile::new([128, 128], [64, 32], 4, 2),
+    Tile::new([128, 128], [32, 64], 4, 2),
+    Tile::new([128, 128], [64, 64], 4, 2),
     Tile::new([128, 128], [64, 64], 4, 3),
     Tile::new([128, 128], [64, 32], 8, 2),
     Tile::new([128, 64], [64, 32], 4, 2),

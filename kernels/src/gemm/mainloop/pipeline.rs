@@ -102,6 +102,19 @@ pub(crate) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
             fragments.load::<S, N>(&stages, read, 0usize);
             fragments.multiply::<M>(&mut sums, comptime!(steps - 1));
         }
+    } else if comptime!(config.has_spare_registers()) {
+        // The next slab waits in registers, so that its loads hide behind the multiplications.
+        for slab in 0..slabs {
+            let transfers = F::transfers(feed, slab + ahead, write);
+            let left = fetch::<E, N>(rows, &transfers.rows);
+            let right = fetch::<E, N>(columns, &transfers.columns);
+            multiply_plainly::<S, N>(&mut sums, &stages, read, config);
+            put::<E, S, N>(&mut stages, &transfers.rows, &left);
+            put::<E, S, N>(&mut stages, &transfers.columns, &right);
+            sync_cube();
+            write = read;
+            read = following(read, size, all);
+        }
     } else {
         for slab in 0..slabs {
             let transfers = F::transfers(feed, slab + ahead, write);
@@ -173,10 +186,51 @@ fn copy_one<E: Float, S: Float, N: Size>(
             comptime!(config.piece as u32),
         );
     } else {
-        // Without a branch, a unit's loads are all in flight at once.
-        let from = select(transfer.real, transfer.from, usize::cast_from(0u32));
-        let chunk = Vector::<S, N>::cast_from(operand[from]);
-        stages[to] = select(transfer.real, chunk, Vector::new(S::from_int(0)));
+        transfer.store::<E, S, N>(stages, transfer.load::<E, N>(operand));
+    }
+}
+
+#[cube]
+fn fetch<E: Float, N: Size>(
+    operand: &Global<Vector<E, N>>,
+    transfers: &Sequence<Transfer>,
+) -> Sequence<Vector<E, N>> {
+    let mut pieces = Sequence::new();
+    #[unroll]
+    for at in 0..transfers.len() {
+        pieces.push(transfers.index(at).load::<E, N>(operand));
+    }
+    pieces
+}
+
+#[cube]
+fn put<E: Float, S: Float, N: Size>(
+    stages: &mut SharedMemory<Vector<S, N>>,
+    transfers: &Sequence<Transfer>,
+    pieces: &Sequence<Vector<E, N>>,
+) {
+    #[unroll]
+    for at in 0..transfers.len() {
+        transfers.index(at).store::<E, S, N>(stages, *pieces.index(at));
+    }
+}
+
+#[cube]
+impl Transfer {
+    /// Without a branch, a unit's loads are all in flight at once.
+    fn load<E: Float, N: Size>(&self, operand: &Global<Vector<E, N>>) -> Vector<E, N> {
+        operand[select(self.real, self.from, usize::cast_from(0u32))]
+    }
+
+    fn store<E: Float, S: Float, N: Size>(&self, stages: &mut SharedMemory<Vector<S, N>>, piece: Vector<E, N>) {
+        stages[self.to] = select(self.real, Vector::<S, N>::cast_from(piece), Vector::new(S::from_int(0)));
+    }
+}
+
+impl TileConfig {
+    /// Whether copies pass through registers, and the sums leave room for a slab's.
+    fn has_spare_registers(&self) -> bool {
+        !self.asynchronous && self.tile.plane[0] * self.tile.plane[1] <= 64 * 32
     }
 }
 
