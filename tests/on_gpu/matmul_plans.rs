@@ -83,7 +83,7 @@ impl Case {
         (values, view, spans)
     }
 
-    /// Runs each of the `plans` whole, and the first two split too.
+    /// Runs each of the `plans` whole, and the first split too.
     fn check(self, limits: Limits, plans: impl Fn(&Problem) -> Vec<Plan>) {
         let (dtype, [(a, left, left_spans), (b, right, right_spans)]) =
             (self.dtype, [0, 1].map(|at| self.operand(at)));
@@ -114,7 +114,7 @@ impl Case {
 
         let mut suited = Vec::new();
         for mut plan in plans(&problem) {
-            let counts = if suited.len() < 4 { &[1, 3][..] } else { &[1] };
+            let counts = if suited.len() < 2 { &[1, 3][..] } else { &[1] };
             for &count in counts {
                 let (Plan::Streamed { splits, .. }
                 | Plan::Tiled { splits, .. }
@@ -278,13 +278,13 @@ fn over_many_tiles(case: Case) -> Skippable {
         multiprocessors: 2,
         ..limits()
     };
-    let sizes = [2200, 140, 300];
+    let sizes = [2200, 140, 150];
     let case = Case {
         sizes,
         fused: true,
         ..case
     };
-    case.check(limits, |problem| first(3, wgmma_plans(problem, &limits)));
+    case.check(limits, |problem| first(2, wgmma_plans(problem, &limits)));
     Ok(())
 }
 

@@ -51,7 +51,8 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
     let operands = [0, 1].map(|at| Operand::new(&views[at], &[]).expect("room for the operand"));
     let problem = Problem::new(operands, fused).expect("a valid case");
 
-    let tensor_cores = limits.tensor_cores && (case.operator != "matmul_f32" || case.dtype != dtype::F32);
+    let tensor_cores =
+        limits.tensor_cores && (case.operator != "matmul_f32" || case.dtype != dtype::F32);
     let limits = Limits {
         tma: limits.tma && case.operator == "matmul",
         ..limits

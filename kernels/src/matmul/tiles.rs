@@ -19,10 +19,8 @@ const ON_TENSOR_CORES: [Tile; 6] = [
     Tile::new([32, 32], [32, 32], 8, 3),
 ];
 
-const IN_REGISTERS: [Tile; 9] = [
-    Tile::new([128, 128], [64, 32], 4, 2),
-    Tile::new([128, 128], [32, 64], 4, 2),
-    Tile::new([128, 128], [64, 64], 4, 2),
+/// The first two are for asynchronous copies. Through Vulkan, an H200 is faster with the third.
+const IN_REGISTERS: [Tile; 6] = [
     Tile::new([128, 128], [64, 64], 4, 3),
     Tile::new([128, 128], [64, 32], 8, 2),
     Tile::new([128, 64], [64, 32], 4, 2),
@@ -63,7 +61,8 @@ pub fn tiled_plans(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Ve
     // With the units of `Tile::cost` that pass in a cycle.
     let (tiles, per_cycle) = match tensor_cores {
         true => (&ON_TENSOR_CORES[..], 280.0),
-        false => (&IN_REGISTERS[..], 40.0),
+        false if limits.asynchronous_copies => (&IN_REGISTERS[..], 40.0),
+        false => (&IN_REGISTERS[2..], 40.0),
     };
     for &tile in tiles {
         let plan = |splits| Plan::Tiled {

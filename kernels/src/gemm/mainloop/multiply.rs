@@ -16,6 +16,10 @@ use crate::{
 /// TMA rounds on its own.
 const ROUNDING: f32 = 1.0 + 0.7 / 2048.0;
 
+/// The chunks in a turn of the plain loop. The loads of one hide behind the other; four would take NVRTC
+/// seconds.
+const TOGETHER: usize = 2;
+
 /// The registers for two steps, each two chunks deep: while one is multiplied, the next is loaded.
 /// A step has four for each 16 rows, and then two for each 8 columns.
 #[derive(CubeType)]
@@ -192,11 +196,9 @@ pub(crate) fn multiply_plainly<S: Float, N: Size>(
     stage: usize,
     #[comptime] config: TileConfig,
 ) {
-    // With two chunks in a turn, the loads of one hide behind the other. Four take seconds to compile.
-    let together = comptime!(1 + usize::from(config.asynchronous));
-    for first in range_stepped(0, config.tile.slab, together) {
+    for first in range_stepped(0, config.tile.slab, TOGETHER) {
         #[unroll]
-        for chunk in 0..together {
+        for chunk in 0..TOGETHER {
             multiply_chunk::<S, N>(sums, stages, stage, first + chunk, config);
         }
     }

@@ -102,7 +102,7 @@ pub(crate) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
             fragments.load::<S, N>(&stages, read, 0usize);
             fragments.multiply::<M>(&mut sums, comptime!(steps - 1));
         }
-    } else if comptime!(config.has_spare_registers()) {
+    } else if comptime!(!config.asynchronous) {
         // The next slab waits in registers, so that its loads hide behind the multiplications.
         for slab in 0..slabs {
             let transfers = F::transfers(feed, slab + ahead, write);
@@ -211,7 +211,9 @@ fn put<E: Float, S: Float, N: Size>(
 ) {
     #[unroll]
     for at in 0..transfers.len() {
-        transfers.index(at).store::<E, S, N>(stages, *pieces.index(at));
+        transfers
+            .index(at)
+            .store::<E, S, N>(stages, *pieces.index(at));
     }
 }
 
@@ -222,15 +224,16 @@ impl Transfer {
         operand[select(self.real, self.from, usize::cast_from(0u32))]
     }
 
-    fn store<E: Float, S: Float, N: Size>(&self, stages: &mut SharedMemory<Vector<S, N>>, piece: Vector<E, N>) {
-        stages[self.to] = select(self.real, Vector::<S, N>::cast_from(piece), Vector::new(S::from_int(0)));
-    }
-}
-
-impl TileConfig {
-    /// Whether copies pass through registers, and the sums leave room for a slab's.
-    fn has_spare_registers(&self) -> bool {
-        !self.asynchronous && self.tile.plane[0] * self.tile.plane[1] <= 64 * 32
+    fn store<E: Float, S: Float, N: Size>(
+        &self,
+        stages: &mut SharedMemory<Vector<S, N>>,
+        piece: Vector<E, N>,
+    ) {
+        stages[self.to] = select(
+            self.real,
+            Vector::<S, N>::cast_from(piece),
+            Vector::new(S::from_int(0)),
+        );
     }
 }
 
