@@ -12,7 +12,17 @@ from families import family, is_network
 from markdown_report import TITLES, families
 from peers import Peer
 from process import Patience, Program
-from table import LAYERS, PRODUCTS, Case, Row, case_of, load_cases, published_cases, select, write_rows
+from table import (
+    LAYERS,
+    PRODUCTS,
+    Case,
+    Row,
+    case_of,
+    load_cases,
+    published_cases,
+    select,
+    write_rows,
+)
 from workshop import Workshop, chunks
 
 # The share of the time left that a round may spend on compiling.

@@ -18,7 +18,13 @@ ALONE = ("failures::a_lack_of_memory_is_named",)
 # Each takes a quarter of it or more, so they follow one another.
 LARGE = ("large::", "plans::reduce::a_buffer_of_more_than")
 # Each compiles very many kernels, so it starts early and has a process to itself.
-SLOW = ("convergence::", "training::", "plans::conv2d::wide_indices", "plans::matmul::wgmma::", "plans::conv2d::wgmma::shape_2")
+SLOW = (
+    "convergence::",
+    "training::",
+    "plans::conv2d::wide_indices",
+    "plans::matmul::wgmma::",
+    "plans::conv2d::wgmma::shape_2",
+)
 PROGRAMS = "programs::random_programs_match_ndarray"
 SEEDS = [f"{first}..{first + 50}" for first in range(0, 300, 50)]
 # The tests in one process: enough to pay for its start, and few enough to even out the workers.

@@ -23,11 +23,12 @@ fn matmul_finish<N: Size>(
     rows: Divisor,
     matrices: usize,
     splits: usize,
+    width: usize,
 ) {
     let (rest, vector) = vectors.div_mod(flat_position());
     let (matrix, row) = rows.div_mod(rest);
     if matrix < matrices {
-        let (width, column) = (vectors.len() * N::value(), vector * N::value());
+        let column = vector * N::value();
         let mut sum = Vector::<f32, N>::new(0.0);
         for first in range_stepped(0, splits, IN_FLIGHT) {
             #[unroll]
@@ -43,8 +44,14 @@ fn matmul_finish<N: Size>(
 
 /// `parts` are `[matrices × splits, rows, padded columns]`.
 pub(super) fn finish<R: Runtime>(call: &Matmul<R>, parts: &View, splits: usize, stores: &Stores) {
-    let (shape, vector) = (&parts.layout.shape, call.limits.widest_vector(dtype::F32));
-    let (grid, units) = flat_grid(call.limits, parts.layout.elements() / splits / vector);
+    let (shape, columns) = (&parts.layout.shape, stores.columns.len);
+    // No vector reaches into the padding, which may not have been written.
+    let mut sizes = call.limits.vectors(call.limits.widest_vector(dtype::F32));
+    let vector = sizes
+        .find(|&size| columns.is_multiple_of(size))
+        .unwrap_or(1);
+    let (matrices, vectors) = (shape[0] / splits, columns / vector);
+    let (grid, units) = flat_grid(call.limits, matrices * shape[1] * vectors);
     let (epilogue, outputs) = stores.arguments::<R>(vector);
     // SAFETY: surplus units end, splits are clamped, and the epilogue guards its own tensors.
     unsafe {
@@ -57,10 +64,11 @@ pub(super) fn finish<R: Runtime>(call: &Matmul<R>, parts: &View, splits: usize, 
             BufferArg::of(parts, vector),
             epilogue,
             outputs,
-            shape[2] / vector,
+            vectors,
             shape[1],
-            shape[0] / splits,
+            matrices,
             splits,
+            shape[2],
         );
     }
 }

@@ -292,3 +292,77 @@ impl fmt::Display for Plan {
         write!(f, "{name}{}", if splits > 1 { ", split" } else { "" })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cubecl::ir::ElemType;
+
+    use super::*;
+    use crate::{
+        Layout,
+        matmul::{Fused, Operand},
+    };
+
+    /// Rows, depth and columns, in row-major matrices.
+    fn problem(dtype: ElemType, [rows, depth, columns]: [usize; 3]) -> Problem {
+        let operand = |shape: [usize; 2]| Operand::plain(Layout::row_major(dtype, &shape));
+        let operands = [[rows, depth], [depth, columns]].map(operand);
+        Problem::new(operands, Fused::nothing(dtype)).unwrap()
+    }
+
+    #[test]
+    fn each_device_and_precision_has_its_loop() {
+        let name =
+            |dtype, sizes, limits, tf32| plan(&problem(dtype, sizes), &limits, tf32).to_string();
+        let ampere = Limits {
+            tma: false,
+            ..Limits::H100
+        };
+        assert_eq!(name(dtype::BF16, [4096; 3], Limits::H100, false), "wgmma");
+        assert_eq!(name(dtype::F32, [4096; 3], ampere, true), "mma");
+        assert_eq!(
+            name(dtype::F32, [4096; 3], Limits::H100, false),
+            "tiles in registers"
+        );
+        assert_eq!(name(dtype::F32, [64; 3], Limits::H100, true), "streamed");
+        assert_eq!(
+            name(dtype::F16, [1, 4096, 4096], Limits::H100, true),
+            "streamed"
+        );
+        assert_eq!(
+            name(dtype::F16, [128, 65536, 128], Limits::H100, true),
+            "wgmma, split"
+        );
+    }
+
+    #[test]
+    fn every_plan_fits_its_device_and_keeps_its_splits_small() {
+        let shaders = Limits {
+            shared_bytes: 16 << 10,
+            vector: 4,
+            tensor_cores: false,
+            asynchronous_copies: false,
+            tma: false,
+            ..Limits::H100
+        };
+        let devices = Limits::with_any_units().map(|Limits { plane, units, .. }| Limits {
+            plane,
+            units,
+            ..shaders
+        });
+        let lens = [1, 3, 16, 100, 768, 50257];
+        for limits in devices.chain([Limits::H100]) {
+            for at in 0..lens.len().pow(3) {
+                let sizes = [1, 6, 36].map(|step| lens[at / step % 6]);
+                let problem = problem(dtype::F16, sizes);
+                let plan = plan(&problem, &limits, true);
+                plan.check(&problem, &limits).unwrap();
+                let splits = plan.splits(&problem, &problem.product(plan.is_turned()), &limits);
+                assert!(
+                    splits == 1 || splits * sizes[0] * sizes[2] <= 1 << 25,
+                    "{sizes:?}: {plan:?}"
+                );
+            }
+        }
+    }
+}

@@ -41,7 +41,8 @@ impl Operand {
     }
 
     /// A whole tensor in a buffer of just its size.
-    pub fn plain(layout: Layout) -> Self {
+    #[cfg(test)]
+    pub(super) fn plain(layout: Layout) -> Self {
         Self {
             whole: layout.clone(),
             spans: Vec::new(),

@@ -22,7 +22,6 @@ trials! {
     a_folded_grid_gives_every_pass,
     an_infinity_reaches_only_the_results_that_meet_it,
     wide_indices_give_the_same_without_tensor_cores,
-    wide_indices_give_the_same_on_tensor_cores for [DType::F32, DType::F16],
 }
 
 pub const PASSES: [Pass; 3] = [Pass::Output, Pass::InputGradient, Pass::WeightGradient];
@@ -278,6 +277,23 @@ pub fn tensor_core_trials() -> Vec<Trial> {
             }
         }
     }
+    let ([_, padded, stem, _], [.., every_option]) = (wide(), in_whole_panels());
+    let mut cases = vec![("tma", every_option, DType::F32, Pass::WeightGradient)];
+    for (name, sizes) in [("padded", padded), ("stem", stem)] {
+        for dtype in [DType::F32, DType::F16] {
+            cases.extend(PASSES.map(|pass| (name, sizes, dtype, pass)));
+        }
+    }
+    for (kind, sizes, dtype, pass) in cases {
+        let name = format!(
+            "plans::conv2d::wide_indices_on_tensor_cores::{kind}::{pass:?}::{}",
+            dtype.name()
+        );
+        trials.push(trial(name, Some(dtype), move || {
+            widen_indices()?;
+            on_tensor_cores(Case::new(sizes, dtype, pass), kind == "tma")
+        }));
+    }
     trials
 }
 
@@ -328,19 +344,4 @@ fn wide_indices_give_the_same_without_tensor_cores() -> Skippable {
     depthwise_blocks_give_every_pass(DType::F16);
     tiles_in_registers_give_every_pass(DType::F16);
     Ok(())
-}
-
-fn wide_indices_give_the_same_on_tensor_cores(dtype: DType) -> Skippable {
-    widen_indices()?;
-    let [_, padded, stem, _] = wide();
-    let [.., every_option] = in_whole_panels();
-    for sizes in [padded, stem] {
-        for pass in PASSES {
-            on_tensor_cores(Case::new(sizes, dtype, pass), false)?;
-        }
-    }
-    on_tensor_cores(
-        Case::new(every_option, DType::F32, Pass::WeightGradient),
-        true,
-    )
 }

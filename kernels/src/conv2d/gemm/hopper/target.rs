@@ -41,7 +41,10 @@ impl Producer for Patches {
 
     fn slabs(this: &Self, work: &Work) -> usize {
         let (down, across) = this.window.nth_phase(work.matrix);
-        max(down.taps * across.taps * this.tap_slabs, 1)
+        max(
+            down.taps * across.taps * this.tap_slabs,
+            usize::cast_from(1u32),
+        )
     }
 
     fn produce(this: &Self, work: &Work, ring: &mut Ring, #[comptime] config: WgmmaConfig) {
