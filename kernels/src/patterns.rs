@@ -1,5 +1,5 @@
-//! The chains of operations into which burn splits softmax and binary cross-entropy, for any graph
-//! that can tell what made a tensor.
+//! The chains of operations into which burn splits softmax, binary cross-entropy and the norms, for any
+//! graph that can tell what made a tensor.
 //!
 //! A match compares every scalar, axis and tensor identity. No link is a cast, so a chain has one
 //! dtype throughout.
@@ -105,6 +105,25 @@ pub trait Graph {
         let matches = self.is_same(&self.negated(&complement)?, &probability)
             && self.is_same(&self.with_scalar(&miss, Binary::Sub, 1.0)?, &target);
         matches.then(|| (formula(false), [probability, target]))
+    }
+
+    /// The five tensors in their order and epsilon, if `tensor` is
+    /// `(x - mean) / sqrt(variance + epsilon) * gain + shift`.
+    fn batch_norm(&self, tensor: &Self::Tensor) -> Option<([Self::Tensor; 5], f64)> {
+        let (scaled, shift) = self.binary(tensor, Binary::Add)?;
+        let (normalised, gain) = self.binary(&scaled, Binary::Mul)?;
+        let (centred, deviation) = self.binary(&normalised, Binary::Div)?;
+        let (x, mean) = self.binary(&centred, Binary::Sub)?;
+        let (variance, epsilon) = self.deviation(&deviation)?;
+        Some(([x, mean, variance, gain, shift], epsilon))
+    }
+
+    /// Matches `sqrt(variance + epsilon)`.
+    fn deviation(&self, tensor: &Self::Tensor) -> Option<(Self::Tensor, f64)> {
+        match self.link(&self.unary(tensor, Unary::Sqrt)?)? {
+            Link::Scalar(Binary::Add, variance, epsilon) => Some((variance, epsilon)),
+            _ => None,
+        }
     }
 
     /// One link, or `-m - ln(exp(-m) + exp(-x - m))`, where `m = max(-x, 0)`.

@@ -72,6 +72,7 @@ impl<B: Inner> Backend for Jet<B> {
     fn memory_cleanup(device: &Self::Device) {
         // A waiting tensor keeps its inputs alive.
         queue::compute_all();
+        crate::runtime::Spare::release_all();
         Device::<B::Engine>::of(device).free_cached();
         Below::<B>::memory_cleanup(device)
     }

@@ -3,9 +3,11 @@
 use std::fmt::Display;
 
 use burn_backend::{DType, Shape};
-use burn_jet_kernels::transform::Value;
+use burn_jet_kernels::{View, gemm::Fused, transform::Value};
+use cubecl::server::Handle;
 
 use super::{Inner, JetTensor, Loaded};
+use crate::runtime::element;
 
 /// An anchor whose kernel can apply such work to its result.
 pub trait Host<B: Inner> {
@@ -19,6 +21,8 @@ pub struct OnStore {
     pub(crate) source: Loaded,
     /// The place of the host's result among the tensors of the source.
     pub(crate) place: usize,
+    /// How many others there are.
+    pub(crate) tensors: usize,
     /// The steps that are stored, each in its type.
     pub(crate) outputs: Vec<(Value, DType)>,
 }
@@ -28,6 +32,22 @@ impl OnStore {
     pub(crate) fn kinds(&self) -> Vec<(Shape, DType)> {
         let shape = Shape::from(self.source.shape.clone());
         Vec::from_iter(self.outputs.iter().map(|output| (shape.clone(), output.1)))
+    }
+
+    /// The kernel's epilogue over these `views` of the other tensors, and their buffers.
+    pub(crate) fn fused(&self, views: Vec<View>) -> (Fused, Vec<Handle>) {
+        let (source, handles) = self.source.over(views);
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|&(step, dtype)| (step, element(dtype)));
+        let fused = Fused {
+            expression: source.expression,
+            product: self.place,
+            tensors: source.tensors,
+            outputs: outputs.collect(),
+        };
+        (fused, handles)
     }
 
     /// The report's name for a host that runs by `plan`.

@@ -23,8 +23,9 @@ use crate::runtime::{Engine, element};
 const MAX_TENSORS: usize = 6;
 /// The same where no unit holds a row: two normalised branches of a residual block, and two more.
 const MAX_MAPPED_TENSORS: usize = 12;
-/// The most that a host reads and writes on store, where its sums take most of the registers.
-const MAX_HOSTED_TENSORS: usize = 5;
+/// The most that a host reads and writes on store, where its sums take most of the registers: a batch
+/// norm's four, a residual and the result.
+const MAX_HOSTED_TENSORS: usize = 6;
 /// The most operations that a kernel applies, which bounds its compile time.
 const MAX_OPERATIONS: usize = 32;
 
@@ -178,14 +179,19 @@ impl<B: Inner> Load<B> {
                 && taken.visits.iter().any(is_own)
         };
         let place = taken.tensors.iter().position(is_host)?;
-        // The host binds two operands in that tensor's place.
-        let room = MAX_HOSTED_TENSORS.min(result.device().limits().buffers - 2);
+        let (host, (_, operands)) = (&taken.tensors[place], taken.tensors[place].recorded()?);
+        // The host binds its operands in that tensor's place.
+        let room = MAX_HOSTED_TENSORS.min(result.device().limits().buffers - operands.len());
+        let lies_alike = |tensor: &JetNode<B>| match tensor.turned() {
+            None if tensor.dims() != result.dims() => true,
+            axis => axis == host.turned(),
+        };
         let suits = taken.arithmetic == Some(F32)
             && taken.spans.is_empty()
             && taken.loss.is_none()
             && taken.tensors.len() - 1 + outputs <= room
-            && result.turned().is_none()
-            && taken.tensors.iter().all(|tensor| tensor.turned().is_none());
+            && result.turned() == host.turned()
+            && taken.tensors.iter().all(lies_alike);
         suits.then_some(place)
     }
 

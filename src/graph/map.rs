@@ -54,12 +54,13 @@ pub(super) fn compute<B: Inner>(
     });
     let outputs = if let Some((place, anchor, operands)) = hosting {
         tensors.remove(place);
-        tensors.splice(0..0, operands.iter().map(Node::held));
         let on_store = OnStore {
             source,
             place,
+            tensors: tensors.len(),
             outputs: [own].into_iter().chain(steps).collect(),
         };
+        tensors.splice(0..0, operands.iter().map(Node::held));
         let host = anchor.host().expect("the load has found a host");
         host.compute_with(tensors, on_store)
     } else {

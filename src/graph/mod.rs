@@ -7,6 +7,7 @@
 #[macro_use]
 pub(crate) mod burn;
 pub(crate) mod check;
+mod derived;
 mod elementwise;
 mod fallback;
 mod host;

@@ -17,7 +17,10 @@ use burn_jet_kernels::{
     transform::Expression,
 };
 
-use super::{Deferred, Elementwise, Host, Inner, Layer, Node, inner::Raw, keep, map, queue::Level};
+use super::{
+    Deferred, Elementwise, Host, Inner, Layer, Node, derived::Derived, inner::Raw, keep, map,
+    queue::Level,
+};
 use crate::runtime::{Device, Engine, Outcome, Primitive, element};
 
 /// One of burn's backends, with our kernels for the operators that we replace.
@@ -100,6 +103,7 @@ pub struct Notes {
     pub(super) replays: AtomicUsize,
     /// Whether it is a few values for each channel, on which arithmetic may wait for several steps.
     pub(super) is_statistic: AtomicBool,
+    pub(super) derived: Derived,
 }
 
 const ANY_AXIS: usize = usize::MAX;
@@ -110,6 +114,7 @@ impl Notes {
             innermost: innermost.unwrap_or(ANY_AXIS).into(),
             replays: replays.into(),
             is_statistic: false.into(),
+            derived: Derived::default(),
         }
     }
 }

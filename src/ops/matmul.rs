@@ -3,8 +3,9 @@
 use burn_backend::{DType, Shape, ops::FloatTensorOps};
 use burn_jet_kernels::{
     Limits, View,
+    gemm::Fused,
     map::Span,
-    matmul::{self as kernel, Fused, Operand, Problem},
+    matmul::{self as kernel, Operand, Problem},
     transform::Expression,
 };
 use cubecl::{Runtime, client::ComputeClient};
@@ -17,7 +18,7 @@ use crate::{
         Anchor, Fallback, Host, Inner, Jet, JetTensor, Node, OnStore, Op, check, launch, queue,
         views::swap,
     },
-    runtime::{Engine, Job, Launch, Launched, element},
+    runtime::{Engine, Job, Launch, Launched},
     workarounds::empty,
 };
 
@@ -155,20 +156,7 @@ impl Job for Multiplying {
         let handles = Vec::from_iter(inputs.iter().map(|view| view.handle.clone()));
         let fused = match &self.on_store {
             None => Fused::nothing(inputs[0].layout.dtype),
-            Some(OnStore {
-                source,
-                place,
-                outputs,
-            }) => {
-                let (source, _) = source.over(inputs.split_off(2));
-                Fused {
-                    expression: source.expression,
-                    product: *place,
-                    tensors: source.tensors,
-                    outputs: (outputs.iter().map(|&(step, dtype)| (step, element(dtype))))
-                        .collect(),
-                }
-            }
+            Some(on_store) => on_store.fused(inputs.split_off(2)).0,
         };
         let problem = Problem::new([a?, b?], fused)?;
         let plan = kernel::plan(&problem, limits, self.product.tf32);

@@ -3,7 +3,6 @@
 // Each operator has a file or a folder here: its checks, pattern, launch and gradient.
 pub(crate) mod activation;
 pub(crate) mod attention;
-#[cfg(feature = "autodiff")]
 pub(crate) mod batch_norm;
 pub(crate) mod bce;
 pub(crate) mod conv2d;

@@ -8,6 +8,7 @@ mod failure;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod job;
+mod spare;
 
 use burn_backend::DType;
 use cubecl::ir::ElemType;
@@ -17,6 +18,7 @@ pub(crate) use failure::{Failure, Outcome};
 #[cfg(feature = "gpu")]
 pub(crate) use gpu::{Checked, Gpu};
 pub(crate) use job::{Job, Launch, Launched, Request};
+pub(crate) use spare::Spare;
 
 /// The type in which a tensor's elements are stored.
 pub(crate) fn element(dtype: DType) -> ElemType {

@@ -53,15 +53,16 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-/// Runs the first `tiles` without a bias, and the first with one. Each cube takes several tiles in turn.
+/// Runs the first `tiles` without a bias, and the first with a bias and an epilogue. Each cube takes several tiles in turn.
 fn check(mut case: Case, tiles: usize) -> Skippable {
     if !case.limits.tma {
         return Err("the device has no wgmma");
     }
     let plans = wgmma_plans(&case.problem(), &case.limits);
     case.limits.multiprocessors = 2;
+    case.is_fused = case.problem().pass() != Pass::WeightGradient;
     case.check(plans.first().copied());
-    case.has_bias = false;
+    (case.has_bias, case.is_fused) = (false, false);
     case.check(plans.into_iter().take(tiles));
     Ok(())
 }

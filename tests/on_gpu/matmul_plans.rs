@@ -3,8 +3,9 @@
 use burn::tensor::DType;
 use burn_jet_kernels::{
     Limits, View,
+    gemm::Fused,
     map::Span,
-    matmul::{Fused, Operand, Plan, Problem, launch, streams, tiled_plans, wgmma_plans},
+    matmul::{Operand, Plan, Problem, launch, streams, tiled_plans, wgmma_plans},
     transform::Binary,
 };
 use libtest_mimic::Trial;

@@ -1,5 +1,6 @@
 //! The tests that only a GPU, or software Vulkan, can run.
 
+mod conv_layers;
 mod conv_wgmma;
 pub mod device;
 mod dtypes;
@@ -25,6 +26,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         plans::conv2d::trials(),
         plans::conv2d::tensor_core_trials(),
         conv_wgmma::trials(),
+        conv_layers::trials(),
         matmul_plans::trials(),
         dtypes::trials(),
         extension::trials(),

@@ -3,6 +3,7 @@
 use burn_jet_kernels::{
     Layout, Limits, View,
     conv2d::{self, Block, Options, Pass, Plan, Problem},
+    gemm::Fused,
 };
 
 use crate::{
@@ -66,9 +67,9 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
             operands.to_vec(),
             move |client, views| {
                 let operands = [&views[0], &views[1]];
-                Ok(vec![
-                    conv2d::launch(client, &limits, &problem, &plan, operands, None)?.values,
-                ])
+                let fused = Fused::nothing(views[0].layout.dtype);
+                let after = conv2d::After::only(None, &fused);
+                Ok(conv2d::launch(client, &limits, &problem, &plan, operands, after)?.values)
             },
         )
     };

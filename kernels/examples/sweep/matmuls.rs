@@ -2,7 +2,8 @@
 
 use burn_jet_kernels::{
     Layout, Limits, View, activation, dtype,
-    matmul::{self, Fused, Operand, Problem},
+    gemm::Fused,
+    matmul::{self, Operand, Problem},
     transform::Binary,
 };
 

@@ -2,17 +2,11 @@
 
 use std::cell::Cell;
 
-use super::{
-    Pass, Plan, Problem, direct, gemm,
-    store::{Channels, ChannelsLaunch},
-};
+use cubecl::server::Handle;
+
+use super::{Pass, Plan, Problem, direct, gemm};
 use crate::{
-    Error, Layout, Limits, View,
-    compat::*,
-    dtype,
-    error::ensure,
-    layout::{BufferArg, pack},
-    map,
+    Error, Layout, Limits, View, compat::*, dtype, error::ensure, gemm::Fused, layout::pack, map,
 };
 
 /// The fewest elements of images that are copied by tiles, whose kernels are more to compile than a
@@ -22,39 +16,78 @@ const TILED_ELEMENTS: usize = 1 << 16;
 /// The result of a pass.
 #[derive(Debug, Clone)]
 pub struct Output {
-    /// Its elements.
-    pub values: View,
+    /// The epilogue's outputs, or else the one result.
+    pub values: Vec<View>,
     /// How many of its images had to be copied into another layout first.
     pub copies: usize,
 }
 
+/// What follows the sums of the output or the input gradient.
+#[derive(Clone, Copy)]
+pub struct After<'a> {
+    /// A value for each channel, which is added before the sums are rounded.
+    pub bias: Option<&'a View>,
+    pub fused: &'a Fused,
+    /// The buffers of its tensors.
+    pub tensors: &'a [Handle],
+}
+
+impl<'a> After<'a> {
+    /// For an epilogue that reads no tensor.
+    pub fn only(bias: Option<&'a View>, fused: &'a Fused) -> Self {
+        Self {
+            bias,
+            fused,
+            tensors: &[],
+        }
+    }
+}
+
 /// Runs `problem` on its [operands](Problem::operands), as `plan` says.
 ///
-/// They may have any layout. A weight gradient is row-major; any other result is channels-last,
-/// and may have a bias for each channel.
+/// They may have any layout, and the weights may be [reordered](super::reorder) already.
+/// A weight gradient is row-major; any other result is channels-last.
 pub fn launch<R: Runtime>(
     client: &ComputeClient<R>,
     limits: &Limits,
     problem: &Problem,
     plan: &Plan,
     operands: [&View; 2],
-    bias: Option<&View>,
+    after: After,
 ) -> Result<Output, Error> {
     let (dtype, shape) = (problem.dtype, problem.result());
     let of_weights = problem.pass == Pass::WeightGradient;
+    let After {
+        bias,
+        fused,
+        tensors,
+    } = after;
     ensure!(
         dtype::widened(dtype) == dtype::F32,
         Problem,
         "conv2d takes f32, f16 or bf16, not {dtype}"
     );
     ensure!(
-        !of_weights || bias.is_none(),
+        !of_weights || bias.is_none() && *fused == Fused::nothing(dtype),
         Problem,
-        "a weight gradient takes no bias"
+        "a weight gradient takes no epilogue"
     );
+    fused.check(&shape)?;
+    let (given, needed) = (tensors.len(), fused.tensors.len());
+    ensure!(
+        given == needed,
+        Problem,
+        "{given} buffers for {needed} tensors"
+    );
+    (fused.tensors.iter().zip(tensors)).try_for_each(|(layout, handle)| layout.check(handle))?;
     plan.check(problem, limits)?;
     let [first, second] = problem.operands();
-    let expected = [&first[..], &second[..], &shape[1..2]];
+    let reordered = problem.reordered_shape(limits);
+    let second = match operands[1].layout.shape.len() == reordered.len() && !of_weights {
+        true => &reordered[..],
+        false => &second[..],
+    };
+    let expected = [&first[..], second, &shape[1..2]];
     for (view, shape) in operands.into_iter().chain(bias).zip(expected) {
         let layout = &view.layout;
         ensure!(
@@ -71,12 +104,26 @@ pub fn launch<R: Runtime>(
         true => Layout::row_major(dtype, &shape),
         false => Layout::with_innermost(dtype, &shape, 1),
     };
+    let output = |&(_, dtype)| {
+        View::empty(
+            client,
+            Layout {
+                dtype,
+                ..result.clone()
+            },
+        )
+    };
+    let outputs = Vec::from_iter(fused.outputs.iter().map(output));
     let call = Convolution {
         client,
         limits,
         problem,
-        bias,
-        result: View::empty(client, result),
+        after,
+        result: View {
+            handle: outputs[0].handle.clone(),
+            layout: result,
+        },
+        outputs,
         copies: Cell::new(0),
     };
     match *plan {
@@ -116,7 +163,7 @@ pub fn launch<R: Runtime>(
         }
     }
     Ok(Output {
-        values: call.result,
+        values: call.outputs,
         copies: call.copies.get(),
     })
 }
@@ -126,8 +173,10 @@ pub(super) struct Convolution<'a, R: Runtime> {
     pub client: &'a ComputeClient<R>,
     pub limits: &'a Limits,
     pub problem: &'a Problem,
-    pub bias: Option<&'a View>,
+    pub after: After<'a>,
+    /// The first output, as if it had the operands' type.
     pub result: View,
+    pub outputs: Vec<View>,
     copies: Cell<usize>,
 }
 
@@ -154,12 +203,12 @@ impl<R: Runtime> Convolution<'_, R> {
         Ok(map::copy(self.client, self.limits, view, to)?.0)
     }
 
-    /// The weights as `[groups, the target's channels, height, width, the source's channels]`.
-    pub fn weights(&self, view: &View) -> View {
-        let grouped = view.split(0, self.problem.options.groups);
-        match self.problem.pass {
-            Pass::InputGradient => grouped.permuted(&[0, 2, 3, 4, 1]),
-            _ => grouped.permuted(&[0, 1, 3, 4, 2]),
+    /// The [grouped](Problem::grouped) weights, compact, with the source's channels in whole vectors.
+    pub fn filters(&self, view: &View, vector: usize) -> Result<View, Error> {
+        let shape = self.problem.grouped_shape(vector);
+        match view.layout.shape == shape && view.layout.is_row_major() {
+            true => Ok(view.clone()),
+            false => self.in_vectors(self.problem.grouped(view), vector, Layout::is_row_major),
         }
     }
 
@@ -179,23 +228,18 @@ impl<R: Runtime> Convolution<'_, R> {
 
     /// The index type for a kernel that reads or writes `views` beside the result.
     pub fn address(&self, views: &[&View]) -> Result<AddressType, Error> {
-        let all = views.iter().copied().chain(self.bias).chain([&self.result]);
-        let sizes = all.map(|view| view.layout.extent().max(view.layout.elements()));
-        self.limits.address_type(sizes.max().unwrap_or(0))
-    }
-
-    /// The result and its channels, for stores of `run` channels of one of `groups` groups.
-    pub fn target(&self, groups: usize, run: usize) -> (BufferArg, Arg<R, Channels>) {
-        let all = self.result.layout.shape[1];
-        let whole = (all / groups).is_multiple_of(run);
-        let channels = ChannelsLaunch::new(
-            all / groups,
-            all,
-            self.bias.map(|bias| BufferArg::of(bias, 1)).into(),
-            self.bias.map_or(0, |bias| bias.layout.strides[0]),
-            whole,
-        );
-        let stored = if whole { run } else { 1 };
-        (BufferArg::of(&self.result, stored), channels)
+        let all = views
+            .iter()
+            .copied()
+            .chain(self.after.bias)
+            .chain([&self.result]);
+        let all = all
+            .map(|view| &view.layout)
+            .chain(&self.after.fused.tensors);
+        let sizes = all.map(|layout| layout.extent().max(layout.elements()));
+        let turns =
+            [0, 1].map(|axis| self.problem.distances(axis)[2] * self.problem.inverse_gap(axis));
+        self.limits
+            .address_type(sizes.chain(turns).max().unwrap_or(0))
     }
 }

@@ -9,6 +9,7 @@ mod gemm;
 mod launch;
 mod plan;
 mod problem;
+mod reorder;
 mod store;
 mod tiles;
 mod window;
@@ -16,7 +17,8 @@ mod window;
 pub use direct::Block;
 #[cfg(not(cubecl_0_11))]
 pub use gemm::hopper::wgmma_plans;
-pub use launch::{Output, launch};
+pub use launch::{After, Output, launch};
 pub use plan::{Plan, plan};
 pub use problem::{Options, Pass, Problem};
+pub use reorder::reorder;
 pub use tiles::products;

@@ -55,13 +55,31 @@ const WIDE_GROUP: usize = 16;
 /// pad the operands for tensor cores.
 const GRAY_TAPS: usize = 9;
 
-/// The plan for `problem` on a device with `limits`. Without `tf32`, f32 stays in full f32.
-pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
-    let tiny = problem.products() < TINY_PRODUCTS;
+/// With so many phases, the direct kernel has work for a whole GPU however small each is.
+const MANY_PHASES: usize = 64;
+/// A phase with fewer positions, or fewer weights for each tap, would leave most of a tile empty.
+const SPARSE_PIXELS: usize = 32;
+const SPARSE_WEIGHTS: usize = 64;
+
+fn is_tiny(problem: &Problem) -> bool {
+    problem.products() < TINY_PRODUCTS
+}
+
+/// Whether a matrix product would waste most of its work, or its launches.
+pub(super) fn is_direct(problem: &Problem) -> bool {
     let [source, target] = problem.group_channels();
     let narrow = problem.options.groups > 1 && source.min(target) < WIDE_GROUP;
     let gray = problem.pass == Pass::Output && source == 1 && problem.depth() <= GRAY_TAPS;
-    if narrow || gray || tiny && problem.weight[1..].iter().product::<usize>() <= TINY_DEPTH {
+    let sparse = problem.phases(0) * problem.phases(1) >= MANY_PHASES
+        && (problem.pixels() < SPARSE_PIXELS || source * target < SPARSE_WEIGHTS);
+    let shallow = problem.weight[1..].iter().product::<usize>() <= TINY_DEPTH;
+    narrow || gray || sparse || shallow && is_tiny(problem)
+}
+
+/// The plan for `problem` on a device with `limits`. Without `tf32`, f32 stays in full f32.
+pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
+    let tiny = is_tiny(problem);
+    if is_direct(problem) {
         return direct(problem, limits, tiny);
     }
     let tensor_cores = limits.tensor_cores && (problem.dtype != dtype::F32 || tf32 && !tiny);

@@ -199,6 +199,14 @@ impl Problem {
         [1, skip * dilation / stride, skip]
     }
 
+    /// Along an axis, the inverse of the second of the [distances](Self::distances), modulo the third.
+    pub(super) fn inverse_gap(&self, axis: usize) -> usize {
+        let [_, gap, skip] = self.distances(axis);
+        (0..skip)
+            .find(|inverse| inverse * gap % skip == 1)
+            .unwrap_or(0)
+    }
+
     /// The most taps along an axis that one position meets.
     pub(super) fn taps(&self, axis: usize) -> usize {
         self.weight[2 + axis].div_ceil(self.distances(axis)[2])

@@ -31,6 +31,9 @@ pub(super) struct Axis {
     dilation: usize,
     /// How far apart the taps of a phase lie in the kernel.
     skip: Divisor,
+    /// The greatest divisor of both the phases and the dilation.
+    common: Divisor,
+    inverse_gap: usize,
     /// 1 if the taps run backwards, so that the source runs forwards. It is no constant, so that
     /// the output and the input gradient share their kernels.
     backwards: usize,
@@ -70,18 +73,21 @@ impl Axis {
         #[allow(clippy::collapsible_if, reason = "CubeCL evaluates both sides of &&")]
         if comptime!(self.phased) {
             if self.phases.len() > 1 {
-                // `lift` keeps the dividend from wrapping.
-                let lift = self.kernel * self.dilation;
-                let lifted = first + self.padding + lift * self.phases.len();
+                // The taps that meet an output are those whose dilated place is `padded`, modulo the stride.
+                let padded = first + self.padding;
+                let (turns, missed) = self.common.div_mod(padded);
+                let (_, turn) = self.skip.div_mod(turns);
+                let (_, lowest) = self.skip.div_mod(turn * self.inverse_gap);
                 taps = 0;
-                for tap in self.kernel - min(self.skip.len(), self.kernel)..self.kernel {
-                    let (met, missed) = self.phases.div_mod(lifted - tap * self.dilation);
-                    if missed == 0 {
-                        let (earlier, _) = self.skip.div_mod(tap);
-                        origin = met - lift;
-                        taps = earlier + 1;
-                        first_tap = tap;
-                    }
+                if missed == 0 && lowest < self.kernel {
+                    let (later, _) = self.skip.div_mod(self.kernel - 1 - lowest);
+                    taps = later + 1;
+                    first_tap = lowest + later * self.skip.len();
+                    // `lift` keeps the dividend from wrapping.
+                    let lift = self.kernel * self.dilation;
+                    let lifted = padded + lift * self.phases.len();
+                    let (met, _) = self.phases.div_mod(lifted - first_tap * self.dilation);
+                    origin = met - lift;
                 }
             }
         }
@@ -210,6 +216,8 @@ pub(super) fn window<R: Runtime>(
             problem.options.padding[axis],
             problem.options.dilation[axis],
             skip,
+            (phases / skip).max(1),
+            problem.inverse_gap(axis),
             usize::from(problem.pass == Pass::InputGradient),
             general || problem.phases(0) * problem.phases(1) > 1,
         )

@@ -12,7 +12,6 @@
 
 pub(crate) mod accumulator;
 pub(crate) mod cost;
-#[cfg(not(cubecl_0_11))]
 pub(crate) mod epilogue;
 #[cfg(not(cubecl_0_11))]
 pub(crate) mod load;
@@ -21,5 +20,6 @@ pub(crate) mod mainloop;
 pub(crate) mod schedule;
 pub(crate) mod tile;
 
+pub use epilogue::Fused;
 pub use tile::Tile;
 pub(crate) use tile::TileConfig;

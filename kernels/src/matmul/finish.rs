@@ -38,7 +38,9 @@ fn matmul_finish<N: Size>(
                 sum += select(first + load < splits, sums, Vector::new(0.0));
             }
         }
-        epilogue.apply::<N>(outputs, &epilogue.origins(matrix), row, column, sum);
+        let origins = epilogue.origins(matrix);
+        let shared = epilogue.shared::<N>(&origins, column);
+        epilogue.apply::<N>(outputs, &origins, row, column, sum, &shared);
     }
 }
 

@@ -157,6 +157,7 @@ fn stores(problem: &Problem, product: &Product, outputs: &[View], tensors: &[Han
         outputs: (outputs.map(|(&(step, dtype), view)| (step, view.handle.clone(), dtype)))
             .collect(),
         tensors: tensors.iter().cloned().zip(dtypes).collect(),
+        biased: false,
         matrices: product.matrices.iter().map(own).collect(),
         rows: vec![own(&product.sides[0])],
         columns: own(&product.sides[1]),

@@ -20,5 +20,5 @@ mod tiles;
 
 pub use launch::{Output, launch};
 pub use plan::{Plan, STREAMED_ROWS, Stream, plan, streams};
-pub use problem::{Fused, Operand, Problem};
+pub use problem::{Operand, Problem};
 pub use tiles::{tiled_plans, wgmma_plans};

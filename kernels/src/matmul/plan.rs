@@ -298,10 +298,7 @@ mod tests {
     use cubecl::ir::ElemType;
 
     use super::*;
-    use crate::{
-        Layout,
-        matmul::{Fused, Operand},
-    };
+    use crate::{Layout, gemm::Fused, matmul::Operand};
 
     /// Rows, depth and columns, in row-major matrices.
     fn problem(dtype: ElemType, [rows, depth, columns]: [usize; 3]) -> Problem {

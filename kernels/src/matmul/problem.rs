@@ -3,8 +3,8 @@ use cubecl::ir::ElemType;
 use crate::{
     Error, Layout, View, dtype,
     error::ensure,
+    gemm::Fused,
     layout::{Span, narrow},
-    transform::{Expression, Value},
 };
 
 /// Results of at least this width get a pitch, if their rows would not begin at a whole vector.
@@ -53,32 +53,6 @@ impl Operand {
     }
 }
 
-/// What is computed from the product before anything is stored.
-#[derive(Debug, Clone)]
-pub struct Fused {
-    /// Elementwise arithmetic in f32.
-    pub expression: Expression,
-    /// The place of the product among its inputs.
-    pub product: usize,
-    /// The other inputs in their order, which broadcast to the product's shape.
-    pub tensors: Vec<Layout>,
-    /// The steps that are stored, each in its type.
-    pub outputs: Vec<(Value, ElemType)>,
-}
-
-impl Fused {
-    /// The product as it is.
-    pub fn nothing(dtype: ElemType) -> Self {
-        let expression = Expression::identity();
-        Self {
-            outputs: vec![(expression.result(), dtype)],
-            expression,
-            product: 0,
-            tensors: Vec::new(),
-        }
-    }
-}
-
 /// A checked product.
 #[derive(Debug, Clone)]
 pub struct Problem {
@@ -114,22 +88,7 @@ impl Problem {
         );
         let mut shape = Vec::from_iter(pairs().map(|(&a, &b)| a.max(b)));
         shape.extend([a.shape[rank - 2], b.shape[rank - 1]]);
-        for tensor in &fused.tensors {
-            let mut lens = tensor.shape.iter().zip(&shape);
-            ensure!(
-                tensor.shape.len() == rank && lens.all(|(&own, &len)| own == len || own == 1),
-                Problem,
-                "shape {:?} does not broadcast to {shape:?}",
-                tensor.shape
-            );
-        }
-        let (expression, last) = (&fused.expression, fused.tensors.len());
-        ensure!(
-            expression.is_elementwise()
-                && expression.inputs().chain([fused.product]).max() <= Some(last),
-            Problem,
-            "an epilogue must be elementwise work on the product and its {last} tensors"
-        );
+        fused.check(&shape)?;
         Ok(Self {
             result: pitched(dtype, &shape),
             dtype,

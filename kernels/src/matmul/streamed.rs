@@ -133,6 +133,7 @@ fn matmul_streamed<N: Size, W: Size>(
     }
     if number < shares.teams && team.lane() == 0 {
         let origins = epilogue.origins(part);
+        let shared = epilogue.shared::<W>(&origins, epilogue.near(column));
         #[unroll]
         for at in 0..rows {
             let (all, mut run) = (sums[at], Vector::<f32, W>::empty());
@@ -140,7 +141,7 @@ fn matmul_streamed<N: Size, W: Size>(
             for k in 0..width {
                 run.insert(k, all.extract(k));
             }
-            epilogue.apply::<W>(outputs, &origins, row + at, column, run);
+            epilogue.apply::<W>(outputs, &origins, row + at, column, run, &shared);
         }
     }
 }

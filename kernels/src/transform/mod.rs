@@ -19,5 +19,5 @@ pub(crate) use outputs::{Outputs, OutputsLaunch};
 pub(crate) use program::{Program, program};
 pub(crate) use reader::{Reader, Skew, reader, skewed_reader};
 pub use source::Source;
-pub(crate) use step::reads;
 pub use step::{Exact, Literal, Stage, Step, Value};
+pub(crate) use step::{reads, uniform};

@@ -21,11 +21,7 @@ impl Outputs {
             self.buffers.index_mut(output).write::<A, N>(offset, value);
         }
     }
-}
 
-#[cfg(not(cubecl_0_11))]
-#[cube]
-impl Outputs {
     /// The same for element `k` of the values, where the buffers are of scalars.
     pub fn write_element<A: Float, N: Size>(
         &mut self,

@@ -90,7 +90,7 @@ pub(crate) fn reads(steps: &[Step], tensor: usize) -> bool {
 }
 
 /// For each step, whether it has one value throughout a row, given which tensors have.
-pub(super) fn uniform(steps: &[Step], is_fixed: impl Fn(usize) -> bool) -> Vec<bool> {
+pub(crate) fn uniform(steps: &[Step], is_fixed: impl Fn(usize) -> bool) -> Vec<bool> {
     let mut uniform: Vec<bool> = Vec::with_capacity(steps.len());
     for step in steps {
         uniform.push(match *step {

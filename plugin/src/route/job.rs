@@ -4,6 +4,7 @@ use std::fmt;
 
 use burn_jet_kernels::{
     Error, Limits, View, conv2d,
+    gemm::Fused,
     reduce::{self, Reduction},
     rows,
     transform::{Expression, Source},
@@ -112,7 +113,9 @@ impl Kernel {
             }
             Self::Conv2d(problem, plan) => {
                 let (operands, bias) = ([&inputs[0], &inputs[1]], inputs.get(2));
-                vec![conv2d::launch(&client, limits, problem, plan, operands, bias)?.values]
+                let fused = Fused::nothing(inputs[0].layout.dtype);
+                let after = conv2d::After::only(bias, &fused);
+                conv2d::launch(&client, limits, problem, plan, operands, after)?.values
             }
         })
     }

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     ops::{
-        bce, cross_entropy, matmul, softmax,
+        batch_norm, bce, cross_entropy, matmul, softmax,
         sort::{self, Kept},
     },
     workarounds::{halves, nan, powers, sampling},
@@ -97,13 +97,14 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
     }
 
     arithmetic! {
-        float_add, float_add_scalar => Binary::Add;
         float_mul, float_mul_scalar => Binary::Mul;
         float_powf, float_powf_scalar_impl => Binary::Pow;
         float_remainder, float_remainder_scalar => Binary::Remainder;
     }
 
     elementwise! {
+        float_add(a, b) => Elementwise::Binary(Binary::Add), then batch_norm::complete;
+        float_add_scalar(a; b: Scalar) => Elementwise::Scalar(Binary::Add, b);
         float_sub(a, b) => Elementwise::Binary(Binary::Sub), then |x| bce::complete(softmax::complete(x));
         float_div(a, b) => Elementwise::Binary(Binary::Div), then softmax::complete;
         float_sub_scalar(a; b: Scalar) => Elementwise::Scalar(Binary::Sub, b);

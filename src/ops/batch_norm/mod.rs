@@ -1,70 +1,20 @@
-//! Batch normalisation of channels-last tensors in training, which counts as a reduction.
+//! Batch normalisation, as one elementwise node once its statistics are known.
 
+#[cfg(feature = "autodiff")]
 pub(crate) mod pattern;
+#[cfg(feature = "autodiff")]
+mod training;
 
 use std::sync::Arc;
 
-use burn_backend::{DType, Shape, TensorMetadata};
+use burn_backend::TensorMetadata;
 use burn_jet_kernels::{
-    Limits, View,
-    batch_norm::{self as kernel, Channel, Problem, Terms},
+    batch_norm::Channel,
+    patterns::Graph,
     transform::{Expression, Value},
 };
-use cubecl::{Runtime, client::ComputeClient};
 
-#[cfg(feature = "cpu")]
-use crate::runtime::cpu;
-use crate::{
-    Family,
-    graph::{Elementwise, Formula, Inner, JetTensor, Load, Loaded, launch, map},
-    runtime::{Job, Launch, Launched, element},
-};
-
-/// Two results for each channel: in f32, and then in the input's type.
-type Sums<B> = [[JetTensor<B>; 2]; 2];
-
-/// The mean and the variance of each channel.
-fn moments<B: Inner>(input: &JetTensor<B>) -> Sums<B> {
-    let mut load = Load::for_map(input.dtype());
-    load.read_stored(input.clone());
-    sums("batch_norm", input, load, Terms::Moments)
-}
-
-fn sums<B: Inner>(
-    operator: &'static str,
-    input: &JetTensor<B>,
-    load: Load<B>,
-    terms: Terms,
-) -> Sums<B> {
-    let (dtype, channels) = (input.dtype(), Shape::new([input.dims()[1]]));
-    let mut dtypes = vec![DType::F32, dtype];
-    dtypes.dedup();
-    let outputs = dtypes.iter().flat_map(|&dtype| [dtype; 2]);
-    let outputs = outputs.map(|dtype| (channels.clone(), dtype)).collect();
-    let (source, tensors) = load.finish(input.dims(), dtype);
-    let results = launch(
-        Family::Reduce,
-        operator,
-        tensors,
-        outputs,
-        Summing {
-            source,
-            terms,
-            dtypes,
-        },
-    );
-    [0, results.len() - 2].map(|first| [0, 1].map(|at| results[first + at].clone()))
-}
-
-/// A normalisation, less its input.
-#[derive(Clone)]
-struct Normalisation<B: Inner> {
-    /// The input's own, in f32.
-    moments: [JetTensor<B>; 2],
-    /// The gain and the shift.
-    parameters: [JetTensor<B>; 2],
-    epsilon: f32,
-}
+use crate::graph::{Elementwise, Formula, Inner, Jet, JetNode, JetTensor, check};
 
 /// The formula of the input, its moments, the gain and the shift.
 struct Normalised {
@@ -78,93 +28,28 @@ impl Formula for Normalised {
     }
 }
 
-/// `tensor`, which has one axis, along the channels of `images`.
-fn along_channels<B: Inner>(tensor: &JetTensor<B>, images: &JetTensor<B>) -> JetTensor<B> {
-    let mut shape = vec![1; images.rank()];
-    shape[1] = images.dims()[1];
-    tensor.clone().reshaped(shape.into())
+fn normalised<B: Inner>(operands: Vec<JetTensor<B>>, epsilon: f32) -> JetTensor<B> {
+    let kind = (operands[0].shape(), operands[0].dtype());
+    Elementwise::Formula(Arc::new(Normalised { epsilon })).record(operands, kind)
 }
 
-impl<B: Inner> Normalisation<B> {
-    /// The result, which the kernel of the arithmetic after it computes on load.
-    fn record(&self, input: &JetTensor<B>) -> JetTensor<B> {
-        let channels = self.moments.iter().chain(&self.parameters);
-        let channels = channels.map(|tensor| along_channels(tensor, input));
-        let operands = [input.clone()].into_iter().chain(channels).collect();
-        let formula = Arc::new(Normalised {
-            epsilon: self.epsilon,
-        });
-        Elementwise::Formula(formula).record(operands, (input.shape(), input.dtype()))
-    }
-
-    /// The gradients in the input, the gain and the shift, of those that are `wanted`.
-    fn gradients(
-        self,
-        input: JetTensor<B>,
-        gradient: JetTensor<B>,
-        wanted: [bool; 3],
-    ) -> [Option<JetTensor<B>>; 3] {
-        const NAME: &str = "batch_norm_backward";
-        gradient.claim();
-        let again = wanted[0].then(|| gradient.clone());
-        let channels =
-            |load: &mut Load<B>, tensor| load.read_stored(along_channels(tensor, &input));
-        let start = |gradient| {
-            let mut load = Load::for_map(input.dtype());
-            let x = load.read_stored(input.clone());
-            let moments = self
-                .moments
-                .each_ref()
-                .map(|moment| channels(&mut load, moment));
-            let channel = Channel::new(&mut load.expression, moments, self.epsilon);
-            let g = load.read_unless_shared(gradient, 3);
-            (load, x, channel, g)
-        };
-        let (mut load, x, channel, g) = start(gradient);
-        let terms = Terms::Products(g, channel.normalised(&mut load.expression, x));
-        let [wide, [shift, gain]] = sums(NAME, &input, load, terms);
-
-        let own = again.map(|gradient| {
-            let (mut load, x, channel, g) = start(gradient);
-            let factor = channels(&mut load, &self.parameters[0]);
-            let sums = wide.each_ref().map(|sum| channels(&mut load, sum));
-            let count = input.dims().num_elements() / input.dims()[1];
-            channel.backward(&mut load.expression, [x, g, factor], sums, count);
-            map::store_channels_last((Family::Reduce, NAME), load, (input.dims(), input.dtype()))
-        });
-        [own, wanted[1].then_some(gain), wanted[2].then_some(shift)]
-    }
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Summing {
-    source: Loaded,
-    terms: Terms,
-    dtypes: Vec<DType>,
-}
-
-impl Job for Summing {
-    fn launch<R: Runtime>(
-        &self,
-        client: &ComputeClient<R>,
-        limits: &Limits,
-        inputs: Vec<View>,
-    ) -> Launched {
-        let (source, handles) = self.source.over(inputs);
-        let problem = Problem::new(source, self.terms)?;
-        let plan = kernel::plan(&problem, limits);
-        let dtypes = Vec::from_iter(self.dtypes.iter().copied().map(element));
-        let results = kernel::launch(client, limits, &problem, &plan, &handles, &dtypes)?;
-        Ok(Launch::new(results, self.source.describe(plan)))
-    }
-
-    #[cfg(feature = "cpu")]
-    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
-        let dtypes = Vec::from_iter(self.dtypes.iter().copied().map(element));
-        let results = cpu::channel_sums(self.source.on_cpu(inputs), self.terms, &dtypes)?;
-        Ok(Launch::new(
-            results,
-            self.source.describe("two sums for each channel"),
-        ))
+/// `tensor` or, if it is the last step of a normalisation by given statistics, that formula. It divides
+/// once for each channel, where the steps do for each element.
+pub(crate) fn complete<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
+    let Some((operands, epsilon)) = Jet::<B>::default().batch_norm(&tensor) else {
+        return tensor;
+    };
+    let dims = tensor.dims();
+    let is_channels = |own: &JetNode<B>| {
+        let expected =
+            (dims.iter().enumerate()).map(|(axis, &len)| if axis == 1 { len } else { 1 });
+        own.dims().iter().copied().eq(expected)
+    };
+    let suits = check::is_kernel_float(tensor.dtype())
+        && operands[0].dims() == dims
+        && operands[1..].iter().all(is_channels);
+    match suits {
+        true => normalised(operands.map(|node| node.held()).into(), epsilon as f32),
+        false => tensor,
     }
 }

@@ -13,7 +13,7 @@ use burn_jet_kernels::{
     transform::{Binary, Unary},
 };
 
-use super::Normalisation;
+use super::training::{self, Normalisation};
 use crate::{
     Family,
     graph::{Inner, check, is_ours},
@@ -64,7 +64,7 @@ pub(crate) fn detached<B: Inner, C: CheckpointStrategy>(
         Some(found) => (1, found),
         None => (0, mean(tensor)?),
     };
-    let [_, narrow] = moments.get_or_init(|| super::moments(&input.value().primitive));
+    let [_, narrow] = moments.get_or_init(|| training::moments(&input.value().primitive));
     narrow[place].mark_as_statistic();
     Some(Tracked::<B>::new(
         narrow[place].clone().reshaped(tensor.shape()),
@@ -78,7 +78,7 @@ pub(crate) fn complete<B: Inner, C: CheckpointStrategy>(tensor: Tensor<B, C>) ->
     };
     tensor.claim();
     let [input, gain, shift] = operands.each_ref().map(|operand| operand.value());
-    let [wide, _] = moments.get_or_init(|| super::moments(&input.primitive));
+    let [wide, _] = moments.get_or_init(|| training::moments(&input.primitive));
     let normalisation = Normalisation {
         moments: wide.clone(),
         parameters: [gain, shift].map(|parameter| parameter.primitive.clone()),

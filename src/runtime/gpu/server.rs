@@ -173,6 +173,7 @@ impl<R: Runtime> Server<R> {
         };
         reserve(memory.clone())
             .or_else(|_| {
+                crate::runtime::Spare::release_all();
                 self.attempt(|below, stream| {
                     below.memory_cleanup(stream);
                     below.flush(stream)?;

@@ -1,11 +1,13 @@
 use burn::tensor::DType;
 use burn_jet_kernels::{
     Limits,
-    conv2d::{Block, Options, Pass, Plan, Problem, launch, plan, products},
+    conv2d::{After, Block, Options, Pass, Plan, Problem, launch, plan, products, reorder},
+    gemm::Fused,
+    transform::Binary,
 };
 use libtest_mimic::Trial;
 
-use super::{layout, read, upload};
+use super::{handles, layout, read, upload};
 use crate::{
     reference::Convolution,
     suite::{
@@ -19,6 +21,7 @@ trials! {
     direct_blocks_give_every_pass for FLOATS,
     depthwise_blocks_give_every_pass for FLOATS,
     tiles_in_registers_give_every_pass for FLOATS,
+    every_kernel_applies_an_epilogue for FLOATS,
     a_folded_grid_gives_every_pass,
     an_infinity_reaches_only_the_results_that_meet_it,
     wide_indices_give_the_same_without_tensor_cores,
@@ -96,6 +99,8 @@ pub struct Case {
     pass: Pass,
     pub limits: Limits,
     pub has_bias: bool,
+    /// Whether the weights are reordered beforehand, and a scale for each channel and a residual follow.
+    pub is_fused: bool,
     /// Where the first operand has an infinity, if it has one.
     infinity: Option<usize>,
 }
@@ -108,6 +113,7 @@ impl Case {
             pass,
             limits: limits(),
             has_bias: true,
+            is_fused: false,
             infinity: None,
         }
     }
@@ -126,12 +132,30 @@ impl Case {
             .inspect(|&at| first.values[at] = f64::INFINITY);
         let bias = random(&problem.result()[1..2], -1.0, 1.0, dtype, 9);
         let bias = (self.has_bias && self.pass != Pass::WeightGradient).then_some(bias);
-        let expected = match self.pass {
+        let mut expected = match self.pass {
             Pass::Output => sizes.apply(&first, &second, bias.as_ref()),
             Pass::InputGradient => sizes.input_gradient(&first, &second, bias.as_ref()),
             Pass::WeightGradient => sizes.weight_gradient(&first, &second),
         };
         let bias = bias.map(|bias| upload(&bias, dtype, layout(dtype, &bias.shape, &[0], 0)));
+        let (mut fused, mut tensors) = (Fused::nothing(element(dtype)), Vec::new());
+        if self.is_fused {
+            let shapes = [[1, problem.result()[1], 1, 1], problem.result()];
+            let [scale, residual] = shapes.map(|shape| random(&shape, -1.0, 1.0, dtype, 10));
+            expected = expected
+                .zip(&scale, |a, b| a * b)
+                .zip(&residual, |a, b| a + b);
+            for (array, op) in [(scale, Binary::Mul), (residual, Binary::Add)] {
+                let lies = layout(dtype, &array.shape, &[0, 2, 3, 1], 0);
+                tensors.push(upload(&array, dtype, lies.clone()));
+                fused.tensors.push(lies);
+                let (before, input) = (
+                    fused.expression.result(),
+                    fused.expression.input(tensors.len()),
+                );
+                fused.outputs[0].0 = fused.expression.binary(op, before, input);
+            }
+        }
         let mut suited = Vec::new();
         for mut plan in plans {
             for count in [1, 3, 40] {
@@ -146,17 +170,34 @@ impl Case {
         for (order, gap) in [([0, 1, 2, 3], 1), ([0, 2, 3, 1], 0), ([0, 2, 3, 1], 8)] {
             let operands = [&first, &second]
                 .map(|array| upload(array, dtype, layout(dtype, &array.shape, &order, gap)));
-            let inputs = Vec::from_iter(operands.into_iter().chain(bias.clone()));
+            let inputs = Vec::from_iter(
+                operands
+                    .into_iter()
+                    .chain(bias.clone())
+                    .chain(tensors.clone()),
+            );
             for plan in &suited {
-                let mut results = launched(&inputs, |client, views| {
-                    let (operands, bias) = ([&views[0], &views[1]], views.get(2));
-                    let output = launch(client, &self.limits, &problem, plan, operands, bias)?;
-                    Ok(vec![output.values])
+                let mut results = launched(&inputs, |client, mut views| {
+                    let tensors = &handles(&views.split_off(views.len() - tensors.len()));
+                    if self.is_fused {
+                        views[1] = reorder(client, &self.limits, &problem, &views[1])?;
+                    }
+                    let after = After {
+                        bias: views.get(2),
+                        fused: &fused,
+                        tensors,
+                    };
+                    let operands = [&views[0], &views[1]];
+                    Ok(launch(client, &self.limits, &problem, plan, operands, after)?.values)
                 });
                 // A sum of products grows as it goes, and so do its rounding errors.
                 let depth = problem.depth();
                 let tolerance = match dtype == DType::F32 && plan.uses_tensor_cores() {
                     true => Tolerance::of_rounded_sum(dtype, DType::F16, depth, 1.0),
+                    // The sums are rounded before the residual cancels them.
+                    false if self.is_fused && dtype != DType::F32 => {
+                        Tolerance::of_rounded_sum(dtype, dtype, depth, 1.0)
+                    }
                     false => Tolerance::of_sum(dtype, depth, 2.0),
                 };
                 tolerance.check_case(
@@ -319,6 +360,19 @@ fn check_chosen(sizes: Convolution, change: impl Fn(&mut Case)) {
             tile,
             direct([1, 1], [2, 4], [1, 3], 32),
         ]);
+    }
+}
+
+fn every_kernel_applies_an_epilogue(dtype: DType) {
+    let [.., stem, every_option] = wide();
+    for sizes in [stem, every_option, narrow(40, 40, 40)[0]] {
+        for &pass in &PASSES[..2] {
+            let mut case = Case::new(sizes, dtype, pass);
+            case.is_fused = true;
+            let tile = products(&case.problem(), &case.limits, case.limits.tensor_cores)[0];
+            let inputs = if case.problem().is_depthwise() { 4 } else { 1 };
+            case.check([tile, direct([4, inputs], [1, 4], [1, 3], 4)]);
+        }
     }
 }
 

@@ -24,7 +24,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     let (problem, stencil) = (call.problem, Stencil::new(call.problem, call.limits, block));
     let (groups, [depth, channels]) = Block::groups(problem);
     let (source, strides) = in_vectors(call, source, groups, block.inputs)?;
-    let weight = call.weights(weight).permuted(match stencil.depthwise {
+    let weight = problem.grouped(weight).permuted(match stencil.depthwise {
         true => &[2, 3, 4, 1, 0],
         false => &[2, 3, 4, 0, 1],
     });
@@ -32,7 +32,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     let vector = if staged { 1 } else { block.outputs };
     let weight = call.in_vectors(weight, vector, |_| true)?;
     let division = Division::new(problem, block, teams, splits);
-    let (target, stored) = call.target(groups, block.outputs);
+    let (epilogue, outputs) = call.stores(groups, false).arguments::<R>(block.outputs);
     // SAFETY: surplus teams and lanes take no patch; taps off the image or past the kernel are not
     // read; staged weights fit; vectors are whole and aligned, or clamped and stored singly.
     unsafe {
@@ -54,8 +54,8 @@ pub(in crate::conv2d) fn target<R: Runtime>(
                 channels,
                 staged,
             ),
-            target,
-            stored,
+            epilogue,
+            outputs,
             window::<R>(problem, [strides[0], strides[1], strides[2]], false),
             division.teams::<R>(),
             target::SizesLaunch::new(depth / stencil.depth(), strides[3], strides[4]),

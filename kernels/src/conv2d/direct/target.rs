@@ -6,11 +6,7 @@ use super::{
     stretch::{Stencil, Stretch},
     teams::Teams,
 };
-use crate::{
-    compat::*,
-    conv2d::{store::Channels, window::Window},
-    layout::Buffer,
-};
+use crate::{compat::*, conv2d::window::Window, gemm::epilogue::Epilogue, transform::Outputs};
 
 /// The source's channels. Distances are in its vectors.
 #[derive(CubeType, CubeLaunch)]
@@ -26,8 +22,8 @@ pub(super) struct Sizes {
 pub(super) fn direct_target<E: Float, U: Size, V: Size>(
     source: &Global<Vector<E, U>>,
     filters: &Filters,
-    target: &mut Buffer,
-    channels: &Channels,
+    epilogue: &Epilogue,
+    outputs: &mut Outputs,
     window: &Window,
     teams: &Teams,
     sizes: &Sizes,
@@ -53,11 +49,10 @@ pub(super) fn direct_target<E: Float, U: Size, V: Size>(
         let (rest, row, column) = teams.locate(patch, block);
         let (image, down, across) = window.phases(rest);
         let corner = window.corner_at(&down, &across, image, row, column);
-        let bias = channels.bias::<V>(group, first);
         let mut sums = Array::<Vector<f32, V>>::new(comptime!(rows * columns));
         #[unroll]
         for pixel in 0..comptime!(rows * columns) {
-            sums[pixel] = bias;
+            sums[pixel] = Vector::new(0.0);
         }
 
         let mut tap_y = usize::cast_from(0u32);
@@ -114,14 +109,17 @@ pub(super) fn direct_target<E: Float, U: Size, V: Size>(
             tap_y += comptime!(block.taps[0]);
         }
 
+        let origins = epilogue.origins(group);
+        let shared = epilogue.shared::<V>(&origins, first);
         #[unroll]
         for pixel in 0..comptime!(rows * columns) {
             let y = (row + comptime!(pixel / columns)) * window.down.phases.len() + down.first;
             let x =
                 (column + comptime!(pixel % columns)) * window.across.phases.len() + across.first;
+            let at = (image * window.down.target + y) * window.across.target + x;
+            let fetched = epilogue.fetch::<V>(&origins, min(at, epilogue.rows - 1), first);
             if y < window.down.target && x < window.across.target {
-                let at = (image * window.down.target + y) * window.across.target + x;
-                channels.store::<V>(target, channels.start(at, group), first, sums[pixel]);
+                epilogue.store::<V>(outputs, &origins, at, first, sums[pixel], &shared, &fetched);
             }
         }
         patch += teams.lanes;

@@ -26,7 +26,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     let (problem, tile, piece) = (call.problem, config.tile, config.piece);
     let (groups, [depth, channels]) = (problem.options.groups, problem.group_channels());
     let source = call.images(source, groups, piece, |_| true)?;
-    let weight = call.in_vectors(call.weights(weight), piece, Layout::is_row_major)?;
+    let weight = call.filters(weight, piece)?;
     let (strides, plain) = strides_in_pieces(call, &source.layout, piece);
     let (tap_pieces, taps) = (depth.div_ceil(piece), problem.taps(1));
     let column_tiles = channels.div_ceil(tile.cube[1]);
@@ -41,7 +41,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
     } else {
         1
     };
-    let (target, channels) = call.target(groups, config.run());
+    let (epilogue, outputs) = call.stores(groups, true).arguments::<R>(config.run());
     let window = window::<R>(problem, [strides[0], strides[1], strides[2]], false);
     let sizes = target::SizesLaunch::new(
         column_tiles,
@@ -72,8 +72,8 @@ pub(in crate::conv2d) fn target<R: Runtime>(
             piece,
             source.array::<R>(),
             weight.array::<R>(),
-            target,
-            channels,
+            epilogue,
+            outputs,
             window,
             sizes,
             config,

@@ -2,16 +2,15 @@
 
 use crate::{
     compat::*,
-    conv2d::{
-        store::Channels,
-        window::{Phase, Spot, Window},
-    },
+    conv2d::window::{Phase, Spot, Window},
     gemm::{
-        accumulator::{Accumulator, column_in},
+        accumulator::column_in,
+        epilogue::Epilogue,
         mainloop::pipeline::{Feed, Transfer, Transfers, product},
         tile::{TileConfig, first_copy, first_place},
     },
-    layout::{Buffer, Divisor},
+    layout::Divisor,
+    transform::Outputs,
 };
 
 /// The sizes of the product. Distances in the operands are in pieces.
@@ -101,55 +100,6 @@ impl Share {
             in_filter,
         }
     }
-
-    pub fn store(
-        &self,
-        sums: &Accumulator,
-        target: &mut Buffer,
-        channels: &Channels,
-        window: &Window,
-        #[comptime] config: TileConfig,
-    ) {
-        let len = comptime!(config.run());
-        let size!(W) = len;
-        let runs = comptime!(config.tile.plane[1] / 4 / len);
-        let (first_row, first_column) = sums.corner();
-        let (first_row, first_column) = (
-            self.first_pixel + first_row,
-            self.first_channel + first_column,
-        );
-        let mut biases = Sequence::<Vector<f32, W>>::new();
-        #[unroll]
-        for run in 0..runs {
-            biases.push(
-                channels.bias::<W>(self.group, first_column + comptime!(config.run_offset(run))),
-            );
-        }
-        #[unroll]
-        for row in 0..comptime!(config.tile.plane[0] / 8) {
-            let mut pixel = first_row + comptime!(config.row_offset(row));
-            let mut within = pixel < window.pixels;
-            #[allow(clippy::collapsible_if, reason = "CubeCL evaluates both sides of &&")]
-            if comptime!(window.down.phased) {
-                if window.down.phases.len() * window.across.phases.len() > 1 {
-                    let (image, y, x) = window.locate(pixel);
-                    let y = y * window.down.phases.len() + self.down.first;
-                    let x = x * window.across.phases.len() + self.across.first;
-                    within = within && y < window.down.target && x < window.across.target;
-                    pixel = (image * window.down.target + y) * window.across.target + x;
-                }
-            }
-            if within {
-                let start = channels.start(pixel, self.group);
-                #[unroll]
-                for run in 0..runs {
-                    let values = sums.run::<W>(row, run) + *biases.index(run);
-                    let first = first_column + comptime!(config.run_offset(run));
-                    channels.store::<W>(target, start, first, values);
-                }
-            }
-        }
-    }
 }
 
 #[derive(CubeType)]
@@ -171,8 +121,8 @@ struct Patches {
 pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
     source: &Global<Vector<E, N>>,
     weight: &Global<Vector<E, N>>,
-    target: &mut Buffer,
-    channels: &Channels,
+    epilogue: &Epilogue,
+    outputs: &mut Outputs,
     window: Window,
     sizes: Sizes,
     #[comptime] config: TileConfig,
@@ -203,8 +153,8 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
     #[unroll]
     for turn in 0..comptime!(columns.lines / columns.sweep) {
         let channel = share.first_channel + column_in(line + turn * columns.sweep, config);
-        filters.push((share.group * channels.group + channel) * filter_pieces);
-        exist.push(channel < channels.group);
+        filters.push((share.group * epilogue.columns + channel) * filter_pieces);
+        exist.push(channel < epilogue.columns);
     }
     let patches = Patches {
         window,
@@ -218,7 +168,13 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
     let slabs = share.depth.div_ceil(rows.reach);
     let sums = product::<E, S, M, N, Patches>(source, weight, &patches, slabs, config);
 
-    share.store(&sums, target, channels, &window, config);
+    let mut matrix = share.group;
+    if comptime!(window.down.phased) {
+        matrix = matrix * window.down.phases.len() + share.down.first;
+        matrix = matrix * window.across.phases.len() + share.across.first;
+    }
+    let (row, column) = (share.first_pixel, share.first_channel);
+    epilogue.apply_to_tile(outputs, matrix, row, column, &sums, config);
 }
 
 #[cube]

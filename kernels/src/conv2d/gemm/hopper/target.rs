@@ -1,7 +1,7 @@
 //! The output or the input gradient. Each phase is a matrix, and a slab is some channels of one tap.
 
 use crate::{
-    Error, Layout, View,
+    Error, View,
     compat::*,
     conv2d::{
         gemm::tma,
@@ -11,13 +11,12 @@ use crate::{
     cuda::hopper::{copy_patches, prefetch_map},
     dtype,
     gemm::{
-        epilogue::{Epilogue, Stores},
+        epilogue::Epilogue,
         load::maps::{map, request},
         mainloop::wgmma::{Producer, Ring, WgmmaConfig, corner, take_roles},
         schedule::{Cut, Schedule, Work},
     },
-    layout::{Axis, merge},
-    transform::{Binary, Expression, Outputs},
+    transform::Outputs,
 };
 
 #[derive(CubeType, CubeLaunch)]
@@ -126,7 +125,7 @@ pub(super) fn launch<R: Runtime>(
 ) -> Result<(), Error> {
     let (problem, chunk) = (call.problem, 16 / config.dtype.size());
     let source = call.images(source, 1, chunk, tma::has_strides)?;
-    let weight = call.in_vectors(call.weights(weight), chunk, Layout::is_row_major)?;
+    let weight = call.filters(weight, chunk)?;
     let [_, filters, height, width, channels] = weight.layout.shape[..] else {
         unreachable!("weights have five axes")
     };
@@ -141,7 +140,12 @@ pub(super) fn launch<R: Runtime>(
         tma::origin(problem, 1),
     );
     let (grid, units) = config.launch_shape(cut, call.limits);
-    let (epilogue, outputs) = stores(call).arguments::<R>(config.run());
+    let mut stores = call.stores(1, true);
+    // Sums of 16 bits have been rounded on their way.
+    if config.handed != dtype::F32 {
+        stores.rounded = dtype::F32;
+    }
+    let (epilogue, outputs) = stores.arguments::<R>(config.run());
     // SAFETY: the accelerator keeps within its maps, and the epilogue guards its own tensors.
     unsafe {
         wgmma_target::launch_unchecked(
@@ -159,53 +163,4 @@ pub(super) fn launch<R: Runtime>(
         );
     }
     Ok(())
-}
-
-/// Adds the bias, and puts each phase's positions between those of the others.
-fn stores<R: Runtime>(call: &Convolution<R>) -> Stores {
-    let (
-        problem,
-        Layout {
-            shape,
-            strides,
-            dtype,
-        },
-    ) = (call.problem, &call.result.layout);
-    let mut expression = Expression::identity();
-    if call.bias.is_some() {
-        let (sums, bias) = (expression.result(), expression.input(1));
-        expression.binary(Binary::Add, sums, bias);
-    }
-    // The last positions of a phase may lie outside the target.
-    let overhangs = |axis: &usize| !shape[*axis].is_multiple_of(problem.phases(axis - 2));
-    let bounded = Vec::from_iter([2, 3].into_iter().filter(overhangs));
-    let along = |axis: usize, len: usize, step: usize| {
-        let of_bias = call
-            .bias
-            .map(|bias| bias.layout.strides[0] * usize::from(axis == 1));
-        let coordinates = bounded.iter().map(|&own| step * usize::from(own == axis));
-        let strides = [strides[axis] * step]
-            .into_iter()
-            .chain(of_bias)
-            .chain(coordinates);
-        Axis {
-            len,
-            strides: strides.collect(),
-        }
-    };
-    let positions =
-        [1, 0].map(|axis| along(2 + axis, problem.positions(axis), problem.phases(axis)));
-    let rows = positions.into_iter().chain([along(0, shape[0], 1)]);
-    Stores {
-        outputs: vec![(expression.result(), call.result.handle.clone(), *dtype)],
-        expression,
-        product: 0,
-        rounded: dtype::F32,
-        tensors: Vec::from_iter(call.bias.map(|bias| (bias.handle.clone(), *dtype))),
-        matrices: Vec::from([1, 0].map(|axis| along(2 + axis, problem.phases(axis), 1))),
-        rows: merge(rows, 0),
-        columns: along(1, shape[1], 1),
-        room: shape[1],
-        bounds: bounded.iter().map(|&axis| shape[axis]).collect(),
-    }
 }

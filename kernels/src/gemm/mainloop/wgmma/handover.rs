@@ -101,6 +101,7 @@ impl Handover {
             let end = min(top + comptime!(shape[0]), epilogue.rows);
             wait(self.full(), self.parity);
             if column < epilogue.columns && unit < comptime!(sweep * chunks) {
+                let shared = epilogue.shared::<N>(&origins, column);
                 let mut first = top + unit / chunks;
                 while first < end {
                     let mut sums = Sequence::<Vector<S, N>>::new();
@@ -118,7 +119,8 @@ impl Handover {
                         if row < end {
                             let sums = Vector::<f32, N>::cast_from(*sums.index(turn));
                             let fetched = fetched.index(turn);
-                            epilogue.store::<N>(outputs, &origins, row, column, sums, fetched);
+                            epilogue
+                                .store::<N>(outputs, &origins, row, column, sums, &shared, fetched);
                         }
                     }
                     first += comptime!(IN_FLIGHT * sweep);

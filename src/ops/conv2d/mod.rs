@@ -2,22 +2,22 @@
 //!
 //! All are passes of one two-dimensional problem. One dimension is an image of a single row.
 
+mod launch;
+
 use burn_backend::{
     DType, Shape, TensorMetadata,
     ops::{ConvOptions, ConvTransposeOptions, FloatTensorOps},
 };
 use burn_jet_kernels::{
-    Error, Limits, View,
+    Error, Limits,
     conv2d::{self as kernel, Options, Pass, Plan, Problem},
 };
-use cubecl::{Runtime, client::ComputeClient};
+use launch::Convolving;
 
-#[cfg(feature = "cpu")]
-use crate::runtime::cpu;
 use crate::{
     Config, Family,
-    graph::{Fallback, Inner, Jet, JetTensor, check, launch, queue},
-    runtime::{Engine, Job, Launch, Launched, element},
+    graph::{Fallback, Inner, Jet, JetTensor, check, queue},
+    runtime::{Engine, element},
     workarounds::strides,
 };
 
@@ -109,12 +109,12 @@ impl Convolution {
             fallback.record(Family::Conv2d, name, &config);
             return by_burn(operands, strides::bias(bias));
         }
-        let tensors = operands.into_iter().chain(bias).collect();
-        let job = Convolving {
+        let pass = Convolving {
+            name,
             problem,
             tf32: config.tf32,
         };
-        launch(Family::Conv2d, name, tensors, vec![(shape, dtype)], job).remove(0)
+        pass.start(operands.into_iter().chain(bias).collect(), (shape, dtype))
     }
 
     fn check<B: Inner>(&self, operands: &[JetTensor<B>; 2], bias: Option<&JetTensor<B>>) {
@@ -165,48 +165,6 @@ pub(crate) fn bias_gradient<B: Inner>(mut gradient: JetTensor<B>) -> JetTensor<B
         gradient = Jet::<B>::float_sum_dim(gradient, axis);
     }
     Jet::<B>::float_reshape(gradient, channels)
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Convolving {
-    problem: Problem,
-    tf32: bool,
-}
-
-impl Job for Convolving {
-    fn launch<R: Runtime>(
-        &self,
-        client: &ComputeClient<R>,
-        limits: &Limits,
-        mut inputs: Vec<View>,
-    ) -> Launched {
-        let single_row = inputs[0].layout.shape.len() == 3;
-        for view in inputs.iter_mut().take(2).filter(|_| single_row) {
-            view.layout.shape.insert(2, 1);
-            view.layout.strides.insert(2, 0);
-        }
-        let plan = kernel::plan(&self.problem, limits, self.tf32);
-        let (operands, bias) = ([&inputs[0], &inputs[1]], inputs.get(2));
-        let output = kernel::launch(client, limits, &self.problem, &plan, operands, bias)?;
-        let mut result = output.values;
-        if single_row {
-            result.layout.shape.remove(2);
-            result.layout.strides.remove(2);
-        }
-        Ok(Launch::new(vec![result], plan).with_copies(output.copies))
-    }
-
-    #[cfg(feature = "cpu")]
-    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
-        let images = [0, 1].map(|place| inputs[place].reshaped(&self.problem.operands()[place]));
-        let (output, copies) = cpu::convolve(&self.problem, images.each_ref(), inputs.get(2))?;
-        let shape = in_rank(self.problem.result(), inputs[0].layout().shape.len());
-        let kernel = match self.problem.is_depthwise() {
-            true => "direct",
-            false => "unfolded for gemm",
-        };
-        Ok(Launch::new(vec![output.reshaped(&shape)], kernel).with_copies(copies))
-    }
 }
 
 fn in_two_dimensions<const N: usize>(

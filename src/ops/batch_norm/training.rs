@@ -1,0 +1,150 @@
+//! Batch normalisation of channels-last tensors in training, which counts as a reduction.
+
+use burn_backend::{DType, Shape, TensorMetadata};
+use burn_jet_kernels::{
+    Limits, View,
+    batch_norm::{self as kernel, Channel, Problem, Terms},
+};
+use cubecl::{Runtime, client::ComputeClient};
+
+#[cfg(feature = "cpu")]
+use crate::runtime::cpu;
+use crate::{
+    Family,
+    graph::{Inner, JetTensor, Load, Loaded, launch, map},
+    runtime::{Job, Launch, Launched, element},
+};
+
+/// Two results for each channel: in f32, and then in the input's type.
+type Sums<B> = [[JetTensor<B>; 2]; 2];
+
+/// The mean and the variance of each channel.
+pub(super) fn moments<B: Inner>(input: &JetTensor<B>) -> Sums<B> {
+    let mut load = Load::for_map(input.dtype());
+    load.read_stored(input.clone());
+    sums("batch_norm", input, load, Terms::Moments)
+}
+
+fn sums<B: Inner>(
+    operator: &'static str,
+    input: &JetTensor<B>,
+    load: Load<B>,
+    terms: Terms,
+) -> Sums<B> {
+    let (dtype, channels) = (input.dtype(), Shape::new([input.dims()[1]]));
+    let mut dtypes = vec![DType::F32, dtype];
+    dtypes.dedup();
+    let outputs = dtypes.iter().flat_map(|&dtype| [dtype; 2]);
+    let outputs = outputs.map(|dtype| (channels.clone(), dtype)).collect();
+    let (source, tensors) = load.finish(input.dims(), dtype);
+    let results = launch(
+        Family::Reduce,
+        operator,
+        tensors,
+        outputs,
+        Summing {
+            source,
+            terms,
+            dtypes,
+        },
+    );
+    [0, results.len() - 2].map(|first| [0, 1].map(|at| results[first + at].clone()))
+}
+
+/// A normalisation, less its input.
+#[derive(Clone)]
+pub(super) struct Normalisation<B: Inner> {
+    /// The input's own, in f32.
+    pub moments: [JetTensor<B>; 2],
+    /// The gain and the shift.
+    pub parameters: [JetTensor<B>; 2],
+    pub epsilon: f32,
+}
+
+/// `tensor`, which has one axis, along the channels of `images`.
+fn along_channels<B: Inner>(tensor: &JetTensor<B>, images: &JetTensor<B>) -> JetTensor<B> {
+    let mut shape = vec![1; images.rank()];
+    shape[1] = images.dims()[1];
+    tensor.clone().reshaped(shape.into())
+}
+
+impl<B: Inner> Normalisation<B> {
+    /// The result, which the kernel of the arithmetic after it computes on load.
+    pub fn record(&self, input: &JetTensor<B>) -> JetTensor<B> {
+        let channels = self.moments.iter().chain(&self.parameters);
+        let channels = channels.map(|tensor| along_channels(tensor, input));
+        let operands = [input.clone()].into_iter().chain(channels).collect();
+        super::normalised(operands, self.epsilon)
+    }
+
+    /// The gradients in the input, the gain and the shift, of those that are `wanted`.
+    pub fn gradients(
+        self,
+        input: JetTensor<B>,
+        gradient: JetTensor<B>,
+        wanted: [bool; 3],
+    ) -> [Option<JetTensor<B>>; 3] {
+        const NAME: &str = "batch_norm_backward";
+        gradient.claim();
+        let again = wanted[0].then(|| gradient.clone());
+        let channels =
+            |load: &mut Load<B>, tensor| load.read_stored(along_channels(tensor, &input));
+        let start = |gradient| {
+            let mut load = Load::for_map(input.dtype());
+            let x = load.read_stored(input.clone());
+            let moments = self
+                .moments
+                .each_ref()
+                .map(|moment| channels(&mut load, moment));
+            let channel = Channel::new(&mut load.expression, moments, self.epsilon);
+            let g = load.read_unless_shared(gradient, 3);
+            (load, x, channel, g)
+        };
+        let (mut load, x, channel, g) = start(gradient);
+        let terms = Terms::Products(g, channel.normalised(&mut load.expression, x));
+        let [wide, [shift, gain]] = sums(NAME, &input, load, terms);
+
+        let own = again.map(|gradient| {
+            let (mut load, x, channel, g) = start(gradient);
+            let factor = channels(&mut load, &self.parameters[0]);
+            let sums = wide.each_ref().map(|sum| channels(&mut load, sum));
+            let count = input.dims().num_elements() / input.dims()[1];
+            channel.backward(&mut load.expression, [x, g, factor], sums, count);
+            map::store_channels_last((Family::Reduce, NAME), load, (input.dims(), input.dtype()))
+        });
+        [own, wanted[1].then_some(gain), wanted[2].then_some(shift)]
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Summing {
+    source: Loaded,
+    terms: Terms,
+    dtypes: Vec<DType>,
+}
+
+impl Job for Summing {
+    fn launch<R: Runtime>(
+        &self,
+        client: &ComputeClient<R>,
+        limits: &Limits,
+        inputs: Vec<View>,
+    ) -> Launched {
+        let (source, handles) = self.source.over(inputs);
+        let problem = Problem::new(source, self.terms)?;
+        let plan = kernel::plan(&problem, limits);
+        let dtypes = Vec::from_iter(self.dtypes.iter().copied().map(element));
+        let results = kernel::launch(client, limits, &problem, &plan, &handles, &dtypes)?;
+        Ok(Launch::new(results, self.source.describe(plan)))
+    }
+
+    #[cfg(feature = "cpu")]
+    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
+        let dtypes = Vec::from_iter(self.dtypes.iter().copied().map(element));
+        let results = cpu::channel_sums(self.source.on_cpu(inputs), self.terms, &dtypes)?;
+        Ok(Launch::new(
+            results,
+            self.source.describe("two sums for each channel"),
+        ))
+    }
+}
