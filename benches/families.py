@@ -2,7 +2,7 @@
 
 import math
 
-from table import PRODUCTS, Case
+from table import ATTENTION, PRODUCTS, Case
 
 NETWORKS = ("resnet18", "resnet50", "mobilenet_v2", "unet", "transformer")
 # Below this many elements, a call's time is the host's.
@@ -23,6 +23,7 @@ ORDER = (
     "reductions",
     *OPERATORS,
     *PRODUCTS.values(),
+    *ATTENTION.values(),
     "gradients under burn's Autodiff",
     "small tensors",
     "one call and its read",
@@ -36,8 +37,8 @@ def is_network(case: Case) -> bool:
 
 
 def family(case: Case) -> str:
-    if case.set in PRODUCTS:
-        return PRODUCTS[case.set]
+    if named := (PRODUCTS | ATTENTION).get(case.set):
+        return named
     if is_network(case):
         return "training steps" if case.op.endswith("_train") else "inference"
     if case.op.endswith(("_read", "_read_idle")):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 import pytorch_models
 from table import Case
@@ -136,6 +137,8 @@ def build(case: Case, device: str, compiler: Compiler) -> Workload:
         return transformer(inputs, compiler)
     if case.op.startswith("product"):
         return product(inputs, compiler, case)
+    if case.op.startswith("attention"):
+        return attention(inputs, compiler, case)
     if case.op.startswith("linear"):
         return linear(inputs, compiler, case)
     if case.op.startswith("matmul"):
@@ -188,6 +191,44 @@ def product(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
         workload.input_bytes = sum(tensor.nbytes for tensor in tensors)
     else:
         workload.flops = 2 * math.prod(inputs.shape)
+    return workload
+
+
+def attention(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
+    (batch, heads, length, depth), is_causal = inputs.shape, inputs.params == [1]
+    queries = 1 if case.op == "attention_decode" else length
+    operands = [(queries, 2.0), (length, 2.0), (length, 1.0)]
+    tensors = [
+        inputs.uniform(bound, shape=[batch, count, heads, depth]).transpose(1, 2)
+        for count, bound in operands
+    ]
+
+    def fused(*operands: Tensor) -> Tensor:
+        q, k, v = operands
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
+
+    def attend(*operands: Tensor) -> Tensor:
+        if operands[0].dtype != torch.float64:
+            return fused(*operands)
+        # The reference has room for one head's scores at a time.
+        each = zip(*(operand.split(1, dim=1) for operand in operands), strict=True)
+        return torch.cat([checkpoint(fused, *head, use_reentrant=False) for head in each], dim=1)
+
+    def loss(q: Tensor, k: Tensor, v: Tensor, m: Tensor) -> Tensor:
+        return (attend(q, k, v) * m).sum()
+
+    # The first rows of a causal call are far larger than the typical one, and so are their errors.
+    tolerance = 3 * max(TOLERANCES[case.dtype], CONV_TOLERANCE)
+    flops = math.prod(inputs.shape) * length * (2 if is_causal else 4)
+    if case.op == "attention_train":
+        workload = of_function(loss, [*tensors, inputs.uniform()], 3, compiler, tolerance)
+        workload.flops = 3.5 * flops
+        return workload
+    workload = of_function(attend, tensors, 0, compiler, tolerance)
+    if queries == 1:
+        workload.input_bytes = sum(tensor.nbytes for tensor in tensors)
+    else:
+        workload.flops = flops
     return workload
 
 

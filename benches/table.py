@@ -18,6 +18,14 @@ PRODUCTS = {
     "decoding": "matmul of 1 to 16 rows",
     "epilogue": "linear with GELU",
 }
+# The same for attention.tsv.
+ATTENTION = {
+    "attention": "attention in bf16",
+    "attention_gradients": "attention and its gradients in bf16",
+    "attention_masks": "attention with a mask tensor",
+    "attention_decoding": "attention of one query",
+    "attention_f32": "attention in f32",
+}
 CACHE_DIR = ROOT / "target/bench-cache"
 
 FILTER_HELP = (
@@ -95,7 +103,7 @@ def load_cases(path: Path) -> list[Case]:
 def published_cases() -> list[Case]:
     """Those that the docs give on CUDA."""
     layers = [case for name in LAYERS for case in load_cases(BENCHES / f"{name}.tsv")]
-    tables = [CASES, BENCHES / "matmul.tsv", BENCHES / "indexing.tsv"]
+    tables = [CASES, *(BENCHES / f"{name}.tsv" for name in ("matmul", "attention", "indexing"))]
     return [case for table in tables for case in load_cases(table)] + select(layers, ["f16"])
 
 

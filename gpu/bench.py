@@ -13,6 +13,7 @@ from markdown_report import TITLES, families
 from peers import Peer
 from process import Patience, Program
 from table import (
+    ATTENTION,
     LAYERS,
     PRODUCTS,
     Case,
@@ -45,7 +46,7 @@ def group(case: Case) -> str:
     """The cases of a group are timed in one process."""
     if case.set in ("models", "core"):
         return case.set
-    if case.set in PRODUCTS:
+    if case.set in PRODUCTS | ATTENTION:
         return "products"
     if case.set in LAYERS:
         return "layers"

@@ -32,6 +32,8 @@ CHOSEN = [
     "plans::matmul::wgmma_variants::TN::f32",
     "plans::matmul::mma_variants::NN::bf16",
     "plans::matmul::streamed::NN::f16",
+    "plans::attention::masked::mma::bf16",
+    "plans::attention::causal::plain::f32",
     "plans::reduce::every_plan_finds_the_first_extreme::f32",
     "plans::rows::every_plan_gives_softmax_and_its_totals::f16",
     "plans::map::every_plan_evaluates_mixed_layouts::f16",

@@ -49,6 +49,8 @@ pub enum Family {
     Elementwise,
     /// Products of float matrices, and linear layers.
     Matmul,
+    /// Attention, called as such or written as its products and softmax.
+    Attention,
     /// The operators that are always burn's, such as random numbers.
     Other,
 }
@@ -265,7 +267,7 @@ mod tests {
         assert_eq!(
             parse(&[(DISABLE, "loss,conv")]).unwrap_err().to_string(),
             "BURN_JET_DISABLE cannot be \"conv\": it takes any of reduce, softmax, loss, conv2d, \
-             layout, index, pool, elementwise, matmul, other, with commas between"
+             layout, index, pool, elementwise, matmul, attention, other, with commas between"
         );
         assert_eq!(
             parse(&[(TF32, "2")]).unwrap_err().to_string(),

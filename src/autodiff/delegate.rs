@@ -32,7 +32,7 @@ macro_rules! to_burn {
     )*};
 }
 
-/// The same, but those stay held back unless they are arguments. This is for new tensors and views,
+/// The same, but those stay held back unless they are arguments. This is for new tensors, masks and views,
 /// which models make in the middle of a chain.
 macro_rules! quietly_to_burn {
     ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)*) => {$(

@@ -3,7 +3,7 @@
 //!
 //! It is left if that costs no memory and little reading: it is elementwise work on at most four
 //! tensors of its size, and those that only it keeps alive take little more room than it would. So a
-//! ReLU's input, which a backward step holds, is never written. An anchor never waits.
+//! ReLU's input, which a backward step holds, is never written. An anchor waits only if it says so.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -66,6 +66,7 @@ pub(super) fn is_left<B: Inner>(node: &JetNode<B>) -> bool {
 /// The same for a node that nothing uses, which is settled anew when the reasons change.
 pub(super) fn may_wait<B: Inner>(node: &JetNode<B>) -> bool {
     let reasons = match node.recorded() {
+        Some((Op::Anchor(anchor), _)) if anchor.may_wait() => Some(Vec::new()),
         Some((Op::Anchor(anchor), _)) => {
             let leader = anchor.leader().filter(|leader| leader.users() > 0);
             leader.map(|leader| vec![leader])

@@ -55,11 +55,6 @@ mod tests {
         fn launch<R: Runtime>(&self, _: &ComputeClient<R>, _: &Limits, _: Vec<View>) -> Launched {
             Err(Error::Plan("no room".into()))
         }
-
-        #[cfg(feature = "cpu")]
-        fn run(&self, _: Vec<burn_jet_cpu::Tensor>) -> crate::runtime::cpu::Ran {
-            Err(Error::Plan("no room".into()))
-        }
     }
 
     #[test]

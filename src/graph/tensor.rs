@@ -89,6 +89,11 @@ pub trait Anchor<B: Inner>: Any + Send + Sync {
         None
     }
 
+    /// Whether it is computed only if something reads it, or at a `sync`.
+    fn may_wait(&self) -> bool {
+        false
+    }
+
     /// Another result of the same launch, which this one waits for while that is in use.
     fn leader(&self) -> Option<JetNode<B>> {
         None

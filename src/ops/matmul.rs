@@ -15,8 +15,8 @@ use crate::runtime::cpu;
 use crate::{
     Config, Family,
     graph::{
-        Anchor, Fallback, Host, Inner, Jet, JetTensor, Node, OnStore, Op, check, launch, queue,
-        views::swap,
+        Anchor, Fallback, Host, Inner, Jet, JetNode, JetTensor, Node, OnStore, Op, check, launch,
+        queue, views::swap,
     },
     runtime::{Engine, Job, Launch, Launched},
     workarounds::empty,
@@ -59,6 +59,13 @@ pub(crate) fn weight_gradient<B: Inner>(x: JetTensor<B>, gradient: JetTensor<B>)
         tensor.reshaped(rows)
     });
     call(x.permuted(&swap(2, 0, 1)), gradient)
+}
+
+/// The operands of `tensor`, if it is a product of two whole tensors that has yet to run.
+pub(crate) fn waiting<B: Inner>(tensor: &JetNode<B>) -> Option<[JetNode<B>; 2]> {
+    let (product, operands) = tensor.anchor::<Product>()?;
+    let is_whole = product.spans.iter().all(Vec::is_empty);
+    operands.try_into().ok().filter(|_| is_whole)
 }
 
 fn fallback<B: Inner>(

@@ -26,9 +26,11 @@ pub trait Job: Any + Hash + Eq + Send + Sync {
         inputs: Vec<View>,
     ) -> Launched;
 
-    /// Runs it on the CPU.
+    /// Runs it on the CPU, if it is not for GPUs alone.
     #[cfg(feature = "cpu")]
-    fn run(&self, inputs: Vec<Tensor>) -> Ran;
+    fn run(&self, _inputs: Vec<Tensor>) -> Ran {
+        Err(Error::Plan("the CPU has no such kernel".into()))
+    }
 }
 
 /// The tensors of a job, and its name in the report.

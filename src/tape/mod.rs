@@ -1,4 +1,4 @@
-//! What `Autodiff` holds back from burn's tape: the operations of attention's lead-in, the losses and
+//! What `Autodiff` holds back from burn's tape: the operations of attention, the losses and
 //! `BatchNorm`. Outside such a chain they go to burn's `Autodiff` as written.
 
 pub(crate) mod steps;
@@ -48,6 +48,10 @@ pub enum Op<B: Inner, C: CheckpointStrategy> {
     MaskFill(JetTensor<B>, Scalar),
     /// Along an axis, with the function that adds its step.
     LogSoftmax(usize, fn(Tensor<B, C>, usize) -> Tracked<B>),
+    /// A product of tensors with four axes, which may be attention's scores.
+    Matmul,
+    /// The softmax of such scores, with the function that adds its step.
+    Weights(fn(Tensor<B, C>) -> Tracked<B>),
     /// A swap of the first two axes.
     Swap,
     Reshape,
@@ -59,17 +63,14 @@ pub enum Op<B: Inner, C: CheckpointStrategy> {
 pub struct Notes {
     /// Whether a gradient will flow through it.
     is_tracked: bool,
-    /// Whether it is a variance, which waits past the running averages for its normalisation.
-    is_variance: AtomicBool,
+    /// Whether it waits until it is used: a variance for its normalisation, or attention's weights.
+    waits: AtomicBool,
 }
 
 impl Notes {
     fn new(is_tracked: bool) -> Self {
-        let is_variance = false.into();
-        Self {
-            is_tracked,
-            is_variance,
-        }
+        let waits = false.into();
+        Self { is_tracked, waits }
     }
 }
 
@@ -118,8 +119,8 @@ impl<B: Inner, C: CheckpointStrategy> Node<Tape<B, C>> {
         self.notes.is_tracked
     }
 
-    pub(crate) fn mark_as_variance(&self) {
-        self.notes.is_variance.store(true, Relaxed);
+    pub(crate) fn let_wait(&self) {
+        self.notes.waits.store(true, Relaxed);
     }
 
     /// The operation that is yet to make this tensor, and its first operand.
@@ -137,8 +138,10 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
     const LEVEL: Level = Level::Autodiff;
 
     fn compute(op: Op<B, C>, mut operands: Vec<Tensor<B, C>>, result: &Node<Self>) -> Tracked<B> {
-        if let Op::LogSoftmax(axis, step) = op {
-            return step(operands.remove(0), axis);
+        match op {
+            Op::LogSoftmax(axis, step) => return step(operands.remove(0), axis),
+            Op::Weights(step) => return step(operands.remove(0)),
+            _ => {}
         }
         let mut operands = operands.into_iter().map(Tensor::into_value);
         let mut next = || operands.next().expect("an operation has its operands");
@@ -158,18 +161,19 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
             Op::MaskFill(mask, fill) => {
                 Burn::<B, C>::float_mask_fill(steps::whole::<B, C>(x, result.dims()), mask, fill)
             }
+            Op::Matmul => Burn::<B, C>::float_matmul(x, next()),
             Op::Swap => Burn::<B, C>::float_swap_dims(x, 0, 1),
             Op::Reshape => Burn::<B, C>::float_reshape(x, result.dims().clone()),
             Op::RowMean(_) => {
                 let factor = (x.primitive.dims()[1] as f64).recip();
                 steps::sum::<B, C>(x, factor, |x| Jet::<B>::float_mean_dim(x, 1))
             }
-            Op::LogSoftmax(..) => unreachable!("it has been taken"),
+            Op::LogSoftmax(..) | Op::Weights(_) => unreachable!("it has been taken"),
         }
     }
 
     fn may_wait(node: &TapeNode<B, C>) -> bool {
-        node.notes.is_variance.load(Relaxed)
+        node.notes.waits.load(Relaxed)
     }
 
     fn bytes(value: &Tracked<B>) -> u64 {

@@ -1,5 +1,7 @@
 //! The tests that only a GPU, or software Vulkan, can run.
 
+mod attention;
+mod attention_plans;
 mod conv_layers;
 mod conv_wgmma;
 pub mod device;
@@ -28,6 +30,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         conv_wgmma::trials(),
         conv_layers::trials(),
         matmul_plans::trials(),
+        attention_plans::trials(),
+        attention::trials(),
         dtypes::trials(),
         extension::trials(),
         #[cfg(feature = "cuda")]

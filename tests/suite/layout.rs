@@ -167,13 +167,12 @@ fn norm<B: Backend>(channels: usize) -> BatchNorm<B> {
 
 fn a_residual_block_is_one_kernel_between_convolutions() {
     let [x, y] = [1, 2].map(|seed| convolved(tensor::<Jet, 4>(SHAPE, seed)));
-    Jet::sync(&device()).unwrap();
     let block = || convolved(relu(norm(8).forward(x) + norm(8).forward(y)));
     let (_, calls) = layout_calls(block);
     assert_eq!(
         calls,
         [format!(
-            "elementwise: jet: {}, 4 operations on load",
+            "elementwise: jet: {}, 13 operations on load",
             plan("straight")
         )]
     );

@@ -1,5 +1,6 @@
 //! What each op of the table calls, and what its outputs must be.
 
+mod attention;
 mod conv;
 mod empty;
 mod images;
@@ -118,6 +119,7 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
         "group_norm" => norm::group(case, inputs),
         "conv" | "conv_input" | "conv_weights" | "conv_train" => conv::conv::<A>(case, inputs),
         op if first_word(op) == "product" => product::product(case, inputs),
+        op if first_word(op) == "attention" => attention::attend::<A>(case, inputs),
         "linear_gelu" => product::with_gelu(case, inputs),
         "linear_train" => product::train::<A>(case, inputs),
         "transformer_train" => transformer::train::<A>(case, inputs),

@@ -90,6 +90,16 @@ pub(crate) struct Side {
     pub sweep: usize,
 }
 
+/// The types of operands of `dtype`, of the stages, and of what tensor cores multiply.
+pub(crate) fn types(dtype: ElemType, tensor_cores: bool) -> [StorageType; 3] {
+    match (dtype, tensor_cores) {
+        (stored, false) => [stored, dtype::F32, dtype::F32],
+        (dtype::F32, true) => [dtype::F32, dtype::F32, dtype::TF32],
+        (half, true) => [half; 3],
+    }
+    .map(Into::into)
+}
+
 impl TileConfig {
     pub fn new(
         dtype: ElemType,
@@ -110,14 +120,9 @@ impl TileConfig {
         }
     }
 
-    /// The types of operands of `dtype`, of the stages, and of what tensor cores multiply.
+    /// Its [`types`].
     pub fn types(&self, dtype: ElemType) -> [StorageType; 3] {
-        match (dtype, self.tensor_cores) {
-            (stored, false) => [stored, dtype::F32, dtype::F32],
-            (dtype::F32, true) => [dtype::F32, dtype::F32, dtype::TF32],
-            (half, true) => [half; 3],
-        }
-        .map(Into::into)
+        types(dtype, self.tensor_cores)
     }
 
     /// The depth of a slab, in elements.

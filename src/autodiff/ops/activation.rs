@@ -1,11 +1,14 @@
 use burn_jet_kernels::{softmax::Form, transform::Unary};
 
 use super::*;
-use crate::{ops::softmax::gradient as softmax, tape::Op};
+use crate::{
+    ops::{attention::gradient as attention, softmax::gradient as softmax},
+    tape::Op,
+};
 
 impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ActivationOps<Self> for Autodiff<J, C> {
     fn softmax(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
-        softmax::call(tensor, dim, Form::Softmax)
+        attention::softmax(tensor, dim)
     }
 
     fn log_softmax(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {

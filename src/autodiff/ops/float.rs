@@ -7,6 +7,7 @@ use super::*;
 use crate::{
     graph::check,
     ops::{
+        attention::gradient as attention,
         batch_norm::pattern as batch_norm,
         bce::gradient as bce,
         cross_entropy,
@@ -116,6 +117,10 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
             Some(statistic) => Tensor::tracked(statistic),
             None => below!(float_detach(tensor)),
         }
+    }
+
+    fn float_matmul(lhs: Tensor<B, C>, rhs: Tensor<B, C>) -> Tensor<B, C> {
+        attention::matmul(lhs, rhs)
     }
 
     fn float_sqrt(tensor: Tensor<B, C>) -> Tensor<B, C> {
@@ -277,6 +282,36 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
     }
 
     quietly_to_burn! {
+        fn float_equal(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_equal_elem(
+            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_greater(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_greater_elem(
+            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_greater_equal(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_greater_equal_elem(
+            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_lower(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_lower_elem(
+            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_lower_equal(
+            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
+        fn float_lower_equal_elem(
+            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
+        ) -> BoolTensor<Self>;
         fn float_from_data(data: TensorData, device: &Device<Self>) -> FloatTensor<Self>;
         fn float_random(
             shape: Shape, distribution: Distribution, device: &Device<Self>, dtype: FloatDType,
@@ -323,36 +358,6 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         fn float_tan(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_tanh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_trunc(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_equal(
-            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
-        ) -> BoolTensor<Self>;
-        fn float_equal_elem(
-            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
-        ) -> BoolTensor<Self>;
-        fn float_greater(
-            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
-        ) -> BoolTensor<Self>;
-        fn float_greater_elem(
-            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
-        ) -> BoolTensor<Self>;
-        fn float_greater_equal(
-            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
-        ) -> BoolTensor<Self>;
-        fn float_greater_equal_elem(
-            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
-        ) -> BoolTensor<Self>;
-        fn float_lower(
-            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
-        ) -> BoolTensor<Self>;
-        fn float_lower_elem(
-            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
-        ) -> BoolTensor<Self>;
-        fn float_lower_equal(
-            lhs: FloatTensor<Self>, rhs: FloatTensor<Self>, out_dtype: BoolDType,
-        ) -> BoolTensor<Self>;
-        fn float_lower_equal_elem(
-            lhs: FloatTensor<Self>, rhs: Scalar, out_dtype: BoolDType,
-        ) -> BoolTensor<Self>;
         fn float_powf_scalar_impl(tensor: FloatTensor<Self>, value: Scalar) -> FloatTensor<Self>;
         fn float_cast(tensor: FloatTensor<Self>, dtype: FloatDType) -> FloatTensor<Self>;
         fn float_mask_where(
@@ -388,7 +393,6 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         fn float_unfold(
             tensor: FloatTensor<Self>, dim: usize, size: usize, step: usize,
         ) -> FloatTensor<Self>;
-        fn float_matmul(lhs: FloatTensor<Self>, rhs: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_is_nan(tensor: FloatTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>;
         fn float_is_inf(tensor: FloatTensor<Self>, out_dtype: BoolDType) -> BoolTensor<Self>;
         fn float_into_int(tensor: FloatTensor<Self>, out_dtype: IntDType) -> IntTensor<Self>;

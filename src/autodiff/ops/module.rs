@@ -1,5 +1,8 @@
 use super::*;
-use crate::{ops::layer_norm::gradient as layer_norm, workarounds::gradients::fourier};
+use crate::{
+    ops::{attention::gradient as attention, layer_norm::gradient as layer_norm},
+    workarounds::gradients::fourier,
+};
 
 impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<J, C> {
     fn layer_norm(
@@ -15,6 +18,22 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Au
             beta.map(Tensor::into_value),
         );
         Tensor::tracked(layer_norm::call::<B, C>(tensor, gamma, beta, epsilon))
+    }
+
+    fn attention(
+        query: Tensor<B, C>,
+        key: Tensor<B, C>,
+        value: Tensor<B, C>,
+        mask: Option<JetTensor<B>>,
+        bias: Option<Tensor<B, C>>,
+        options: AttentionModuleOptions,
+    ) -> Tensor<B, C> {
+        tape::flush();
+        let (operands, bias) = (
+            [query, key, value].map(Tensor::into_value),
+            bias.map(Tensor::into_value),
+        );
+        Tensor::tracked(attention::call::<B, C>(operands, mask, bias, options))
     }
 
     fn rfft(signal: Tensor<B, C>, dim: usize, n: Option<usize>) -> (Tensor<B, C>, Tensor<B, C>) {
@@ -162,11 +181,6 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Au
         fn conv3d_weight_backward(
             x: FloatTensor<Self>, weight: FloatTensor<Self>, output_grad: FloatTensor<Self>,
             options: ConvOptions<3>,
-        ) -> FloatTensor<Self>;
-        fn attention(
-            query: FloatTensor<Self>, key: FloatTensor<Self>, value: FloatTensor<Self>,
-            mask: Option<BoolTensor<Self>>, attn_bias: Option<FloatTensor<Self>>,
-            options: AttentionModuleOptions,
         ) -> FloatTensor<Self>;
     }
 }

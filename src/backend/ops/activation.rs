@@ -2,13 +2,13 @@ use burn_jet_kernels::softmax::Form;
 
 use super::*;
 use crate::{
-    ops::{activation, softmax},
+    ops::{activation, attention, softmax},
     workarounds::activations,
 };
 
 impl<B: Inner> ActivationOps<Self> for Jet<B> {
     fn softmax(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
-        softmax::call(tensor, dim, Form::Softmax)
+        attention::pattern::softmax(tensor, dim)
     }
 
     fn log_softmax(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     ops::{
-        batch_norm, bce, cross_entropy, matmul, softmax,
+        attention, batch_norm, bce, cross_entropy, softmax,
         sort::{self, Kept},
     },
     workarounds::{halves, nan, powers, sampling},
@@ -207,7 +207,7 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
     }
 
     fn float_matmul(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-        matmul::call(lhs, rhs)
+        attention::pattern::matmul(lhs, rhs)
     }
 
     passed_on! {

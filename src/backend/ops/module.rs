@@ -435,7 +435,7 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         options: AttentionModuleOptions,
     ) -> JetTensor<B> {
         empty::attention([&query, &value])
-            .unwrap_or_else(|| attention::by_parts([query, key, value], [mask, bias], options))
+            .unwrap_or_else(|| attention::call([query, key, value], [mask, bias], options))
     }
 
     fn linear_weight_backward(x: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {

@@ -51,7 +51,7 @@ pub(crate) fn reshape<B: Inner, C: CheckpointStrategy>(
 ) -> Tensor<B, C> {
     let reshaped = Op::Reshape.record_as([tensor], shape);
     if variance(&reshaped).is_some() {
-        reshaped.mark_as_variance();
+        reshaped.let_wait();
     }
     reshaped
 }

@@ -180,9 +180,4 @@ impl Job for Reordering {
         let weights = kernel::reorder(client, limits, &self.0, &inputs[0])?;
         Ok(Launch::new(vec![weights], "reordered and kept"))
     }
-
-    #[cfg(feature = "cpu")]
-    fn run(&self, _: Vec<cpu::Tensor>) -> cpu::Ran {
-        unreachable!("only a GPU's convolutions keep their weights")
-    }
 }

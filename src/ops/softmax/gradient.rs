@@ -105,7 +105,7 @@ impl<B: Inner> Lead<B> {
 }
 
 /// Computes a softmax, and adds one step for it and its lead-in, which saves the output alone.
-fn step<B: Inner, C: CheckpointStrategy>(
+pub(crate) fn step<B: Inner, C: CheckpointStrategy>(
     mut input: Tensor<B, C>,
     axis: usize,
     form: Form,

@@ -6,7 +6,10 @@ use crate::{
     gemm::{
         accumulator::column_in,
         epilogue::Epilogue,
-        mainloop::pipeline::{Feed, Transfer, Transfers, product},
+        mainloop::{
+            pipeline::{Feed, Transfers, product},
+            transfer::Transfer,
+        },
         tile::{TileConfig, first_copy, first_place},
     },
     layout::Divisor,

@@ -8,7 +8,10 @@ use crate::{
     conv2d::window::{Phase, Spot, Window},
     gemm::{
         accumulator::Accumulator,
-        mainloop::pipeline::{Feed, Transfer, Transfers, product},
+        mainloop::{
+            pipeline::{Feed, Transfers, product},
+            transfer::Transfer,
+        },
         tile::{TileConfig, first_copy, first_place},
     },
     layout::{Buffer, Divisor},

@@ -4,7 +4,10 @@ use crate::{
     compat::*,
     gemm::{
         accumulator::column_in,
-        mainloop::pipeline::{Feed, Transfer, Transfers},
+        mainloop::{
+            pipeline::{Feed, Transfers},
+            transfer::Transfer,
+        },
         tile::{TileConfig, first_copy, first_place},
     },
 };

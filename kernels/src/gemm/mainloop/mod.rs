@@ -1,7 +1,8 @@
 //! The loops along the depth.
 
-mod multiply;
+pub(crate) mod multiply;
 pub(crate) mod pipeline;
 pub(crate) mod tma;
+pub(crate) mod transfer;
 #[cfg(not(cubecl_0_11))]
 pub(crate) mod wgmma;

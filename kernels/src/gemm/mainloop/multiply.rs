@@ -98,15 +98,46 @@ impl Fragments {
         let mut fragment = Array::new(count);
         #[unroll]
         for k in 0..count {
-            let bits = self.registers[comptime!(first + k)];
-            if comptime!(self.config.chunk == 4 && !self.config.tile.tma) {
-                fragment[k] = Vector::<M, Register>::reinterpret(f32::reinterpret(bits) * ROUNDING);
-            } else {
-                fragment[k] = Vector::<M, Register>::reinterpret(bits);
-            }
+            let is_tf32 = comptime!(self.config.chunk == 4 && !self.config.tile.tma);
+            fragment[k] = register::<M, Register>(self.registers[comptime!(first + k)], is_tf32);
         }
         fragment
     }
+}
+
+/// A register of a fragment, from its `bits`. Those of an f32 are rounded if it `is_tf32`.
+#[cube]
+pub(crate) fn register<M: Float, Register: Size>(
+    bits: u32,
+    #[comptime] is_tf32: bool,
+) -> Vector<M, Register> {
+    if is_tf32 {
+        Vector::<M, Register>::reinterpret(f32::reinterpret(bits) * ROUNDING)
+    } else {
+        Vector::<M, Register>::reinterpret(bits)
+    }
+}
+
+/// `ldmatrix` of four 8×8 matrices. This lane names the line of 16 bytes that is `pieces` vectors from `at` on.
+#[cube]
+pub(crate) fn load_matrices<S: Float, N: Size>(
+    stages: &SharedMemory<Vector<S, N>>,
+    at: usize,
+    #[comptime] pieces: usize,
+    #[comptime] transposed: bool,
+) -> Sequence<u32> {
+    // cubecl offers the instruction for 16-bit elements only. Its layout suits TF32 too.
+    let mma = MmaDefinition::<f16, f16, f32>::new(16usize, 8usize, 16usize);
+    let line = stages.slice(at, at + pieces);
+    // SAFETY: the line has 16 bytes.
+    let line = unsafe { line.downcast_unchecked::<Vector<f16, Const<8>>>() };
+    let four = mma.load_matrix::<_, Const<2>>(&line, MatrixIdent::A, 4usize, transposed);
+    let mut registers = Sequence::new();
+    #[unroll]
+    for k in 0..4usize {
+        registers.push(u32::reinterpret(four[k]));
+    }
+    registers
 }
 
 /// One operand's registers, for the plane's rows or columns from `first` on.
@@ -163,7 +194,6 @@ fn load_side<S: Float, N: Size>(
         } else {
             inner
         };
-        let mma = MmaDefinition::<f16, f16, f32>::new(16usize, 8usize, 16usize);
         let along = place(stage, first + lane % 8 + half * 8, deep + step * 2, side);
         #[unroll]
         for block in 0..comptime!(len / 16) {
@@ -174,14 +204,10 @@ fn load_side<S: Float, N: Size>(
             } else {
                 along + comptime!(side.distance(block * 16, 0))
             };
-            // cubecl offers the instruction for 16-bit elements only. Its layout suits TF32 too.
-            let line = stages.slice(at * side.pieces, (at + 1) * side.pieces);
-            // SAFETY: the line has 16 bytes.
-            let line = unsafe { line.downcast_unchecked::<Vector<f16, Const<8>>>() };
-            let four = mma.load_matrix::<_, Const<2>>(&line, MatrixIdent::A, 4usize, across);
+            let four = load_matrices::<S, N>(stages, at * side.pieces, side.pieces, across);
             #[unroll]
             for k in 0..4usize {
-                registers.push(u32::reinterpret(four[k]));
+                registers.push(*four.index(k));
             }
         }
     }

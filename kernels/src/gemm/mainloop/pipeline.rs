@@ -4,22 +4,12 @@
 //! copies that were *committed* to it have landed. A commit covers all earlier copies, so with
 //! three stages it comes before the newest ones start.
 
-use cubecl::prelude::barrier::{Barrier, copy_async_checked};
-
 use super::multiply::{Fragments, multiply_plainly};
+use super::transfer::{CubeBarrier, Transfer};
 use crate::{
     compat::*,
     gemm::{accumulator::Accumulator, tile::TileConfig},
 };
-
-/// One piece on its way from an operand to a stage.
-#[derive(CubeType, Clone, Copy)]
-pub(crate) struct Transfer {
-    pub from: usize,
-    /// If not, the piece is zeros, and `from` is not read.
-    pub real: bool,
-    pub to: usize,
-}
 
 /// What this unit copies for a slab: of the rows' operand, and of the columns'.
 #[derive(CubeType)]
@@ -54,7 +44,7 @@ pub(crate) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
         comptime!(all * config.chunk / config.piece),
         128usize,
     );
-    let cube_barrier = CubeBarrier::new(config);
+    let cube_barrier = CubeBarrier::new(config.asynchronous);
     let mut sums = Accumulator::new(config);
     #[unroll]
     for slab in 0..ahead {
@@ -162,31 +152,14 @@ fn copy<E: Float, S: Float, N: Size>(
     #[unroll]
     for at in comptime!(all * share.0 / share.1)..comptime!(all * (share.0 + 1) / share.1) {
         if comptime!(at < of_rows) {
-            copy_one::<E, S, N>(rows, stages, transfers.rows.index(at), config);
+            transfers
+                .rows
+                .index(at)
+                .start::<E, S, N>(rows, stages, config.asynchronous);
         } else {
             let transfer = transfers.columns.index(comptime!(at - of_rows));
-            copy_one::<E, S, N>(columns, stages, transfer, config);
+            transfer.start::<E, S, N>(columns, stages, config.asynchronous);
         }
-    }
-}
-
-#[cube]
-fn copy_one<E: Float, S: Float, N: Size>(
-    operand: &Global<Vector<E, N>>,
-    stages: &mut SharedMemory<Vector<S, N>>,
-    transfer: &Transfer,
-    #[comptime] config: TileConfig,
-) {
-    let to = transfer.to;
-    if comptime!(config.asynchronous) {
-        let end = transfer.from + usize::cast_from(transfer.real);
-        copy_async_checked(
-            &operand.slice(transfer.from, end).downcast(),
-            &mut stages.slice_mut(to, to + 1),
-            comptime!(config.piece as u32),
-        );
-    } else {
-        transfer.store::<E, S, N>(stages, transfer.load::<E, N>(operand));
     }
 }
 
@@ -214,59 +187,5 @@ fn put<E: Float, S: Float, N: Size>(
         transfers
             .index(at)
             .store::<E, S, N>(stages, *pieces.index(at));
-    }
-}
-
-#[cube]
-impl Transfer {
-    /// Without a branch, a unit's loads are all in flight at once.
-    fn load<E: Float, N: Size>(&self, operand: &Global<Vector<E, N>>) -> Vector<E, N> {
-        operand[select(self.real, self.from, usize::cast_from(0u32))]
-    }
-
-    fn store<E: Float, S: Float, N: Size>(
-        &self,
-        stages: &mut SharedMemory<Vector<S, N>>,
-        piece: Vector<E, N>,
-    ) {
-        stages[self.to] = select(
-            self.real,
-            Vector::<S, N>::cast_from(piece),
-            Vector::new(S::from_int(0)),
-        );
-    }
-}
-
-/// The cube's barrier. Without asynchronous copies it is the plain one, and this holds none.
-#[derive(CubeType)]
-struct CubeBarrier {
-    barrier: Sequence<Shared<Barrier>>,
-}
-
-#[cube]
-impl CubeBarrier {
-    fn new(#[comptime] config: TileConfig) -> CubeBarrier {
-        let mut barrier = Sequence::new();
-        if comptime!(config.asynchronous) {
-            barrier.push(Barrier::shared(CUBE_DIM, UNIT_POS == 0));
-        }
-        CubeBarrier { barrier }
-    }
-
-    /// If it is `due`, makes the barrier wait for this unit's copies so far.
-    fn commit(&self, #[comptime] due: bool) {
-        let count = self.barrier.len();
-        if comptime!(due && count > 0) {
-            self.barrier.index(0usize).commit_copy_async();
-        }
-    }
-
-    fn arrive_and_wait(&self) {
-        let count = self.barrier.len();
-        if comptime!(count > 0) {
-            self.barrier.index(0usize).arrive_and_wait();
-        } else {
-            sync_cube();
-        }
     }
 }

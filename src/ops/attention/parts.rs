@@ -1,5 +1,5 @@
-//! Attention is burn's formula on our kernels, for some queries at a time. burn-flex's own gives zeros
-//! for a row whose scores are all NaN, and a GPU's is slow without autotuning.
+//! Attention as burn's formula on our other kernels, for some queries at a time. burn-flex's own gives
+//! zeros for a row whose scores are all NaN, and a GPU's is slow without autotuning.
 
 use burn_backend::{
     Slice, TensorMetadata,
@@ -17,7 +17,7 @@ const MOST_SCORES: [usize; 2] = [1 << 22, 1 << 27];
 /// The queries that are taken whatever their scores come to.
 const LEAST_QUERIES: usize = 64;
 
-pub(crate) fn by_parts<B: Inner>(
+pub(super) fn by_parts<B: Inner>(
     operands: [JetTensor<B>; 3],
     [mask, bias]: [Option<JetTensor<B>>; 2],
     options: AttentionModuleOptions,

@@ -1,0 +1,317 @@
+//! Unchanged models reach attention's kernel, and mean what they meant.
+
+use burn::{
+    backend::{Autodiff, NdArray},
+    module::{ModuleMapper, Param},
+    nn::attention::{
+        CrossAttentionConfig, MhaInput, MultiHeadAttentionConfig, generate_autoregressive_mask,
+    },
+    prelude::*,
+    tensor::{
+        DType, activation::softmax, backend::AutodiffBackend, module::attention,
+        ops::AttentionModuleOptions,
+    },
+};
+use burn_jet::{Config, Family};
+
+use crate::{
+    Jet,
+    reference::Array,
+    suite::{
+        compare::Tolerance,
+        harness::{allocated, assert_panics, calls_of, device, without},
+        tensors::{random, read, upload},
+    },
+};
+
+trials! {
+    a_call_with_every_option_is_one_kernel_each_way,
+    burns_modules_never_store_their_weights,
+    weights_that_are_used_are_right_and_have_gradients,
+    a_chain_by_hand_is_one_kernel,
+    a_chain_that_only_resembles_it_means_what_it_says,
+    a_query_that_sees_nothing_gets_its_formulas_result,
+    a_training_step_keeps_memory_in_proportion_to_the_length,
+    gradients_repeat_bit_for_bit,
+    operands_that_do_not_fit_panic_at_the_call,
+}
+
+const F32: DType = DType::F32;
+type Fused = burn_jet::Autodiff<Jet>;
+type Reference = Autodiff<NdArray>;
+
+fn tensor<B: Backend, const D: usize>(shape: [usize; D], seed: u64) -> Tensor<B, D> {
+    upload(&random(&shape, -1.0, 1.0, F32, seed), F32)
+}
+
+/// Queries, keys and values, of which the last two are shared by both heads.
+fn operands<B: Backend>() -> [Tensor<B, 4>; 3] {
+    [([2, 2, 19, 8], 1), ([2, 1, 23, 8], 2), ([2, 1, 23, 12], 3)]
+        .map(|(shape, seed)| tensor(shape, seed).require_grad())
+}
+
+fn mask<B: Backend, const D: usize>(shape: [usize; D]) -> Tensor<B, D, Bool> {
+    tensor::<B, D>(shape, 4).greater_elem(0.5)
+}
+
+/// `output`, and then the gradient of each of the `inputs`.
+fn with_gradients<B: AutodiffBackend, const D: usize, const E: usize>(
+    output: Tensor<B, D>,
+    inputs: &[Tensor<B, E>],
+) -> Vec<Array> {
+    let gradients = (output.clone() * tensor(output.dims(), 5)).sum().backward();
+    let of_inputs = inputs
+        .iter()
+        .map(|input| read(input.grad(&gradients).unwrap()));
+    [read(output)].into_iter().chain(of_inputs).collect()
+}
+
+/// The results of `action`, which must be near those `expected`, by these kernels of attention and softmax.
+#[track_caller]
+fn check(kernels: &[&str], action: impl FnOnce() -> Vec<Array>, expected: Vec<Array>) {
+    let (actual, calls) = calls_of(
+        |family| matches!(family, Family::Attention | Family::Softmax),
+        action,
+    );
+    let names = calls
+        .iter()
+        .map(|call| call.split_once(": jet").map_or(&call[..], |(name, _)| name));
+    assert_eq!(Vec::from_iter(names), kernels, "{calls:?}");
+    assert!(
+        !calls.iter().any(|call| call.contains("by parts")),
+        "{calls:?}"
+    );
+    assert_eq!(actual.len(), expected.len());
+    for (case, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+        Tolerance::of_rounded_sum(F32, DType::F16, 24, 1.0).check_case(actual, expected, case);
+    }
+}
+
+const BOTH: [&str; 2] = ["attention", "attention_backward"];
+
+fn called<B: AutodiffBackend>() -> Vec<Array> {
+    let ([q, k, v], bias) = (
+        operands::<B>(),
+        tensor::<B, 4>([1, 2, 19, 23], 6).require_grad(),
+    );
+    let options = AttentionModuleOptions {
+        scale: Some(0.7),
+        softcap: Some(2.0),
+        is_causal: true,
+    };
+    let hidden = Some(mask([2, 1, 19, 23]).expand([2, 2, 19, 23]));
+    let (keys, values) = (
+        k.clone().expand([2, 2, 23, 8]),
+        v.clone().expand([2, 2, 23, 12]),
+    );
+    let spread = Some(bias.clone().expand([2, 2, 19, 23]));
+    with_gradients(
+        attention(q.clone(), keys, values, hidden, spread, options),
+        &[q, k, v, bias],
+    )
+}
+
+fn a_call_with_every_option_is_one_kernel_each_way() {
+    check(&BOTH, called::<Fused>, called::<Reference>());
+    Config::default().disable(Family::Attention).install();
+    let actual = without(Family::Attention, called::<Fused>);
+    check(&[], || actual, called::<Reference>());
+}
+
+/// Gives each parameter values that follow from its place.
+struct Seeded(u64);
+
+impl<B: Backend> ModuleMapper<B> for Seeded {
+    fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
+        self.0 += 1;
+        param.map(|own| tensor::<B, D>(own.dims(), self.0) / 3)
+    }
+}
+
+/// Self-attention under both masks and then cross-attention, and the first's weights.
+fn modules<B: Backend>(x: Tensor<B, 3>, dropout: f64) -> (Tensor<B, 3>, Tensor<B, 4>) {
+    let device = x.device();
+    let own = MultiHeadAttentionConfig::new(16, 2)
+        .with_dropout(dropout)
+        .init(&device)
+        .map(&mut Seeded(10));
+    let cross = CrossAttentionConfig::new(16, 16, 4, 2, 4)
+        .with_dropout(0.0)
+        .init(&device)
+        .map(&mut Seeded(20));
+    let input = MhaInput::self_attn(x.clone()).mask_pad(mask([2, 20]));
+    let first = own.forward(input.mask_attn(generate_autoregressive_mask(2, 20, &device)));
+    (
+        cross.forward(first.context, x, Some(mask([2, 20]))),
+        first.weights,
+    )
+}
+
+fn burns_modules_never_store_their_weights() {
+    fn infer<B: Backend>() -> Vec<Array> {
+        vec![read(modules::<B>(tensor([2, 20, 16], 7), 0.0).0)]
+    }
+    fn train<B: AutodiffBackend>(dropout: f64) -> Vec<Array> {
+        let x = tensor::<B, 3>([2, 20, 16], 7).require_grad();
+        let (output, _weights) = modules(x.clone(), dropout);
+        with_gradients(output, &[x])
+    }
+    let twice = [BOTH[0], BOTH[0], BOTH[1], BOTH[1]];
+    check(&twice[..2], infer::<Jet>, infer::<NdArray>());
+    check(&twice, || train::<Fused>(0.0), train::<Reference>(0.0));
+
+    // The same seed drops the same scores, with the kernel and without.
+    let dropped = || {
+        Jet::seed(&device(), 1);
+        train::<Fused>(0.25)
+    };
+    Config::default().disable(Family::Attention).install();
+    let expected = dropped();
+    Config::default().install();
+    check(&twice, dropped, expected);
+}
+
+fn weights_that_are_used_are_right_and_have_gradients() {
+    fn infer<B: Backend>() -> Vec<Array> {
+        let (output, weights) = modules::<B>(tensor([2, 20, 16], 7), 0.0);
+        vec![read(output), read(weights)]
+    }
+    fn train<B: AutodiffBackend>() -> Vec<Array> {
+        let x = tensor::<B, 3>([2, 20, 16], 7).require_grad();
+        let (output, weights) = modules(x.clone(), 0.0);
+        with_gradients(output + weights.square().sum().unsqueeze() / 10, &[x])
+    }
+    check(
+        &["softmax", "attention", "attention"],
+        infer::<Jet>,
+        infer::<NdArray>(),
+    );
+    let kernels = [
+        "softmax",
+        "softmax_backward",
+        BOTH[0],
+        BOTH[0],
+        BOTH[1],
+        BOTH[1],
+    ];
+    check(&kernels, train::<Fused>, train::<Reference>());
+}
+
+fn a_chain_by_hand_is_one_kernel() {
+    fn train<B: AutodiffBackend>() -> Vec<Array> {
+        let [q, k, v] = operands::<B>();
+        let bias = tensor::<B, 4>([1, 2, 1, 23], 6);
+        let scores = bias + q.clone().matmul(k.clone().transpose()) * -0.5;
+        let weights = softmax(scores.mask_fill(mask([1, 1, 19, 23]), 0.5), 3);
+        with_gradients(weights.matmul(v.clone()), &[q, k, v])
+    }
+    check(&BOTH, train::<Fused>, train::<Reference>());
+}
+
+fn a_chain_that_only_resembles_it_means_what_it_says() {
+    fn near_misses<B: AutodiffBackend>() -> Vec<Array> {
+        type Chain<B> = fn(Tensor<B, 4>, Tensor<B, 4>) -> Tensor<B, 4>;
+        let chains: [Chain<B>; 7] = [
+            |s, v| softmax(s, 2).matmul(v),
+            |s, v| softmax(s.clone() * s, 3).matmul(v),
+            |s, v| softmax(tensor([2, 2, 19, 23], 8) - s, 3).matmul(v),
+            |s, v| (softmax(s, 3) * 2).matmul(v),
+            |s, v| v.transpose().matmul(softmax(s, 3).transpose()),
+            |s, v| softmax(s.clone(), 3).matmul(v) + s.sum_dim(3),
+            |s, v| softmax(s + v.clone().sum_dim(3).transpose(), 3).matmul(v),
+        ];
+        let results = |chain: Chain<B>| {
+            let [q, k, v] = operands::<B>();
+            let scores = |q: Tensor<B, 4>| q.matmul(k.clone().transpose()) / 2;
+            let untracked = chain(scores(q.clone()).detach(), v.clone().detach());
+            let mut all = with_gradients(chain(scores(q.clone()), v.clone()), &[q, k, v]);
+            all.push(read(untracked));
+            all
+        };
+        chains.into_iter().flat_map(results).collect()
+    }
+    let expected = near_misses::<Reference>();
+    for actual in [near_misses::<Fused>(), near_misses::<Autodiff<Jet>>()] {
+        for (case, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+            Tolerance::of_rounded_sum(F32, DType::F16, 24, 8.0).check_case(actual, expected, case);
+        }
+    }
+}
+
+fn a_query_that_sees_nothing_gets_its_formulas_result() {
+    let hidden = || Tensor::<Fused, 4, Bool>::full([1, 1, 19, 1], true, &device());
+    let [q, k, v] = operands::<Fused>();
+    let output = attention(
+        q.clone(),
+        k.clone(),
+        v.clone(),
+        Some(hidden()),
+        None,
+        Default::default(),
+    );
+    for array in with_gradients(output, &[q, k, v]) {
+        assert!(array.values.iter().all(|&value| value == 0.0));
+    }
+    for fill in [f32::NEG_INFINITY, f32::MIN, -1e4] {
+        let [q, k, v] = operands::<Fused>();
+        let scores = q
+            .clone()
+            .matmul(k.clone().transpose())
+            .mask_fill(hidden(), fill);
+        let results = with_gradients(softmax(scores, 3).matmul(v.clone()), &[q, k, v.clone()]);
+        let mean = read(v.mean_dim(2)).map(|mean| if fill.is_finite() { mean } else { f64::NAN });
+        let expected = results[0].zip(&mean, |_, mean| mean);
+        Tolerance::of_rounded_sum(F32, DType::F16, 1, 1.0).check(&results[0], &expected);
+        assert!(
+            results[1..]
+                .iter()
+                .all(|gradient| gradient.values.iter().all(|value| value.is_finite()))
+        );
+    }
+}
+
+/// A causal call on one head, and its inputs.
+fn long(len: usize) -> (Tensor<Fused, 4>, [Tensor<Fused, 4>; 3]) {
+    let [q, k, v] = [1, 2, 3].map(|seed| tensor::<Fused, 4>([1, 1, len, 16], seed).require_grad());
+    let options = AttentionModuleOptions {
+        is_causal: true,
+        ..Default::default()
+    };
+    (
+        attention(q.clone(), k.clone(), v.clone(), None, None, options),
+        [q, k, v],
+    )
+}
+
+fn a_training_step_keeps_memory_in_proportion_to_the_length() {
+    for len in [100, 1000] {
+        let before = allocated();
+        let _step = long(len);
+        Jet::sync(&device()).unwrap();
+        assert!(allocated() - before <= 5 * 16 * 4 * len as u64);
+    }
+}
+
+fn gradients_repeat_bit_for_bit() {
+    let [first, second] = [(); 2].map(|()| {
+        let (output, inputs) = long(300);
+        with_gradients(output, &inputs)
+    });
+    assert_eq!(first, second);
+}
+
+fn operands_that_do_not_fit_panic_at_the_call() {
+    let call = |k: [usize; 4], v: [usize; 4]| {
+        attention::<Jet>(
+            tensor([1, 2, 3, 4], 1),
+            tensor(k, 2),
+            tensor(v, 3),
+            None,
+            None,
+            Default::default(),
+        )
+    };
+    assert_panics(&["[1, 2, 5, 6]"], || call([1, 2, 5, 6], [1, 2, 5, 4]));
+    assert_panics(&["[1, 2, 7, 4]"], || call([1, 2, 5, 4], [1, 2, 7, 4]));
+    assert_panics(&["[1, 3, 5, 4]"], || call([1, 3, 5, 4], [1, 3, 5, 4]));
+}
