@@ -7,7 +7,7 @@
 use super::{
     Pass,
     forward::{factor, shift},
-    multiply::{Exchange, Pair, Pairs, add_weighted, pair_of, products, row_of},
+    multiply::{Exchange, Pair, Pairs, add_weighted, exponentials, pair_of, products, row_of},
     plan::Config,
     scores::{Places, Row, Scores},
     stages::{Lines, Stages},
@@ -15,7 +15,6 @@ use super::{
 use crate::{
     compat::*,
     layout::{Buffer, Indexer, flat_position},
-    transform::quick_exp,
 };
 
 /// Gives each query four `facts`: its shift, one over its sum of exponentials, the product of its output and
@@ -172,15 +171,9 @@ pub(super) fn attention_gradients<E: Float, S: Float, M: Float, N: Size>(
                     *known.index(row)
                 };
                 let (pair, own_slopes) = scores.of(weights.get(row, at), reads.index(row), at);
-                let weight = quick_exp::<f32, Const<2>>(pair - facts.shift) * facts.factor;
+                let weight = exponentials(pair - facts.shift, config) * facts.factor;
                 let slope = weight * (slopes.get(row, at) - facts.product);
-                // A mask stops NaN too.
-                let is_shut = equal::<f32, Const<2>>(own_slopes, pair_of(0.0, 0.0));
-                slopes.set(
-                    row,
-                    at,
-                    select_many(is_shut, own_slopes, slope * own_slopes),
-                );
+                slopes.set(row, at, scores.back(slope, own_slopes));
                 weights.set(row, at, if of_keys { weight } else { slope });
             }
         }

@@ -2,12 +2,12 @@
 //! rows' maximum so far, and its share of the sum of exponentials.
 
 use super::{
-    multiply::{Exchange, Pairs, add_weighted, pair_of, products, row_of},
+    multiply::{Exchange, Pairs, add_weighted, exponentials, pair_of, products, row_of},
     plan::Config,
     scores::{Places, Scores},
     stages::{Lines, Stages},
 };
-use crate::{compat::*, layout::Buffer, transform::quick_exp};
+use crate::{compat::*, layout::Buffer};
 
 /// How cubes share the keys.
 #[derive(CubeType, CubeLaunch)]
@@ -115,11 +115,11 @@ pub(super) fn attention_output<E: Float, S: Float, M: Float, N: Size>(
                 for half in 0..2usize {
                     let row = comptime!(2 * block + half);
                     let shift = Vector::<f32, Const<2>>::new(shift(both.extract(half), lowest));
-                    let kept = quick_exp::<f32, Const<2>>(Vector::new(most[row]) - shift);
+                    let kept = exponentials(Vector::new(most[row]) - shift, config);
                     let mut sum = pair_of(total[row] * kept.extract(0usize), 0.0);
                     #[unroll]
                     for at in 0..len {
-                        let pair = quick_exp::<f32, Const<2>>(weights.get(row, at) - shift);
+                        let pair = exponentials(weights.get(row, at) - shift, config);
                         weights.set(row, at, pair);
                         sum += pair;
                     }

@@ -9,10 +9,12 @@ use cubecl::prelude::cmma::MmaDefinition;
 use super::plan::Config;
 use crate::{
     compat::*,
+    cuda::hopper::exp2,
     gemm::{
         mainloop::multiply::{load_matrices, register},
         tile::PLANE,
     },
+    transform::quick_exp,
 };
 
 pub(super) type Pair = Vector<f32, Const<2>>;
@@ -83,6 +85,23 @@ pub(super) fn pair_of(first: f32, second: f32) -> Pair {
     pair
 }
 
+/// The exponentials of scores that are at most 0.
+#[cube]
+pub(super) fn exponentials(pair: Pair, #[comptime] config: Config) -> Pair {
+    if comptime!(config.tensor_cores) {
+        let mut both = Vector::<f32, Const<2>>::empty();
+        #[unroll]
+        for k in 0..2usize {
+            let mut power = pair.extract(k) * std::f32::consts::LOG2_E;
+            exp2(&mut power);
+            both.insert(k, power);
+        }
+        both
+    } else {
+        quick_exp::<f32, Const<2>>(pair)
+    }
+}
+
 /// The cube's row that is this lane's `row`th.
 #[cube]
 pub(super) fn row_of(#[comptime] row: usize, #[comptime] config: Config) -> usize {
@@ -136,10 +155,19 @@ impl Exchange {
 
     /// The maxima over the cube.
     pub fn most(&mut self, pair: Pair) -> Pair {
-        self.publish(pair);
+        let is_shuffled = comptime!(self.config.tensor_cores);
+        let step = comptime!(if is_shuffled { PLANE } else { 1 });
         let mut most = pair;
-        for unit in 0..comptime!(self.config.tile.units()) {
-            most = max(most, self.pairs[unit]);
+        if is_shuffled {
+            most = pair_of(
+                plane_max(pair.extract(0usize)),
+                plane_max(pair.extract(1usize)),
+            );
+        }
+        self.publish(most);
+        #[unroll(is_shuffled)]
+        for turn in 0..comptime!(self.config.tile.units() / step) {
+            most = max(most, self.pairs[turn * step]);
         }
         most
     }

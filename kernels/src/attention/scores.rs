@@ -127,6 +127,10 @@ impl Scores {
         tile: usize,
         #[comptime] config: Config,
     ) {
+        if comptime!(config.tensor_cores) {
+            // Without this, CUDA's assembler drops the caller's branch, and selects in every tile.
+            sync_plane();
+        }
         let left = tile * comptime!(config.tile.columns) + UNIT_POS as usize % 4 * 2;
         #[unroll]
         for row in 0..comptime!(2 * config.tile.blocks) {
@@ -286,6 +290,20 @@ impl Scores {
             }
         }
         (scores, slopes)
+    }
+
+    /// The `gradient` in some scores, times their `slopes`. A mask stops NaN too.
+    pub fn back(&self, gradient: Pair, slopes: Pair) -> Pair {
+        if comptime!(
+            self.changes
+                .iter()
+                .any(|own| matches!(own, Change::Fill(_)))
+        ) {
+            let is_shut = equal::<f32, Const<2>>(slopes, pair_of(0.0, 0.0));
+            select_many(is_shut, slopes, gradient * slopes)
+        } else {
+            gradient * slopes
+        }
     }
 
     fn element(&self, start: usize, column: usize, #[comptime] tensor: usize) -> f32 {

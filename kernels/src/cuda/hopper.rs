@@ -50,6 +50,9 @@ instructions! {
     fn address_of<T: CubePrimitive>(address: &mut [u32], memory: &[SharedMemory<T>]) =
         "$0 = (uint32)__cvta_generic_to_shared($1)".into();
 
+    /// Two to the power of `x`, on any GPU. CUDA's own takes three instructions more, for subnormal results.
+    fn exp2(x: &mut [f32]) = "asm('ex2.approx.ftz.f32 %0, %0;' : '+f'($0))".into();
+
     fn load_word(word: &mut [u32], address: [u32]) =
         ptx("ld.shared.b32 %0, [%1];", "'=r'($0)", "'r'($1)");
 
