@@ -7,6 +7,7 @@ mod compare;
 mod data;
 mod evaluate;
 mod model;
+#[path = "../shared/progress.rs"]
 mod progress;
 mod train;
 

@@ -16,6 +16,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 use crate::{
     checkpoint::{self, Checkpoint, Config},
+    hub::{self, CONFIG, WEIGHTS},
     images::{Labelled, print_note},
 };
 
@@ -55,7 +56,7 @@ impl FineTune {
             "--learning-rate {rate} is not above 0"
         );
         let Labelled { names, mut images } = Labelled::find(&self.folder, &mut print_note)?;
-        checkpoint::reserve(&self.out)?;
+        hub::reserve(&self.out, &[CONFIG, WEIGHTS])?;
         B::seed(device, self.seed);
         let mut random = StdRng::seed_from_u64(self.seed);
         images.shuffle(&mut random);

@@ -3,6 +3,8 @@
 mod checkpoint;
 mod classify;
 mod fine_tune;
+#[path = "../shared/hub.rs"]
+mod hub;
 mod images;
 mod model;
 
