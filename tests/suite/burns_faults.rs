@@ -4,8 +4,8 @@ use burn::{
     prelude::*,
     tensor::{
         BasicOps, DType, Transaction, activation,
-        module::{avg_pool2d, ctc_loss},
-        ops::{GridSampleOptions, GridSamplePaddingMode, InterpolateMode},
+        module::{avg_pool2d, conv2d, ctc_loss},
+        ops::{ConvOptions, GridSampleOptions, GridSamplePaddingMode, InterpolateMode},
         quantization::QuantScheme,
     },
 };
@@ -26,6 +26,7 @@ trials! {
     a_swap_leaves_the_smaller_results_beside_it_whole,
     a_lookup_broadcasts_like_any_tensor,
     a_view_with_a_last_axis_of_length_1_is_split,
+    a_product_ends_with_its_rows,
     an_upload_of_nothing_spoils_no_later_read,
     empty_tensors_broadcast_and_multiply,
     a_transaction_reads_empty_tensors,
@@ -188,6 +189,23 @@ fn a_view_with_a_last_axis_of_length_1_is_split() {
             [2, 2, 3, 1]
         });
         assert_eq!(values(split), expected.values);
+    }
+}
+
+/// burn's double-buffered matmuls round an odd number of stages up, and so add the start of the next
+/// row. Its autotuner may pick them, for a 1×1 convolution too.
+fn a_product_ends_with_its_rows() {
+    let ones = |shape: &[usize]| Array::from_fn(shape, |_| 1.0);
+    for (depth, filters) in [(24, 64), (96, 24), (32, 1)] {
+        let expected = vec![depth as f64; 64 * filters];
+        let [rows, weights] = [64, filters].map(|n| floats::<2>(&ones(&[n, depth]), DType::F32));
+        let product = rows.matmul(weights.clone().transpose());
+        assert_eq!(values(product), expected);
+
+        let images = floats(&ones(&[1, depth, 8, 8]), DType::F32);
+        let weights = weights.reshape([filters, depth, 1, 1]);
+        let options = ConvOptions::new([1; 2], [0; 2], [1; 2], 1);
+        assert_eq!(values(conv2d(images, weights, None, options)), expected);
     }
 }
 
