@@ -60,7 +60,9 @@ impl<B: Inner> Base for Jet<B> {
 
 impl<B: Inner> Backend for Jet<B> {
     fn name(device: &Self::Device) -> String {
-        format!("jet<{}>", Below::<B>::name(device))
+        // That opens it with the kernel cache, as burn's own backend would not.
+        Device::<B::Engine>::of(device);
+        format!("jet<{}>", B::name(device))
     }
 
     fn sync(device: &Self::Device) -> Result<(), ExecutionError> {

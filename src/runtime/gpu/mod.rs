@@ -4,6 +4,7 @@ mod calls;
 mod checked;
 mod server;
 mod tensor;
+mod tuning;
 
 #[cfg(feature = "distributed")]
 use burn_backend::distributed::{DistributedBackend, ReduceOperation};
@@ -99,7 +100,8 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
             let cause = caught(|| drop(R::Server::init(id))).err().unwrap_or(lost);
             panic!("burn-jet: cannot open {name:?}, for lack of that GPU or of its driver: {cause}")
         });
-        let server = Server::new(DeviceHandle::new(id), R::name(&below), stream);
+        let own_name = format!("{}{}", tuning::PREFIX, R::name(&below)).leak();
+        let server = Server::new(DeviceHandle::new(id), own_name, stream);
         let mut client = ComputeClient::init(name, server);
         // SAFETY: the server puts every caller's work on this stream, in the order of its calls.
         unsafe { client.set_stream(stream) };

@@ -33,7 +33,7 @@ use cubecl_runtime::{
     storage::{ComputeStorage, ManagedResource},
 };
 
-use super::checked::Below;
+use super::{checked::Below, tuning};
 use crate::runtime::failure::{Failure, Outcome, caught};
 
 type Task<R> = Box<dyn CubeTask<<R as Runtime>::Compiler>>;
@@ -207,6 +207,9 @@ impl<R: Runtime> Server<R> {
         let id = caught(|| task.id())?;
         let first = (!self.launched.contains(&id)).then(|| id.clone());
         let is_first = first.is_some();
+        if is_first && let Some(cause) = tuning::refusal(task.name()) {
+            return Err(cause);
+        }
         if is_first && let Err(cause) = self.attempt(|below, stream| below.flush(stream)) {
             self.keep(Failure::new("an earlier launch", cause));
         }
