@@ -118,6 +118,7 @@ impl Epilogue {
     }
 
     /// The value of each step that is `shared` by all rows. For the others, those are `known`.
+    #[allow(clippy::needless_range_loop, reason = "cubecl unrolls ranges alone")]
     fn values<W: Size>(
         &self,
         product: Vector<f32, W>,
