@@ -23,6 +23,7 @@ SLOW = (
     "training::",
     "plans::conv2d::wide_indices",
     "plans::matmul::wgmma::",
+    "plans::attention::tiles",
     "plans::conv2d::wgmma::shape_2",
 )
 PROGRAMS = "programs::random_programs_match_ndarray"

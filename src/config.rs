@@ -127,7 +127,7 @@ impl Config {
         Self { strict, ..self }
     }
 
-    /// Whether our f32 matmuls and convolutions may round their operands to TF32, as PyTorch's do.
+    /// Whether our f32 matmuls, convolutions and attention may round their operands to TF32.
     pub fn tf32(self, tf32: bool) -> Self {
         Self { tf32, ..self }
     }

@@ -2,20 +2,22 @@
 
 use crate::transform::{Binary, Expression, Value};
 
-/// The normalisation of rows to a mean of 0 and a variance of 1.
+/// The normalisation of rows to a mean square of 1.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct LayerNorm {
     /// The number of elements in a row.
     pub len: usize,
     /// What is added to the variance.
     pub epsilon: f32,
+    /// Whether the mean is taken away first. RMS normalisation leaves it.
+    pub is_centred: bool,
 }
 
 impl LayerNorm {
-    /// The normalised `x`. Its totals are each row's sum, and its sum of squared deviations.
+    /// The normalised `x`. Its totals are each row's sum if it is centred, and then its sum of squares.
     pub fn forward(self, e: &mut Expression, x: Value) -> Value {
-        let sum = e.row_sum(x);
-        let centred = self.centred(e, x, sum);
+        let sum = self.is_centred.then(|| e.row_sum(x));
+        let centred = sum.map_or(x, |sum| self.centred(e, x, sum));
         let square = e.binary(Binary::Mul, centred, centred);
         let squares = e.row_sum(square);
         let scale = self.scale(e, squares);
@@ -23,8 +25,13 @@ impl LayerNorm {
     }
 
     /// The normalised `x` again, from the totals of [`forward`](Self::forward).
-    pub fn normalised(self, e: &mut Expression, x: Value, [sum, squares]: [Value; 2]) -> Value {
-        let (centred, scale) = (self.centred(e, x, sum), self.scale(e, squares));
+    pub fn normalised(self, e: &mut Expression, x: Value, totals: &[Value]) -> Value {
+        let centred = if self.is_centred {
+            self.centred(e, x, totals[0])
+        } else {
+            x
+        };
+        let scale = self.scale(e, totals[totals.len() - 1]);
         e.binary(Binary::Mul, centred, scale)
     }
 
@@ -33,18 +40,19 @@ impl LayerNorm {
         self,
         e: &mut Expression,
         x: Value,
-        totals: [Value; 2],
+        totals: &[Value],
         gradient: Value,
     ) -> Value {
         let normalised = self.normalised(e, x, totals);
-        let sum = e.row_sum(gradient);
+        let sum = self.is_centred.then(|| e.row_sum(gradient));
         let product = e.binary(Binary::Mul, gradient, normalised);
         let products = e.row_sum(product);
-        let (centred, slope) = (self.centred(e, gradient, sum), self.mean(e, products));
+        let centred = sum.map_or(gradient, |sum| self.centred(e, gradient, sum));
+        let slope = self.mean(e, products);
         let along = e.binary(Binary::Mul, normalised, slope);
         let (across, scale) = (
             e.binary(Binary::Sub, centred, along),
-            self.scale(e, totals[1]),
+            self.scale(e, totals[totals.len() - 1]),
         );
         e.binary(Binary::Mul, across, scale)
     }

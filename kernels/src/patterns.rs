@@ -1,8 +1,8 @@
 //! The chains of operations into which burn splits softmax, binary cross-entropy and the norms, for any
 //! graph that can tell what made a tensor.
 //!
-//! A match compares every scalar, axis and tensor identity. No link is a cast, so a chain has one
-//! dtype throughout.
+//! A match compares every scalar, axis and tensor identity. A chain has one dtype throughout, but for
+//! the variance of a norm.
 
 use crate::{
     loss::{Bce, LOG_FLOOR},
@@ -21,8 +21,13 @@ pub enum Link<T> {
     MaskFill(T, T, f64),
     /// The sums along one axis.
     Sum(T, usize),
+    /// The means along one axis.
+    Mean(T, usize),
     /// The maxima along one axis.
     Max(T, usize),
+    /// A cast of floats to f32, and one from f32.
+    Widened(T),
+    Narrowed(T),
 }
 
 /// `exp(s) / sum(exp(s))` or `s - ln(sum(exp(s)))`, where `s = x - max(x)`.
@@ -34,6 +39,16 @@ pub struct Softmax<T> {
     pub totals: [T; 2],
     /// The elementwise results before the last, in order.
     pub parts: Vec<T>,
+}
+
+/// `c / sqrt(mean(c²) + epsilon)`, where `c` is the input or `x - mean(x)`.
+pub struct Norm<T> {
+    pub input: T,
+    pub axis: usize,
+    pub is_centred: bool,
+    pub epsilon: f64,
+    /// The divisor.
+    pub deviation: T,
 }
 
 /// The operations that have yet to run. The provided methods give the operands of what they match.
@@ -116,6 +131,48 @@ pub trait Graph {
         let (x, mean) = self.binary(&centred, Binary::Sub)?;
         let (variance, epsilon) = self.deviation(&deviation)?;
         Some(([x, mean, variance, gain, shift], epsilon))
+    }
+
+    /// The norm whose result is `tensor`, given the `len` of its rows.
+    fn norm(&self, tensor: &Self::Tensor, len: usize) -> Option<Norm<Self::Tensor>> {
+        let (scaled, deviation) = self.binary(tensor, Binary::Div)?;
+        let (variance, epsilon) = match self.link(&deviation)? {
+            Link::Narrowed(wide) => self.deviation(&wide)?,
+            _ => self.deviation(&deviation)?,
+        };
+        let (square, axis) = self.mean(&variance, len)?;
+        let (a, b) = self.binary(&square, Binary::Mul)?;
+        let measured = match self.link(&a) {
+            Some(Link::Widened(narrow)) if !self.is_same(&a, &scaled) => narrow,
+            _ => a.clone(),
+        };
+        let uncentred = || {
+            let (x, centre) = self.binary(&scaled, Binary::Sub)?;
+            let (averaged, own) = self.mean(&centre, len)?;
+            (own == axis && self.is_same(&averaged, &x)).then_some(x)
+        };
+        let uncentred = uncentred();
+        (self.is_same(&a, &b) && self.is_same(&measured, &scaled)).then(|| Norm {
+            is_centred: uncentred.is_some(),
+            input: uncentred.unwrap_or(scaled),
+            axis,
+            epsilon,
+            deviation,
+        })
+    }
+
+    /// Matches the means along an axis, or its sums over `len`.
+    fn mean(&self, tensor: &Self::Tensor, len: usize) -> Option<(Self::Tensor, usize)> {
+        match self.link(tensor)? {
+            Link::Mean(x, axis) => Some((x, axis)),
+            Link::Scalar(Binary::Div, sum, count) if count == len as f64 => {
+                match self.link(&sum)? {
+                    Link::Sum(x, axis) => Some((x, axis)),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
     }
 
     /// Matches `sqrt(variance + epsilon)`.

@@ -34,4 +34,6 @@ pub(crate) use launch::launch;
 pub(crate) use load::{Load, Loaded};
 pub(crate) use node::{Deferred, Layer, Node};
 pub use tensor::Jet;
+#[cfg(feature = "autodiff")]
+pub(crate) use tensor::cast;
 pub(crate) use tensor::{Anchor, JetNode, JetTensor, Op, Stored};

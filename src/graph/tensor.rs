@@ -148,6 +148,10 @@ impl<B: Inner> Layer for Jet<B> {
     }
 }
 
+impl<B> Jet<B> {
+    pub(crate) const GRAPH: Self = Self(PhantomData);
+}
+
 impl<B: Inner> Graph for Jet<B> {
     type Tensor = JetNode<B>;
 
@@ -164,12 +168,22 @@ impl<B: Inner> Graph for Jet<B> {
             Op::Elementwise(Elementwise::MaskFill(fill)) => {
                 Link::MaskFill(x, operands.next()?, fill.elem())
             }
+            Op::Elementwise(Elementwise::Cast) => cast([x.dtype(), tensor.dtype()], x)?,
             Op::Elementwise(_) => return None,
         })
     }
 
     fn is_same(&self, a: &JetNode<B>, b: &JetNode<B>) -> bool {
         Arc::ptr_eq(a, b)
+    }
+}
+
+/// The link of a cast of `x` between these `types`, if it is between f32 and 16 bits.
+pub(crate) fn cast<T>(types: [DType; 2], x: T) -> Option<Link<T>> {
+    match types {
+        [DType::F16 | DType::BF16, DType::F32] => Some(Link::Widened(x)),
+        [DType::F32, DType::F16 | DType::BF16] => Some(Link::Narrowed(x)),
+        _ => None,
     }
 }
 

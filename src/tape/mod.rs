@@ -1,5 +1,5 @@
 //! What `Autodiff` holds back from burn's tape: the operations of attention, the losses and
-//! `BatchNorm`. Outside such a chain they go to burn's `Autodiff` as written.
+//! the norms. Outside such a chain they go to burn's `Autodiff` as written.
 
 pub(crate) mod steps;
 
@@ -13,14 +13,15 @@ use std::{
 
 use burn_autodiff::checkpoint::strategy::{CheckpointStrategy, NoCheckpointing};
 use burn_backend::{
-    Backend, Scalar, Shape, TensorMetadata, ops::FloatTensorOps, tensor::FloatTensor,
+    Backend, DType, Scalar, Shape, TensorMetadata, ops::FloatTensorOps, tensor::FloatTensor,
 };
 use burn_jet_kernels::{
+    layer_norm::LayerNorm,
     patterns::{Graph, Link},
     transform::{Binary, Unary},
 };
 
-use crate::graph::{Deferred, Inner, Jet, JetTensor, Layer, Node, check, queue::Level};
+use crate::graph::{Deferred, Inner, Jet, JetTensor, Layer, Node, cast, check, queue::Level};
 
 /// The layer of those operations.
 pub struct Tape<B, C>(PhantomData<(B, C)>);
@@ -52,6 +53,12 @@ pub enum Op<B: Inner, C: CheckpointStrategy> {
     Matmul,
     /// The softmax of such scores, with the function that adds its step.
     Weights(fn(Tensor<B, C>) -> Tracked<B>),
+    /// To the result's type.
+    Cast,
+    /// The sums along the last axis or, if it says so, the means, with the function that adds their step.
+    RowSums(bool, fn(Tracked<B>) -> Tracked<B>),
+    /// A normalisation, with the function that adds its step.
+    Norm(LayerNorm, fn(Vec<Tracked<B>>, LayerNorm) -> Tracked<B>),
     /// A swap of the first two axes.
     Swap,
     Reshape,
@@ -100,9 +107,19 @@ impl<B: Inner, C: CheckpointStrategy> Op<B, C> {
         operands: [Tensor<B, C>; N],
         shape: Shape,
     ) -> Tensor<B, C> {
+        let kind = (shape, operands[0].dtype());
+        self.record_of(operands.into(), kind)
+    }
+
+    /// Records the operation, whose result has this shape and type.
+    pub(crate) fn record_of(
+        self,
+        operands: Vec<Tensor<B, C>>,
+        kind: (Shape, DType),
+    ) -> Tensor<B, C> {
         let notes = Notes::new(operands.iter().any(|operand| operand.is_tracked()));
-        let (kind, device) = ((shape, operands[0].dtype()), operands[0].device());
-        Tensor::of_op(self, operands.into(), kind, device, notes)
+        let device = operands[0].device();
+        Tensor::of_op(self, operands, kind, device, notes)
     }
 }
 
@@ -141,13 +158,20 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
         match op {
             Op::LogSoftmax(axis, step) => return step(operands.remove(0), axis),
             Op::Weights(step) => return step(operands.remove(0)),
+            Op::Norm(formula, step) => {
+                return step(
+                    operands.into_iter().map(Tensor::into_value).collect(),
+                    formula,
+                );
+            }
             _ => {}
         }
         let mut operands = operands.into_iter().map(Tensor::into_value);
         let mut next = || operands.next().expect("an operation has its operands");
         let x = next();
         match op {
-            Op::Unary(_, by_burn) => by_burn(x),
+            Op::Unary(_, step) | Op::RowSums(_, step) => step(x),
+            Op::Cast => Burn::<B, C>::float_cast(x, result.dtype().into()),
             // burn's tape takes a step even for what needs no gradient, such as running averages.
             Op::Binary(op) if !result.is_tracked() => {
                 Tracked::<B>::new(of_tensors::<Jet<B>>(op, x.primitive, next().primitive))
@@ -168,7 +192,7 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
                 let factor = (x.primitive.dims()[1] as f64).recip();
                 steps::sum::<B, C>(x, factor, |x| Jet::<B>::float_mean_dim(x, 1))
             }
-            Op::LogSoftmax(..) | Op::Weights(_) => unreachable!("it has been taken"),
+            Op::LogSoftmax(..) | Op::Weights(_) | Op::Norm(..) => unreachable!("it has been taken"),
         }
     }
 
@@ -225,6 +249,9 @@ impl<B: Inner, C: CheckpointStrategy> Graph for Tape<B, C> {
             Op::Binary(op) => Link::Binary(op, x, operands.next()?),
             Op::Scalar(op, scalar) => Link::Scalar(op, x, scalar.elem()),
             Op::ClampMin(floor) => Link::Floored(x, floor.elem()),
+            Op::Cast => cast([x.dtype(), tensor.dtype()], x)?,
+            Op::RowSums(true, _) => Link::Mean(x, tensor.dims().len() - 1),
+            Op::RowSums(false, _) => Link::Sum(x, tensor.dims().len() - 1),
             _ => return None,
         })
     }

@@ -20,6 +20,7 @@ pub mod harness;
 mod indexing;
 mod layout;
 mod matmul;
+mod norms;
 mod operators;
 mod ops_bce;
 mod passed_on;
@@ -69,6 +70,7 @@ pub fn run() -> ExitCode {
         reduce::trials(),
         reduce_edges::trials(),
         transforms::trials(),
+        norms::trials(),
         softmax::trials(),
         attention::trials(),
         cross_entropy::trials(),

@@ -27,7 +27,11 @@ pub fn over_rows(case: &Case) -> Option<(Vec<Layout>, Problem)> {
         source.expression.pick_by(source.tensors.len());
         source.tensors.push(per_row(dtype::I32));
     };
-    let norm = LayerNorm { len, epsilon: 1e-5 };
+    let norm = LayerNorm {
+        len,
+        epsilon: 1e-5,
+        is_centred: true,
+    };
     let loss = CrossEntropy {
         classes: len,
         smoothing: 0.0,
@@ -67,7 +71,7 @@ pub fn over_rows(case: &Case) -> Option<(Vec<Layout>, Problem)> {
                 totals(s),
             );
             let gradient = s.expression.binary(Binary::Mul, gradient, gain);
-            norm.backward(&mut s.expression, x, totals, gradient)
+            norm.backward(&mut s.expression, x, &totals, gradient)
         }
         _ => return None,
     };

@@ -5,13 +5,14 @@ use burn_jet_kernels::{
 
 use super::*;
 use crate::{
-    graph::check,
+    graph::{cast, check},
     ops::{
         attention::gradient as attention,
         batch_norm::pattern as batch_norm,
         bce::gradient as bce,
         cross_entropy,
         index::{self, gradient as lookups},
+        layer_norm::pattern as norm,
         reduce::{Operator, gradient as reduce},
     },
     tape::{Op, steps},
@@ -26,7 +27,7 @@ use crate::{
 macro_rules! arithmetic {
     ($($tensor:ident, $scalar:ident => $op:ident;)*) => {$(
         fn $tensor(lhs: Tensor<B, C>, rhs: Tensor<B, C>) -> Tensor<B, C> {
-            batch_norm::complete(bce::complete(Op::Binary(Binary::$op).record([lhs, rhs])))
+            norm::complete(batch_norm::complete(bce::complete(Op::Binary(Binary::$op).record([lhs, rhs]))))
         }
 
         fn $scalar(lhs: Tensor<B, C>, rhs: Scalar) -> Tensor<B, C> {
@@ -59,7 +60,6 @@ macro_rules! without_gradient {
 
 impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> for Autodiff<J, C> {
     with_gradient! {
-        float_sum, float_sum_dim => Sum;
         float_prod, float_prod_dim => Prod;
         float_max, float_max_dim => Max;
         float_min, float_min_dim => Min;
@@ -86,10 +86,25 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
             let shape = Shape::new([tensor.dims()[0], 1]);
             return Op::RowMean(Default::default()).record_as([tensor], shape);
         }
-        let forward = |x| Jet::<B>::float_mean_dim(x, dim);
+        reduce::sums::<B, C, true>(tensor, dim)
+    }
+
+    fn float_sum(tensor: Tensor<B, C>) -> Tensor<B, C> {
         step([tensor], |[x]| {
-            reduce::values::<B, C>(x, Operator::Mean, Some(dim), forward)
+            reduce::values::<B, C>(x, Operator::Sum, None, Jet::<B>::float_sum)
         })
+    }
+
+    fn float_sum_dim(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
+        reduce::sums::<B, C, false>(tensor, dim)
+    }
+
+    fn float_cast(tensor: Tensor<B, C>, dtype: FloatDType) -> Tensor<B, C> {
+        let kind = (tensor.shape(), dtype.into());
+        match cast([tensor.dtype(), kind.1], ()) {
+            Some(_) => Op::Cast.record_of(vec![tensor], kind),
+            None => below!(float_cast(tensor, dtype)),
+        }
     }
 
     fn float_swap_dims(tensor: Tensor<B, C>, dim1: usize, dim2: usize) -> Tensor<B, C> {
@@ -359,7 +374,6 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         fn float_tanh(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_trunc(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_powf_scalar_impl(tensor: FloatTensor<Self>, value: Scalar) -> FloatTensor<Self>;
-        fn float_cast(tensor: FloatTensor<Self>, dtype: FloatDType) -> FloatTensor<Self>;
         fn float_mask_where(
             tensor: FloatTensor<Self>, mask: BoolTensor<Self>, value: FloatTensor<Self>,
         ) -> FloatTensor<Self>;

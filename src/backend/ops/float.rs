@@ -1,7 +1,9 @@
 use super::*;
 use crate::{
     ops::{
-        attention, batch_norm, bce, cross_entropy, softmax,
+        attention, batch_norm, bce, cross_entropy,
+        layer_norm::pattern as norm,
+        softmax,
         sort::{self, Kept},
     },
     workarounds::{halves, nan, powers, sampling},
@@ -97,16 +99,17 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
     }
 
     arithmetic! {
-        float_mul, float_mul_scalar => Binary::Mul;
         float_powf, float_powf_scalar_impl => Binary::Pow;
         float_remainder, float_remainder_scalar => Binary::Remainder;
     }
 
     elementwise! {
-        float_add(a, b) => Elementwise::Binary(Binary::Add), then batch_norm::complete;
+        float_add(a, b) => Elementwise::Binary(Binary::Add), then |x| norm::complete(batch_norm::complete(x));
+        float_mul(a, b) => Elementwise::Binary(Binary::Mul), then norm::complete;
+        float_mul_scalar(a; b: Scalar) => Elementwise::Scalar(Binary::Mul, b);
         float_add_scalar(a; b: Scalar) => Elementwise::Scalar(Binary::Add, b);
         float_sub(a, b) => Elementwise::Binary(Binary::Sub), then |x| bce::complete(softmax::complete(x));
-        float_div(a, b) => Elementwise::Binary(Binary::Div), then softmax::complete;
+        float_div(a, b) => Elementwise::Binary(Binary::Div), then |x| norm::complete(softmax::complete(x));
         float_sub_scalar(a; b: Scalar) => Elementwise::Scalar(Binary::Sub, b);
         float_div_scalar(a; b: Scalar) => Elementwise::Scalar(Binary::Div, b);
         float_atan2(y, x) => Elementwise::Binary(Binary::Atan2);

@@ -36,7 +36,7 @@ fn normalised<B: Inner>(operands: Vec<JetTensor<B>>, epsilon: f32) -> JetTensor<
 /// `tensor` or, if it is the last step of a normalisation by given statistics, that formula. It divides
 /// once for each channel, where the steps do for each element.
 pub(crate) fn complete<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
-    let Some((operands, epsilon)) = Jet::<B>::default().batch_norm(&tensor) else {
+    let Some((operands, epsilon)) = Jet::<B>::GRAPH.batch_norm(&tensor) else {
         return tensor;
     };
     let dims = tensor.dims();

@@ -109,7 +109,7 @@ impl<B: Inner> Elements<JetTensor<B>> {
 
 /// `tensor` or, if it completes the elements of burn's `BinaryCrossEntropyLoss`, one node for those.
 pub(crate) fn complete<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
-    let found = Jet::<B>::default().bce(&tensor);
+    let found = Jet::<B>::GRAPH.bce(&tensor);
     let found = found.filter(|(_, [input, _])| input.dims() == tensor.dims());
     let loss =
         found.map(|(formula, operands)| Elements::unweighted(formula, operands.map(|x| x.held())));

@@ -10,7 +10,7 @@ use burn_jet_kernels::{
 use cubecl::{Runtime, client::ComputeClient};
 
 use crate::{
-    Family,
+    Config, Family,
     graph::{Anchor, Host, Inner, Jet, JetTensor, Node, OnStore, launch},
     runtime::{Engine, Job, Launch, Launched},
 };
@@ -51,7 +51,7 @@ impl Convolving {
         let (problem, limits) = (self.problem, weights.device().limits());
         let mut layout = weights.value().layout();
         add_height(&mut layout);
-        if !problem.reorders(&layout, limits) {
+        if !problem.reorders(&layout, limits) || Config::current().is_disabled(Family::Layout) {
             return None;
         }
         let shape @ [a, b, c, d, e] = problem.reordered_shape(limits);

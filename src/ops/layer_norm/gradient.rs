@@ -1,17 +1,18 @@
-//! Layer normalisation as one backward step.
+//! Either normalisation as one backward step.
 
 use burn_autodiff::checkpoint::{base::Checkpointer, strategy::CheckpointStrategy};
 use burn_backend::{TensorMetadata, ops::ModuleOps};
-use burn_jet_kernels::transform::Binary;
+use burn_jet_kernels::{layer_norm::LayerNorm, transform::Binary};
 
+use super::pattern::{Norms, Waiting};
 use crate::{
     Family,
     graph::{
-        Inner, JetTensor, Load,
+        Inner, JetTensor, Load, Node,
         rows::{Extent, Rows},
     },
     ops::reduce,
-    tape::{Burn, Tracked, steps},
+    tape::{Burn, Op, Tape, Tensor, Tracked, steps},
 };
 
 pub(crate) fn call<B: Inner, C: CheckpointStrategy>(
@@ -24,68 +25,97 @@ pub(crate) fn call<B: Inner, C: CheckpointStrategy>(
     if !super::is_fused(&input.primitive, &gain.primitive, shift_value.as_ref()) {
         return Burn::<B, C>::layer_norm(input, gain, shift, epsilon);
     }
-    // A missing shift stands as a parent that wants no gradient.
-    let shift = shift.unwrap_or_else(|| Tracked::<B>::new(gain.primitive.clone()));
-    let parents = [&input, &gain, &shift];
+    let formula = super::formula(&input.primitive, epsilon);
+    step::<B, C>([input, gain].into_iter().chain(shift).collect(), formula)
+}
+
+/// Launches the `formula` and adds its step. The `operands` are the input, any gain, and then any shift.
+fn step<B: Inner, C: CheckpointStrategy>(
+    operands: Vec<Tracked<B>>,
+    formula: LayerNorm,
+) -> Tracked<B> {
+    let input = &operands[0];
+    let parameters = Vec::from_iter(operands[1..].iter().map(|own| own.primitive.clone()));
+    // A missing parameter stands as a parent that wants no gradient.
+    let none = Tracked::<B>::new(input.primitive.clone());
+    let parents = [0, 1, 2].map(|at| operands.get(at).unwrap_or(&none));
     let tracked = parents.iter().any(|parent| parent.is_tracked());
-    let (saved, gain) = (input.node.id, gain.primitive.clone());
-    let (output, totals) = super::forward(
-        input.primitive.clone(),
-        gain.clone(),
-        shift_value,
-        epsilon,
-        tracked,
-    );
+    let (saved, gain) = (input.node.id, parameters.first().cloned());
+    let (output, totals) = super::forward(input.primitive.clone(), parameters, formula, tracked);
     let step = move |gradient, wanted, checkpointer: &mut Checkpointer| {
         let input = checkpointer.retrieve_node_output::<JetTensor<B>>(saved);
         Saved {
             input,
             gain,
             totals,
-            epsilon,
+            formula,
         }
         .gradients(gradient, wanted)
     };
     steps::add::<B, C, 3>(parents, output, Box::new(step))
 }
 
+impl<B: Inner, C: CheckpointStrategy> Norms for Tape<B, C> {
+    const GRAPH: Self = Self::GRAPH;
+
+    fn waiting(node: &Node<Self>) -> Option<Waiting<Self>> {
+        match node.recorded()? {
+            (Op::Norm(formula, _), operands) => Some((formula, operands)),
+            _ => None,
+        }
+    }
+
+    fn record(formula: LayerNorm, operands: Vec<Tensor<B, C>>) -> Tensor<B, C> {
+        let kind = (operands[0].shape(), operands[0].dtype());
+        Op::Norm(formula, step::<B, C>).record_of(operands, kind)
+    }
+}
+
 /// What the backward pass needs.
 struct Saved<B: Inner> {
     input: JetTensor<B>,
-    gain: JetTensor<B>,
+    gain: Option<JetTensor<B>>,
     totals: Vec<JetTensor<B>>,
-    epsilon: f64,
+    formula: LayerNorm,
 }
 
 impl<B: Inner> Saved<B> {
     /// The gradients in the input, the gain and the shift, of those that are `wanted`.
     fn gradients(self, gradient: JetTensor<B>, wanted: [bool; 3]) -> [Option<JetTensor<B>>; 3] {
-        let (formula, dtype) = (
-            super::formula(&self.input, self.epsilon),
-            self.input.dtype(),
-        );
+        let (formula, dtype) = (self.formula, self.input.dtype());
         gradient.claim();
         let mut readers = vec![gradient; wanted.iter().filter(|&&wanted| wanted).count()];
         let mut gradient = || readers.pop().expect("each kernel has its own");
         let start = |gradient| {
             let mut load = Load::new(dtype);
             let x = load.read_stored(self.input.clone());
-            let totals = [0, 1].map(|total| load.read_stored(self.totals[total].clone()));
+            let totals = Vec::from_iter(
+                self.totals
+                    .iter()
+                    .map(|total| load.read_stored(total.clone())),
+            );
             let g = load.read_unless_shared(gradient, 1);
             (load, x, totals, g)
         };
         let input = wanted[0].then(|| {
-            let (mut load, x, totals, g) = start(gradient());
-            let gain = load.read_stored(self.gain.clone());
-            let g = load.expression.binary(Binary::Mul, g, gain);
-            formula.backward(&mut load.expression, x, totals, g);
+            let (mut load, x, totals, mut g) = start(gradient());
+            if let Some(gain) = self.gain.clone() {
+                let gain = load.read_stored(gain);
+                g = load.expression.binary(Binary::Mul, g, gain);
+            }
+            let name = if formula.is_centred {
+                "layer_norm_backward"
+            } else {
+                "rms_norm_backward"
+            };
+            formula.backward(&mut load.expression, x, &totals, g);
             let extent = Extent::Along(self.input.rank() - 1);
-            let rows = Rows::like(Family::Reduce, "layer_norm_backward", &self.input, extent);
+            let rows = Rows::like(Family::Reduce, name, &self.input, extent);
             rows.launch(load).0
         });
         let gain = wanted[1].then(|| {
             let (mut load, x, totals, g) = start(gradient());
-            let normalised = formula.normalised(&mut load.expression, x, totals);
+            let normalised = formula.normalised(&mut load.expression, x, &totals);
             load.expression.binary(Binary::Mul, g, normalised);
             self.sum_over_rows(load)
         });
@@ -100,6 +130,11 @@ impl<B: Inner> Saved<B> {
     fn sum_over_rows(&self, load: Load<B>) -> JetTensor<B> {
         let source = (self.input.shape(), self.input.dtype());
         let axes = (0..self.input.rank() - 1).collect();
-        reduce::sum_of(load, source, axes, self.gain.shape())
+        reduce::sum_of(
+            load,
+            source,
+            axes,
+            self.gain.as_ref().expect("it has parameters").shape(),
+        )
     }
 }

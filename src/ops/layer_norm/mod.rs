@@ -1,7 +1,8 @@
-//! Layer normalisation, which counts as a reduction.
+//! Layer and RMS normalisation, which count as reductions.
 
 #[cfg(feature = "autodiff")]
 pub(crate) mod gradient;
+pub(crate) mod pattern;
 
 use burn_backend::{DType, TensorMetadata, ops::FloatTensorOps};
 use burn_jet_kernels::{layer_norm::LayerNorm, transform::Binary};
@@ -58,23 +59,26 @@ pub(crate) fn by_parts<B: Inner>(
     }
 }
 
-fn formula<B: Inner>(input: &JetTensor<B>, epsilon: f64) -> LayerNorm {
+pub(crate) fn formula<B: Inner>(input: &JetTensor<B>, epsilon: f64) -> LayerNorm {
     LayerNorm {
         len: input.dims()[input.rank() - 1],
         epsilon: epsilon as f32,
+        is_centred: true,
     }
 }
 
-/// The result and, with `totals`, each row's sum and its sum of squared deviations in f32.
+/// The result and, with `totals`, the formula's in f32. The `parameters` are any gain, and then any shift.
 pub(crate) fn forward<B: Inner>(
     input: JetTensor<B>,
-    gain: JetTensor<B>,
-    shift: Option<JetTensor<B>>,
-    epsilon: f64,
+    parameters: Vec<JetTensor<B>>,
+    formula: LayerNorm,
     totals: bool,
 ) -> (JetTensor<B>, Vec<JetTensor<B>>) {
-    let (formula, extent) = (formula(&input, epsilon), Extent::Along(input.rank() - 1));
-    let mut rows = Rows::like(Family::Reduce, NAME, &input, extent);
+    let (name, extent) = (
+        if formula.is_centred { NAME } else { "rms_norm" },
+        Extent::Along(input.rank() - 1),
+    );
+    let mut rows = Rows::like(Family::Reduce, name, &input, extent);
     rows.totals = totals.then_some(DType::F32);
     let mut load = Load::new(rows.dtype);
     // A backward pass reads the input three times, so it is then worth writing.
@@ -86,11 +90,9 @@ pub(crate) fn forward<B: Inner>(
         load.read_unless_shared(input, 2)
     };
     let mut value = formula.forward(&mut load.expression, x);
-    for (op, parameter) in [(Binary::Mul, Some(gain)), (Binary::Add, shift)] {
-        if let Some(parameter) = parameter {
-            let parameter = load.read_stored(parameter);
-            value = load.expression.binary(op, value, parameter);
-        }
+    for (op, parameter) in [Binary::Mul, Binary::Add].into_iter().zip(parameters) {
+        let parameter = load.read_stored(parameter);
+        value = load.expression.binary(op, value, parameter);
     }
     rows.launch(load)
 }

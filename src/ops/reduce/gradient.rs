@@ -13,7 +13,7 @@ use crate::{
         Inner, Jet, JetTensor, Load, check, is_ours,
         rows::{Extent, Rows},
     },
-    tape::{Burn, Tracked, steps},
+    tape::{Burn, Op, Tensor, Tracked, steps},
 };
 
 /// The reduction of `axis`, or of the whole tensor, which `forward` computes.
@@ -41,6 +41,34 @@ pub(crate) fn values<B: Inner, C: CheckpointStrategy>(
         // An extreme that needs no gradient never takes this step.
         _ => steps::sum::<B, C>(input, 1.0, forward),
     }
+}
+
+/// The sums along `axis`, or with `MEAN` the means. Those of the last axis are held back, for a norm.
+pub(crate) fn sums<B: Inner, C: CheckpointStrategy, const MEAN: bool>(
+    input: Tensor<B, C>,
+    axis: usize,
+) -> Tensor<B, C> {
+    fn step<B: Inner, C: CheckpointStrategy>(x: Tracked<B>, axis: usize, mean: bool) -> Tracked<B> {
+        match mean {
+            true => values::<B, C>(x, Operator::Mean, Some(axis), |x| {
+                Jet::<B>::float_mean_dim(x, axis)
+            }),
+            false => values::<B, C>(x, Operator::Sum, Some(axis), |x| {
+                Jet::<B>::float_sum_dim(x, axis)
+            }),
+        }
+    }
+    input.claim();
+    if axis + 1 != input.rank() || !is_ours(Family::Reduce, "sum", &input) {
+        return Tensor::tracked(step::<B, C>(input.into_value(), axis, MEAN));
+    }
+    let mut shape = input.shape();
+    shape[axis] = 1;
+    let of_rows = |x: Tracked<B>| {
+        let last = x.primitive.rank() - 1;
+        step::<B, C>(x, last, MEAN)
+    };
+    Op::RowSums(MEAN, of_rows).record_as([input], shape)
 }
 
 /// An extreme whose gradient goes to its lowest index, as in burn.

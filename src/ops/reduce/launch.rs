@@ -130,6 +130,7 @@ impl<B: Inner> Anchor<B> for Extreme<B> {
 fn link<T>(operator: Operator, input: T, axis: usize) -> Option<Link<T>> {
     match operator {
         Operator::Sum => Some(Link::Sum(input, axis)),
+        Operator::Mean => Some(Link::Mean(input, axis)),
         Operator::Max => Some(Link::Max(input, axis)),
         _ => None,
     }

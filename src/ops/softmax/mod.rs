@@ -53,7 +53,7 @@ pub(crate) fn complete<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
     let is_ours = |chain: &patterns::Softmax<_>| {
         !Fallback::of_floats(Family::Softmax, name(chain.form), &tensor)
     };
-    let found = Jet::<B>::default().softmax(&tensor).filter(is_ours);
+    let found = Jet::<B>::GRAPH.softmax(&tensor).filter(is_ours);
     let found = found.map(
         |patterns::Softmax {
              input,

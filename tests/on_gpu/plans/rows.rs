@@ -203,6 +203,7 @@ fn every_plan_normalises_a_layer() {
         LayerNorm {
             len: shape[axis],
             epsilon: 0.01,
+            is_centred: true,
         }
         .forward(case.expression(), x);
         let tolerance = Tolerance::of_sum(DType::F32, 1, 100.0);
@@ -275,8 +276,9 @@ fn every_plan_gives_the_gradients() {
         let norm = LayerNorm {
             len: shape[axis],
             epsilon: 0.01,
+            is_centred: true,
         };
-        norm.backward(case.expression(), input, totals, gradient);
+        norm.backward(case.expression(), input, &totals, gradient);
         case.check(
             &case.along(axis),
             F32,

@@ -1,0 +1,202 @@
+//! Norms that are written as their parts take one kernel each way.
+
+use burn::{
+    backend::{Autodiff, NdArray},
+    module::Param,
+    nn::{GroupNormConfig, InstanceNormConfig, RmsNorm},
+    prelude::*,
+    tensor::{DType, backend::AutodiffBackend},
+};
+
+use super::{
+    compare::Tolerance,
+    gradients::{Balanced, Fused, Split},
+    harness::{FLOATS, traced},
+    layout::convolved,
+    tensors::{random, read, upload},
+};
+use crate::{Jet, reference::Array};
+
+trials! {
+    each_is_one_kernel_in_inference for FLOATS,
+    each_is_one_backward_step for FLOATS,
+    near_misses_mean_what_they_say,
+    a_part_that_is_kept_is_still_right,
+}
+
+const F32: DType = DType::F32;
+const SHAPE: [usize; 4] = [2, 6, 3, 10];
+
+/// A function of an input, a gain and a shift.
+type Layer<B> = fn(Tensor<B, 4>, Tensor<B, 1>, Tensor<B, 1>) -> Tensor<B, 4>;
+
+/// Values that every float type holds exactly.
+fn tensor<B: Backend, const D: usize>(shape: [usize; D], seed: u64, dtype: DType) -> Tensor<B, D> {
+    let values = random(&shape, -1.0, 2.0, F32, seed).map(|value| (value * 32.0).round() / 32.0);
+    upload::<B, D, Float>(&values, dtype).require_grad()
+}
+
+fn operands<B: Backend>(dtype: DType) -> (Tensor<B, 4>, Tensor<B, 1>, Tensor<B, 1>) {
+    (
+        tensor(SHAPE, 1, dtype),
+        tensor([10], 2, dtype),
+        tensor([10], 3, dtype),
+    )
+}
+
+fn norms<B: Backend>() -> [(&'static str, Layer<B>); 5] {
+    [
+        ("rms_norm", |x, gain, _| {
+            let gamma = Param::initialized(Default::default(), gain);
+            RmsNorm {
+                gamma,
+                epsilon: 0.125,
+            }
+            .forward(x)
+        }),
+        ("layer_norm", |x, gain, shift| {
+            let centred = x.clone() - x.mean_dim(3);
+            let deviation = (centred.clone().powf_scalar(2.0).mean_dim(3) + 0.125).sqrt();
+            gain.unsqueeze() * (centred / deviation) + shift.unsqueeze()
+        }),
+        ("layer_norm", |x, _, _| {
+            GroupNormConfig::new(2, 6)
+                .with_affine(false)
+                .init(&x.device())
+                .forward(x)
+        }),
+        ("layer_norm", |x, _, _| {
+            InstanceNormConfig::new(6)
+                .with_affine(false)
+                .init(&x.device())
+                .forward(x)
+        }),
+        ("layer_norm", |x, _, _| {
+            let norm = InstanceNormConfig::new(6)
+                .with_affine(false)
+                .init(&x.device());
+            norm.forward(convolved(x)) * 2
+        }),
+    ]
+}
+
+/// The output, and the gradients that the operands get.
+fn trained<B: AutodiffBackend>(layer: Layer<B>, dtype: DType) -> Vec<Array> {
+    let (x, gain, shift) = operands::<B>(dtype);
+    let output = layer(x.clone(), gain.clone(), shift.clone());
+    let all = (output.clone()
+        * tensor(output.dims(), 4, dtype)
+            .detach()
+            .set_require_grad(false))
+    .sum()
+    .backward();
+    let parameters = [gain, shift].map(|own| own.grad(&all).map(read));
+    let own = [read(output), read(x.grad(&all).unwrap())];
+    own.into_iter()
+        .chain(parameters.into_iter().flatten())
+        .collect()
+}
+
+#[track_caller]
+fn compare(actual: &[Array], expected: &[Array], dtype: DType, case: usize) {
+    assert_eq!(actual.len(), expected.len());
+    for (at, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        Tolerance::of_rounded_sum(dtype, dtype, 4, 2.0).check_case(actual, expected, (case, at));
+    }
+}
+
+/// The names of the calls of our reductions.
+fn names(calls: &[String]) -> Vec<&str> {
+    let names = calls
+        .iter()
+        .map(|call| call.split_once(": jet").map_or(&call[..], |(name, _)| name));
+    names.filter(|name| !name.starts_with("conv")).collect()
+}
+
+fn each_is_one_kernel_in_inference(dtype: DType) {
+    fn infer<B: Backend>(case: usize, dtype: DType) -> Array {
+        let (x, gain, shift) = operands::<B>(dtype);
+        read(norms::<B>()[case].1(x, gain, shift))
+    }
+    for (case, (name, _)) in norms::<Jet>().into_iter().enumerate() {
+        let (actual, calls) = traced(|| infer::<Jet>(case, dtype));
+        assert_eq!(names(&calls), [name], "case {case}");
+        compare(&[actual], &[infer::<NdArray>(case, F32)], dtype, case);
+    }
+}
+
+fn each_is_one_backward_step(dtype: DType) {
+    for (case, (name, layer)) in norms::<Autodiff<NdArray>>().into_iter().enumerate() {
+        let expected = trained(layer, F32);
+        let (actual, calls) = traced(|| trained(norms::<Fused>()[case].1, dtype));
+        // The loss and each parameter take a sum.
+        let mut kernels = vec![name.to_string(), format!("{name}_backward")];
+        kernels.resize(expected.len() + 1, "sum".into());
+        assert_eq!(names(&calls), kernels, "case {case}");
+        compare(&actual, &expected, dtype, case);
+        if dtype == F32 {
+            compare(
+                &trained(norms::<Balanced>()[case].1, F32),
+                &expected,
+                F32,
+                case,
+            );
+            compare(
+                &trained(norms::<Split>()[case].1, F32),
+                &expected,
+                F32,
+                case,
+            );
+        }
+    }
+}
+
+fn near_misses_mean_what_they_say() {
+    fn root<B: Backend>(variance: Tensor<B, 4>) -> Tensor<B, 4> {
+        (variance + 0.125).sqrt()
+    }
+    fn rms<B: Backend>(x: Tensor<B, 4>) -> Tensor<B, 4> {
+        x.clone() / root(x.square().mean_dim(3))
+    }
+    fn layers<B: Backend>() -> [Layer<B>; 11] {
+        [
+            |x, _, _| (x.clone() - x.clone().mean_dim(3)) / root(x.var_bias(3)),
+            |x, _, _| (x.clone() - x.clone().mean_dim(3)) / root(x.var(3)),
+            |x, _, _| x.clone() / root(x.var_bias(3)),
+            |x, _, _| (x.clone() - x.clone().mean_dim(3)) / root(x.square().mean_dim(3)),
+            |x, _, _| x.clone() / root(x.square().mean_dim(2)),
+            |x, _, _| x.clone() / root(x.square().sum_dim(3)),
+            |x, _, _| x.clone() / root((x.clone() * x.clone() * x.abs()).mean_dim(3)),
+            |x, _, _| rms(x.clone() - x.mean_dim(2)),
+            |x, gain, shift| (rms(x) + shift.unsqueeze()) * gain.unsqueeze(),
+            |x, gain, _| rms(x.clone()) * gain.unsqueeze() + x.clone() * rms(x),
+            |x, gain, _| rms(x.slice(s![.., .., .., ..1])) * gain.unsqueeze(),
+        ]
+    }
+    for (case, layer) in layers::<Autodiff<NdArray>>().into_iter().enumerate() {
+        let (expected, (x, gain, shift)) = (trained(layer, F32), operands::<Jet>(F32));
+        compare(&trained(layers::<Fused>()[case], F32), &expected, F32, case);
+        compare(
+            &[read(layers::<Jet>()[case](x, gain, shift))],
+            &expected[..1],
+            F32,
+            case,
+        );
+    }
+}
+
+fn a_part_that_is_kept_is_still_right() {
+    fn layer<B: Backend>(x: Tensor<B, 4>, gain: Tensor<B, 1>, _: Tensor<B, 1>) -> Tensor<B, 4> {
+        let mean = x.clone().mean_dim(3);
+        let centred = x - mean.clone();
+        let variance = centred.clone().square().mean_dim(3);
+        let normalised = centred.clone() / (variance.clone() + 0.125).sqrt();
+        normalised.clone() * gain.unsqueeze() + normalised * mean + centred * variance
+    }
+    let (expected, (x, gain, shift)) = (
+        trained(layer::<Autodiff<NdArray>>, F32),
+        operands::<Jet>(F32),
+    );
+    compare(&trained(layer::<Fused>, F32), &expected, F32, 0);
+    compare(&[read(layer(x, gain, shift))], &expected[..1], F32, 1);
+}
