@@ -117,10 +117,11 @@ fn a_tensor_is_freed_after_its_threads_have_ended() {
         Jet::sync(&device()).unwrap();
         allocated()
     };
-    let before = in_use();
+    // On the CPU the whole heap counts, and other threads free a few bytes of it at any time.
+    let halfway = in_use() + MEBIBYTE / 2;
     let tensor = thread::spawn(|| mebibyte(1.0).flip([0])).join().unwrap();
     on_each_thread(tensor.clone(), |_, x| assert_eq!(values(x.min()), [1.0]));
-    assert!(in_use() >= before + MEBIBYTE);
+    assert!(in_use() > halfway);
     drop(tensor);
-    assert!(in_use() < before + MEBIBYTE);
+    assert!(in_use() < halfway);
 }
