@@ -46,6 +46,7 @@ test-plugin:
 test-install:
 	@bash .ci/setup linker vulkan
 	bash tests/consumer/check
+	bash tests/consumer/check_plugin
 
 gpu-bundle:
 	@bash .ci/setup linker

@@ -14,17 +14,17 @@ pub mod activation;
 #[cfg(not(cubecl_0_11))]
 pub mod attention;
 pub mod batch_norm;
-mod collective;
-mod compat;
+pub(crate) mod collective;
+pub(crate) mod compat;
 pub mod conv2d;
 #[cfg(not(cubecl_0_11))]
-mod cuda;
-mod device;
-mod error;
+pub(crate) mod cuda;
+pub(crate) mod device;
+pub(crate) mod error;
 pub mod gemm;
 pub mod index;
 pub mod layer_norm;
-mod layout;
+pub(crate) mod layout;
 pub mod loss;
 pub mod map;
 #[cfg(not(cubecl_0_11))]

@@ -1,5 +1,5 @@
 //! burn-jet's kernels for [burn](https://burn.dev) 0.22. After [`install`], an unchanged model
-//! runs its reductions, softmax, cross-entropy losses and conv2d on them.
+//! runs its reductions, softmax, cross-entropy losses, conv2d, pooling and indexing on them.
 //!
 //! ```
 //! use burn::tensor::{Device, Tensor, activation::softmax};
@@ -19,12 +19,15 @@
 
 #![warn(missing_docs)]
 
+#[cfg_attr(unlinked, path = "../../src/config.rs")]
 mod config;
 mod fusion;
 mod graph;
 mod install;
+#[cfg_attr(unlinked, path = "../../src/ops/reduce/operator.rs")]
 mod operator;
 mod pending;
+#[cfg_attr(unlinked, path = "../../src/report.rs")]
 mod report;
 mod route;
 mod strides;

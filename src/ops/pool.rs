@@ -35,20 +35,11 @@ impl Pooling {
         name: &'static str,
         filter: Filter,
         input: &Shape,
-        [size, stride, padding, dilation]: [[usize; N]; 4],
+        windows: [[usize; N]; 4],
         ceil: bool,
     ) -> Self {
-        Self::new(name, input, |axis, len| {
-            let along = |values: [usize; N], none| axis.map_or(none, |axis| values[axis]);
-            let window = Window {
-                size: along(size, 1),
-                stride: along(stride, 1),
-                padding: along(padding, 0),
-                dilation: along(dilation, 1),
-                ceil,
-            };
-            Side::pooled(filter, len, window)
-        })
+        let problem = Problem::pooled(filter, &input[2..], &Window::each(windows, ceil));
+        Self::new(name, input, problem)
     }
 
     /// The means of windows with these sizes, strides and paddings.
@@ -65,10 +56,8 @@ impl Pooling {
 
     /// The means of a grid of this `size`.
     pub fn adaptive(name: &'static str, input: &Shape, size: &[usize]) -> Self {
-        Self::new(name, input, |axis, len| {
-            let cells = axis.map_or(1, |axis| size[axis]);
-            Side::resized(Filter::Adaptive, len, cells, false)
-        })
+        let problem = Problem::resized(Filter::Adaptive, &input[2..], size, false);
+        Self::new(name, input, problem)
     }
 
     pub fn interpolation(
@@ -83,27 +72,19 @@ impl Pooling {
             InterpolateMode::Bicubic => Filter::Cubic,
             InterpolateMode::Lanczos3 => Filter::Lanczos,
         };
-        Self::new(name, input, |axis, len| {
-            let size = axis.map_or(1, |axis| size[axis]);
-            Side::resized(filter, len, size, options.align_corners)
-        })
+        let problem = Problem::resized(filter, &input[2..], &size, options.align_corners);
+        Self::new(name, input, problem)
     }
 
-    /// `side` takes one of the axes after the channels, and its length. A sequence is one row, which is no axis.
-    fn new(
-        name: &'static str,
-        input: &Shape,
-        side: impl Fn(Option<usize>, usize) -> Result<Side, Error>,
-    ) -> Self {
-        let sides = [0, 1].map(|place: usize| {
-            let axis = (place + input.len()).checked_sub(4);
-            side(axis, axis.map_or(1, |axis| input[2 + axis]))
-                .unwrap_or_else(|error| panic!("burn-jet: {name} of {:?}: {error}", &input[..]))
-        });
-        let lens = sides[4 - input.len()..].iter().map(|side| side.output);
+    fn new(name: &'static str, input: &Shape, problem: Result<Problem, Error>) -> Self {
+        let problem =
+            problem.unwrap_or_else(|error| panic!("burn-jet: {name} of {:?}: {error}", &input[..]));
+        let lens = problem.sides[4 - input.len()..]
+            .iter()
+            .map(|side| side.output);
         Self {
             name,
-            problem: Problem { sides },
+            problem,
             output: Vec::from_iter(input[..2].iter().copied().chain(lens)).into(),
             input: input.clone(),
         }
@@ -241,23 +222,12 @@ impl Job for Resampling {
         limits: &Limits,
         inputs: Vec<View>,
     ) -> Launched {
-        let is_sequence = inputs[0].layout.shape.len() == 3;
-        let mut images = inputs.into_iter().map(|mut view| {
-            if is_sequence {
-                view.layout.shape.insert(2, 1);
-                view.layout.strides.insert(2, 0);
-            }
-            view
-        });
+        let mut images = inputs.into_iter();
         let (problem, first) = (&self.problem, images.next().expect("there is an operand"));
-        let mut launched = match self.direction {
+        let launched = match self.direction {
             Direction::Output(places) => kernel::output(client, limits, problem, first, places)?,
             Direction::Gradient => kernel::gradient(client, limits, problem, first, images.next())?,
         };
-        for View { layout, .. } in launched.results.iter_mut().filter(|_| is_sequence) {
-            layout.shape.remove(2);
-            layout.strides.remove(2);
-        }
         Ok(Launch::new(launched.results, "channels-last").with_copies(launched.copies))
     }
 

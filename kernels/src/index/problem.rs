@@ -32,6 +32,18 @@ pub(super) enum Role {
 }
 
 impl Form {
+    /// What an index out of range reads from a table of `rank` axes: NaN for floats, and else 0. So
+    /// does a `gather` of one axis: burn's cross-entropy takes its class weights by that, and a
+    /// padding token out of range must weigh nothing.
+    pub fn missing(self, rank: usize, is_float: bool) -> f32 {
+        let is_weights = matches!(self, Self::Elements(_)) && rank == 1;
+        if is_float && !is_weights {
+            f32::NAN
+        } else {
+            0.0
+        }
+    }
+
     /// The shape of the elements that `indices` pick from a `table`.
     pub fn picked(self, table: &[usize], indices: &[usize]) -> Result<Vec<usize>, Error> {
         let fits = match self {

@@ -27,6 +27,17 @@ pub struct Launched {
     pub copies: usize,
 }
 
+impl Launched {
+    /// With results of `rank` axes, as the operands had.
+    fn new(mut results: Vec<View>, copies: usize, rank: usize) -> Self {
+        for View { layout, .. } in results.iter_mut().filter(|_| rank == 3) {
+            layout.shape.remove(2);
+            layout.strides.remove(2);
+        }
+        Self { results, copies }
+    }
+}
+
 /// The pooled or interpolated `images`, and then the places of the maxima, if their type is given.
 pub fn output<R: Runtime>(
     client: &ComputeClient<R>,
@@ -35,8 +46,8 @@ pub fn output<R: Runtime>(
     images: View,
     places: Option<ElemType>,
 ) -> Result<Launched, Error> {
-    let (sides, mut copies) = (problem.sides, 0);
-    check(&images, sides.map(|side| side.input))?;
+    let (sides, rank, mut copies) = (problem.sides, images.layout.shape.len(), 0);
+    let images = checked(images, sides.map(|side| side.input))?;
     let images = channels_last(client, limits, images, false, &mut copies)?;
     let (source, filters) = (&images.layout, sides.map(|side| side.filter));
     let size = sides.map(|side| side.output);
@@ -75,7 +86,7 @@ pub fn output<R: Runtime>(
         }
     }
     let results = [output].into_iter().chain(places).collect();
-    Ok(Launched { results, copies })
+    Ok(Launched::new(results, copies, rank))
 }
 
 /// The gradient in the images, given that in the output. A maximum needs its `places`.
@@ -93,9 +104,9 @@ pub fn gradient<R: Runtime>(
         "only a maximum's gradient takes places, and it needs them"
     );
     // A gradient and its places share their offsets.
-    let compact = places.is_some();
+    let (compact, rank) = (places.is_some(), gradient.layout.shape.len());
     let mut prepare = |view: View| {
-        check(&view, sides.map(|side| side.output))?;
+        let view = checked(view, sides.map(|side| side.output))?;
         channels_last(client, limits, view, compact, &mut copies)
     };
     let (gradient, places) = (prepare(gradient)?, places.map(prepare).transpose()?);
@@ -142,18 +153,23 @@ pub fn gradient<R: Runtime>(
         }
         false => pass(sides, &gradient, dtype)?,
     };
-    let results = vec![result];
-    Ok(Launched { results, copies })
+    Ok(Launched::new(vec![result], copies, rank))
 }
 
-fn check(images: &View, size: [usize; 2]) -> Result<(), Error> {
+/// `images`, which must be of this `size`. Sequences become images of one row.
+fn checked(mut images: View, size: [usize; 2]) -> Result<View, Error> {
+    if images.layout.shape.len() == 3 {
+        images.layout.shape.insert(2, 1);
+        images.layout.strides.insert(2, 0);
+    }
     let shape = &images.layout.shape;
     ensure!(
         shape.len() == 4 && shape[2..] == size && !shape.contains(&0),
         Problem,
         "shape {shape:?} is not one of images of {size:?}"
     );
-    View::check_all(&[images])
+    View::check_all(&[&images])?;
+    Ok(images)
 }
 
 /// `images` with their channels innermost, and without gaps if they are to be `compact`.

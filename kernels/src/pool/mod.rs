@@ -1,4 +1,4 @@
-//! Pooling and interpolation of images, and their gradients.
+//! Pooling and interpolation of images and sequences, and their gradients.
 //!
 //! Along each axis, an output meets a *band* of inputs. A gradient walks the same bands from the
 //! other side, so each of its elements is one unit's sum in a fixed order. Results are

@@ -62,6 +62,30 @@ pub struct Window {
     pub ceil: bool,
 }
 
+impl Window {
+    const ONE: Self = Self {
+        size: 1,
+        stride: 1,
+        padding: 0,
+        dilation: 1,
+        ceil: false,
+    };
+
+    /// The window of each axis, from their sizes, strides, paddings and dilations.
+    pub fn each<const N: usize>(
+        [size, stride, padding, dilation]: [[usize; N]; 4],
+        ceil: bool,
+    ) -> [Self; N] {
+        std::array::from_fn(|axis| Self {
+            size: size[axis],
+            stride: stride[axis],
+            padding: padding[axis],
+            dilation: dilation[axis],
+            ceil,
+        })
+    }
+}
+
 /// One axis of a problem. Output `o` meets input `t` if `o * mul + add - t * div` is at least `low`
 /// and below `high`. Over `div`, that number is their distance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -235,6 +259,39 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// A window along each of the `lens`, which are those of an image or of a sequence.
+    pub fn pooled(filter: Filter, lens: &[usize], windows: &[Window]) -> Result<Self, Error> {
+        Self::new(lens, |axis, len| {
+            Side::pooled(filter, len, axis.map_or(Window::ONE, |axis| windows[axis]))
+        })
+    }
+
+    /// From those `lens` to the lengths of `size`. See [`Side::resized`].
+    pub fn resized(
+        filter: Filter,
+        lens: &[usize],
+        size: &[usize],
+        corners: bool,
+    ) -> Result<Self, Error> {
+        Self::new(lens, |axis, len| {
+            Side::resized(filter, len, axis.map_or(1, |axis| size[axis]), corners)
+        })
+    }
+
+    /// `side` takes a place among the `lens`, and that length. A sequence is one row, which has no place.
+    fn new(
+        lens: &[usize],
+        side: impl Fn(Option<usize>, usize) -> Result<Side, Error>,
+    ) -> Result<Self, Error> {
+        let [down, across] = [0, 1].map(|place: usize| {
+            let axis = (place + lens.len()).checked_sub(2);
+            side(axis, axis.map_or(1, |axis| lens[axis]))
+        });
+        Ok(Self {
+            sides: [down?, across?],
+        })
+    }
+
     /// Whether it is an interpolation.
     pub fn interpolates(&self) -> bool {
         self.sides[0].filter.taps().is_some()

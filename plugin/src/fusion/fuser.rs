@@ -1,4 +1,4 @@
-//! Claims each run of operations that holds a reduction or a convolution.
+//! Claims each run of operations that holds one for which we have a kernel.
 //!
 //! burn offers a fuser only the runs that begin where its last one ended, and it runs unfused the
 //! operation that ends a run for which no fuser is ready. So we stay open as long as burn's fusers
@@ -10,6 +10,7 @@ use burn_ir::OperationIr;
 
 use super::{
     burns::{Fusers, is_swap},
+    needs::Need,
     run::Run,
 };
 use crate::graph::{Kind, Progress};
@@ -50,10 +51,10 @@ impl Fuser {
     }
 
     /// Tells whether `operation` belongs with those before it, and closes unless the next may.
-    fn follow(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
+    fn follow(&mut self, operation: &OperationIr, kind: &Kind, is_ours: bool) -> bool {
         let burns = self.burns.get_or_insert_with(|| Fusers::new(&self.device));
         let (by_burn, in_chain) = (burns.fuse(operation), self.chain.advance(operation, kind));
-        if (kind.is_ours() || in_chain) && !by_burn {
+        if (is_ours || in_chain) && !by_burn {
             *burns = Fusers::new(&self.device);
             burns.fuse(operation);
         }
@@ -64,7 +65,7 @@ impl Fuser {
             MOST_OPERATIONS
         };
         let is_full = self.ready && self.claimed > most;
-        let belongs = (kind.is_ours() || by_burn || in_chain) && !is_full;
+        let belongs = (is_ours || by_burn || in_chain) && !is_full;
         if !(belongs && (self.chain.is_under_way() || burns.are_open())) {
             self.status = FuserStatus::Closed;
         }
@@ -86,13 +87,14 @@ impl OperationFuser<CubeOptimization> for Fuser {
     // others that come before ours, find no order for that, and fuse nothing.
     fn fuse(&mut self, operation: &OperationIr) {
         let kind = Kind::of(operation);
+        let is_ours = kind.is_ours() || Need::of(operation, &self.device).is_some();
         self.operations.push(operation.clone());
         self.claimed = self.operations.len();
-        if self.status == FuserStatus::Open && !self.follow(operation, &kind) {
+        if self.status == FuserStatus::Open && !self.follow(operation, &kind, is_ours) {
             // It may begin a fusion of its own.
             self.claimed -= 1;
         }
-        self.ready = self.ready || kind.is_ours() || self.has_unsafe_swap();
+        self.ready = self.ready || is_ours || self.has_unsafe_swap();
     }
 
     fn finish(&mut self) -> CubeOptimization {

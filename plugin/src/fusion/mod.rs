@@ -2,6 +2,7 @@
 
 mod burns;
 mod fuser;
+mod needs;
 mod run;
 
 use burn_cubecl::{

@@ -10,7 +10,10 @@ use burn_fusion::stream::Context;
 use burn_ir::OperationIr;
 use burn_jet_kernels::Limits;
 
-use super::burns::{Stretch, is_elementwise};
+use super::{
+    burns::{Stretch, is_elementwise},
+    needs::Need,
+};
 use crate::{
     Config,
     graph::{Graph, Numbers},
@@ -28,6 +31,7 @@ pub(crate) struct Run {
     limits: Limits,
     operations: Vec<OperationIr>,
     graph: Graph,
+    needs: Vec<Need>,
     config: Config,
     schedules: HashMap<Numbers, Schedule>,
     stretches: HashMap<Vec<Turn>, Stretch>,
@@ -39,6 +43,11 @@ impl Run {
             device: device.clone(),
             limits: Limits::of(&&device.client()),
             graph: Graph::new(&operations, |operation| is_elementwise(device, operation)),
+            needs: Vec::from_iter(
+                operations
+                    .iter()
+                    .filter_map(|operation| Need::of(operation, device)),
+            ),
             operations,
             config: Config::current(),
             schedules: HashMap::new(),
@@ -57,6 +66,9 @@ impl FusedOperation for Run {
     }
 
     fn run(&mut self, context: &mut Context<CubeFusionHandle>, unfused: Unfused) {
+        for need in &self.needs {
+            need.check(context, &self.limits);
+        }
         let (config, numbers) = (Config::current(), self.graph.numbers(context));
         if config != self.config || self.schedules.len() > MOST_SCHEDULES {
             self.schedules.clear();

@@ -1,6 +1,6 @@
 //! What each of burn's operations is to us. Its tensors are those that burn lists for it, in order.
 
-use burn_backend::DType;
+use burn_backend::{DType, tensor::IndexingUpdateOp};
 use burn_ir::{
     BaseOperationIr as Base, BoolOperationIr, Conv2dOptionsIr, FloatOperationIr as Float,
     IntOperationIr, ModuleOperationIr as Module, NumericOperationIr as Numeric, OperationIr,
@@ -8,9 +8,11 @@ use burn_ir::{
 };
 use burn_jet_kernels::{
     conv2d::Pass,
+    index::{Form, scatter::Update},
     transform::{Binary, Unary},
 };
 
+use super::Pooling;
 use crate::operator::Operator;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -20,7 +22,9 @@ pub(crate) enum Kind {
     Reduce(Operator, Option<Vec<usize>>, Wanted),
     Conv2d(Pass, Conv2dOptionsIr),
     BiasGradient,
-    Gather(usize),
+    Lookup(Form),
+    Scatter(Form, Update),
+    Pool(Pooling),
     Drop,
     /// It computes nothing.
     View,
@@ -87,10 +91,7 @@ impl Kind {
 
     /// Whether we have a kernel for it alone.
     pub fn is_ours(&self) -> bool {
-        matches!(
-            self,
-            Self::Reduce(..) | Self::Conv2d(..) | Self::BiasGradient
-        )
+        !matches!(self, Self::Link(_) | Self::Drop | Self::View | Self::Other)
     }
 }
 
@@ -113,6 +114,17 @@ fn along(operator: Operator, axis: usize) -> Kind {
     Kind::Reduce(operator, Some(vec![axis]), Wanted::Values)
 }
 
+fn scatter(form: Form, update: IndexingUpdateOp) -> Kind {
+    let update = match update {
+        IndexingUpdateOp::Assign => Update::Assign,
+        IndexingUpdateOp::Add => Update::Add,
+        IndexingUpdateOp::Mul => Update::Mul,
+        IndexingUpdateOp::Min => Update::Min,
+        IndexingUpdateOp::Max => Update::Max,
+    };
+    Kind::Scatter(form, update)
+}
+
 fn of_base(operation: &Base, floats: bool) -> Kind {
     match operation {
         Base::Any(_) => whole(Operator::Any),
@@ -120,8 +132,13 @@ fn of_base(operation: &Base, floats: bool) -> Kind {
         Base::AnyDim(op) => along(Operator::Any, op.axis),
         Base::AllDim(op) => along(Operator::All, op.axis),
         Base::Reshape(_) | Base::SwapDims(_) | Base::Permute(_) | Base::Expand(_) => Kind::View,
+        Base::Gather(op) => Kind::Lookup(Form::Elements(op.dim)),
+        Base::Select(op) => Kind::Lookup(Form::Slices(op.dim)),
+        Base::GatherNd(_) => Kind::Lookup(Form::Points),
+        Base::Scatter(op) => scatter(Form::Elements(op.dim), op.update),
+        Base::SelectAssign(op) => scatter(Form::Slices(op.dim), op.update),
+        Base::ScatterNd(op) => scatter(Form::Points, op.reduction),
         _ if !floats => Kind::Other,
-        Base::Gather(op) => Kind::Gather(op.dim),
         Base::Equal(_) => Kind::Link(Link::Binary(Binary::Equal)),
         Base::EqualElem(op) => Kind::Link(Link::Scalar(Binary::Equal, op.rhs)),
         Base::MaskFill(op) => Kind::Link(Link::MaskFill(op.value)),
@@ -203,6 +220,6 @@ fn of_module(operation: &Module) -> Kind {
         Module::Conv2dXBackward(op) => Kind::Conv2d(Pass::InputGradient, op.options.clone()),
         Module::Conv2dWeightBackward(op) => Kind::Conv2d(Pass::WeightGradient, op.options.clone()),
         Module::Conv2dBiasBackward(_) => Kind::BiasGradient,
-        _ => Kind::Other,
+        _ => Pooling::of(operation).map_or(Kind::Other, Kind::Pool),
     }
 }

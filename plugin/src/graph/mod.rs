@@ -5,6 +5,7 @@
 
 mod chains;
 mod kind;
+mod pooling;
 mod progress;
 
 use std::{collections::HashMap, ops::Deref};
@@ -16,6 +17,7 @@ use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
 
 pub(crate) use chains::Softmax;
 pub(crate) use kind::{Kind, Link, Wanted, is_kernel_float};
+pub(crate) use pooling::Pooling;
 pub(crate) use progress::Progress;
 
 use crate::operator::Operator;
@@ -30,7 +32,7 @@ pub(crate) struct Node {
 impl Node {
     /// Whether it is arithmetic that burn can apply inside one of its own kernels.
     pub fn computes_elementwise(&self) -> bool {
-        self.fusable && !matches!(self.kind, Kind::View | Kind::Gather(_))
+        self.fusable && !matches!(self.kind, Kind::View | Kind::Lookup(_))
     }
 
     pub fn is_mean(&self) -> bool {

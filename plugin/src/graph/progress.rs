@@ -1,7 +1,10 @@
 //! Follows a stream of operations, so that a run does not end in the middle of a chain.
 
 use burn_ir::{OperationIr, TensorId};
-use burn_jet_kernels::transform::{Binary, Unary};
+use burn_jet_kernels::{
+    index::Form,
+    transform::{Binary, Unary},
+};
 
 use super::{Kind, Link, Wanted};
 use crate::operator::Operator;
@@ -53,9 +56,8 @@ impl Progress {
             (Stage::Exponential, Reduce(Operator::Sum, Some(_), _)) => (Stage::Sum, true),
             (Stage::Sum, Link(self::Link::Unary(Unary::Log))) => (Stage::Log, true),
             (Stage::Log, Link(self::Link::Binary(Sub))) => (Stage::LogSoftmax, true),
-            (Stage::Sum, Link(self::Link::Binary(Div))) | (Stage::LogSoftmax, Gather(_)) => {
-                (Stage::None, true)
-            }
+            (Stage::Sum, Link(self::Link::Binary(Div)))
+            | (Stage::LogSoftmax, Lookup(Form::Elements(_))) => (Stage::None, true),
             _ => (Stage::None, false),
         };
         self.softmax = next;

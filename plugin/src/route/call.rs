@@ -72,10 +72,32 @@ impl KernelCall {
         }
     }
 
+    /// A call that reads its `inputs` as they are stored.
+    pub(super) fn plain(
+        graph: &Filled,
+        name: Name,
+        inputs: Vec<TensorIr>,
+        job: Job,
+        outputs: &[TensorIr],
+    ) -> Self {
+        let (first, mut load) = (&inputs[0], Load::stored(&inputs[0]));
+        load.tensors.clone_from(&inputs);
+        let outputs = outputs.iter().map(Some).collect();
+        Self::new(graph, name, (first, first.dtype), load, job, outputs)
+    }
+
     /// burn makes a panic here the error of every tensor that the run writes.
     pub fn launch(&mut self, context: &mut Context<CubeFusionHandle>, limits: &Limits) {
         let (_, operator) = self.name;
         let inputs = Vec::from_iter(self.inputs.iter().map(|id| read(context, id)));
+        if let Job::Scatter {
+            takes_table: true, ..
+        } = self.job
+        {
+            context
+                .handles
+                .remove_handle(context.tensors[&self.inputs[0]].id);
+        }
         let (client, device) = (inputs[0].0.client.clone(), inputs[0].0.device.clone());
         let views = inputs.into_iter().map(|(tensor, shape)| View {
             handle: tensor.handle,

@@ -8,7 +8,6 @@ use super::{
     Claim, Fallback, Name, Router,
     call::{KernelCall, element},
     job::Job,
-    load::Load,
 };
 use crate::{Family, graph::Node};
 
@@ -71,20 +70,12 @@ impl Router<'_> {
         let dense = matches!(plan, Plan::Gemm { .. });
         self.defer_if(theirs && dense, "tensor cores that only burn can use")?;
 
-        let mut load = Load::default();
-        load.tensors = match pass {
+        let operands = match pass {
             Pass::Output => inputs.clone(),
             Pass::InputGradient => vec![inputs[2].clone(), inputs[1].clone()],
             Pass::WeightGradient => vec![inputs[0].clone(), inputs[2].clone()],
         };
-        let (job, outputs) = (Job::Conv2d(Box::new(problem), plan), vec![outputs.first()]);
-        Ok(KernelCall::new(
-            self.graph,
-            name,
-            (&inputs[0], dtype),
-            load,
-            job,
-            outputs,
-        ))
+        let job = Job::Conv2d(Box::new(problem), plan);
+        Ok(KernelCall::plain(self.graph, name, operands, job, outputs))
     }
 }

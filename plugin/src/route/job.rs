@@ -3,8 +3,10 @@
 use std::fmt;
 
 use burn_jet_kernels::{
-    Error, Limits, View, conv2d,
+    Error, Layout, Limits, View, conv2d,
     gemm::Fused,
+    index::{self, Form, scatter},
+    map, pool,
     reduce::{self, Reduction},
     rows,
     transform::{Expression, Source},
@@ -26,6 +28,17 @@ pub(super) enum Job {
         with_totals: bool,
     },
     Conv2d(Box<conv2d::Problem>, conv2d::Plan),
+    /// With what an index out of range reads.
+    Lookup(Form, f32),
+    Scatter {
+        form: Form,
+        update: scatter::Update,
+        /// Whether this is the table's last use, so that it may be updated in place.
+        takes_table: bool,
+    },
+    /// With the type of the places of maxima, if they are wanted.
+    Pool(Box<pool::Problem>, Option<ElemType>),
+    PoolGradient(Box<pool::Problem>),
 }
 
 /// The elements of each row that are the result.
@@ -40,6 +53,11 @@ pub(super) enum Kernel {
     Reduce(reduce::Problem, reduce::Plan),
     Rows(rows::Problem, rows::Plan),
     Conv2d(conv2d::Problem, conv2d::Plan),
+    Lookup(Form, f32),
+    /// With the layout of the updated table.
+    Scatter(scatter::Problem, scatter::Plan, Layout),
+    Pool(pool::Problem, Option<ElemType>),
+    PoolGradient(pool::Problem),
 }
 
 fn handles(inputs: &[View]) -> Vec<Handle> {
@@ -91,6 +109,18 @@ impl Job {
                 Kernel::Rows(problem, plan)
             }
             Self::Conv2d(ref problem, plan) => Kernel::Conv2d(**problem, plan),
+            Self::Lookup(form, missing) => Kernel::Lookup(form, missing),
+            Self::Scatter { form, update, .. } => {
+                let [mut table, indices, terms] = [0, 1, 2].map(|at| inputs[at].layout.clone());
+                if table.overlaps() {
+                    table = Layout::row_major(table.dtype, &table.shape);
+                }
+                let problem = scatter::Problem::new(form, [table.clone(), indices, terms], update)?;
+                let plan = scatter::plan(&problem);
+                Kernel::Scatter(problem, plan, table)
+            }
+            Self::Pool(ref problem, places) => Kernel::Pool(**problem, places),
+            Self::PoolGradient(ref problem) => Kernel::PoolGradient(**problem),
         })
     }
 }
@@ -117,6 +147,37 @@ impl Kernel {
                 let after = conv2d::After::only(bias, &fused);
                 conv2d::launch(&client, limits, problem, plan, operands, after)?.values
             }
+            &Self::Lookup(form, missing) => {
+                vec![index::gather(
+                    &client,
+                    limits,
+                    form,
+                    [&inputs[0], &inputs[1]],
+                    missing,
+                )?]
+            }
+            Self::Scatter(problem, plan, layout) => {
+                let is_free = inputs[0].handle.can_mut() && inputs[0].layout == *layout;
+                let table = match is_free {
+                    true => inputs[0].clone(),
+                    false => map::copy(&client, limits, inputs[0].clone(), layout.clone())?.0,
+                };
+                scatter::launch(
+                    &client,
+                    limits,
+                    problem,
+                    *plan,
+                    [&table, &inputs[1], &inputs[2]],
+                )?;
+                vec![table]
+            }
+            Self::Pool(problem, places) => {
+                pool::output(&client, limits, problem, inputs[0].clone(), *places)?.results
+            }
+            Self::PoolGradient(problem) => {
+                let (gradient, places) = (inputs[0].clone(), inputs.get(1).cloned());
+                pool::gradient(&client, limits, problem, gradient, places)?.results
+            }
         })
     }
 }
@@ -128,6 +189,9 @@ impl fmt::Display for Kernel {
             Self::Reduce(_, plan) => plan.fmt(f),
             Self::Rows(_, plan) => plan.fmt(f),
             Self::Conv2d(_, plan) => plan.fmt(f),
+            Self::Lookup(..) => f.write_str("checked"),
+            Self::Scatter(_, plan, _) => plan.fmt(f),
+            Self::Pool(..) | Self::PoolGradient(_) => f.write_str("channels-last"),
         }
     }
 }

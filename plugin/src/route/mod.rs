@@ -3,9 +3,11 @@
 mod call;
 mod conv2d;
 mod fallback;
+mod index;
 mod job;
 mod load;
 mod norm;
+mod pool;
 mod reduce;
 mod softmax;
 
@@ -129,7 +131,11 @@ impl Router<'_> {
                 .unwrap_or_else(|| self.reduce(place, *operator, axes, *wanted, taken)),
             Kind::BiasGradient => self.bias_gradient(place),
             Kind::Conv2d(pass, options) => self.conv2d(place, *pass, options),
-            Kind::Gather(axis) => self.cross_entropy(place, *axis)?,
+            Kind::Lookup(form) => self
+                .cross_entropy(place, *form)
+                .unwrap_or_else(|| self.lookup(place, *form)),
+            Kind::Scatter(form, update) => self.scatter(place, *form, *update),
+            Kind::Pool(pooling) => self.pool(place, pooling),
             Kind::Link(_) => self.softmax(place).or_else(|| self.norm(place))?,
             _ => return None,
         };

@@ -107,17 +107,8 @@ impl Router<'_> {
             indexed: false,
             on_store: None,
         };
-        let (load, outputs) = (Load::stored(gradient), vec![node.outputs.first()]);
-        let call = |()| {
-            KernelCall::new(
-                self.graph,
-                name,
-                (gradient, gradient.dtype),
-                load,
-                job,
-                outputs,
-            )
-        };
+        let call =
+            |()| KernelCall::plain(self.graph, name, vec![gradient.clone()], job, &node.outputs);
         Claim::alone(name, self.admit(name, &[gradient]).map(call))
     }
 

@@ -6,7 +6,10 @@
 use std::collections::BTreeSet;
 
 use burn_ir::{TensorIr, TensorStatus};
-use burn_jet_kernels::softmax::{self as formula, Form};
+use burn_jet_kernels::{
+    index,
+    softmax::{self as formula, Form},
+};
 
 use super::{
     Claim, Name, Router, Turn,
@@ -29,9 +32,10 @@ impl Router<'_> {
     }
 
     /// One element of each row of a log-softmax, of which nothing else is needed.
-    pub(super) fn cross_entropy(&self, place: usize, axis: usize) -> Option<Claim> {
+    pub(super) fn cross_entropy(&self, place: usize, form: index::Form) -> Option<Claim> {
         let graph = self.graph;
-        let [logs, picks] = &graph.nodes[place].inputs[..] else {
+        let ([logs, picks], index::Form::Elements(axis)) = (&graph.nodes[place].inputs[..], form)
+        else {
             return None;
         };
         let mut chain = graph.placed_softmax(logs)?;

@@ -15,9 +15,12 @@ mod plans;
 
 mod conv2d;
 mod harness;
+mod indexing;
 mod losses;
 mod model;
 mod norms;
+mod passed_on;
+mod pooling;
 mod programs;
 mod reduce;
 mod settings;
@@ -49,6 +52,9 @@ pub fn run() -> ExitCode {
         softmax::trials(),
         losses::trials(),
         conv2d::trials(),
+        indexing::trials(),
+        pooling::trials(),
+        passed_on::trials(),
         model::trials(),
         programs::trials(),
     ];

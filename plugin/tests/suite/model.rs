@@ -19,11 +19,13 @@ trials! {
     a_cnn_gets_the_loss_and_the_gradients_that_burn_gives,
 }
 
-const FAMILIES: [Family; 4] = [
+const FAMILIES: [Family; 6] = [
     Family::Reduce,
     Family::Softmax,
     Family::Loss,
     Family::Conv2d,
+    Family::Pool,
+    Family::Index,
 ];
 
 fn a_cnn_gets_the_loss_and_the_gradients_that_burn_gives() {
@@ -64,10 +66,11 @@ fn a_cnn_gets_the_loss_and_the_gradients_that_burn_gives() {
                 .into_iter()
                 .fold(Config::default(), Config::disable),
         );
-        let (found, [reductions, rows @ .., convolutions]) = step(Config::default());
-        assert_eq!(none, [0; 4]);
+        let (found, [reductions, rows @ .., convolutions, pools, scatters]) =
+            step(Config::default());
+        assert_eq!(none, [0; 6]);
         assert_eq!(rows, if smoothing.is_some() { [1, 0] } else { [0, 1] });
-        assert!(reductions > 0 && convolutions == 6);
+        assert!(reductions > 0 && convolutions == 6 && pools == 2 && scatters > 0);
         for (found, expected) in found.iter().zip(&expected) {
             Tolerance::of(F32)
                 .or_within(1e-6)

@@ -23,6 +23,18 @@ pub fn leaf<const D: usize>(array: &Array, dtype: DType) -> Tensor<D> {
     Tensor::from_data(data(array, dtype), (&device().autodiff(), dtype)).require_grad()
 }
 
+/// The result of `function`, and the gradient in `x` of that result's sum when weighted by `slopes`.
+pub fn with_gradient<const D: usize>(
+    x: &Array,
+    slopes: &Array,
+    function: impl FnOnce(Tensor<D>) -> Tensor<D>,
+) -> [Array; 2] {
+    let x = leaf::<D>(x, DType::F32);
+    let result = function(x.clone());
+    let gradients = (result.clone() * floats(slopes, DType::F32)).backward();
+    [result, x.grad(&gradients).expect("a gradient")].map(read)
+}
+
 pub fn ints<const D: usize>(array: &Array) -> Tensor<D, Int> {
     Tensor::from_data(data(array, DType::I32), (&device(), DType::I32))
 }

@@ -197,7 +197,7 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         indices: JetTensor<B>,
         terms: Tensor<B, C>,
     ) -> Tensor<B, C> {
-        let update = index::addition(tensor.dims(), indices.dims(), dim);
+        let update = Update::addition(tensor.dims(), indices.dims(), dim);
         let form = Form::Elements(dim);
         step([tensor, terms], |x| {
             lookups::scatter::<B, C>(form, x, indices, update)

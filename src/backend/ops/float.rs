@@ -150,7 +150,7 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         indices: JetTensor<B>,
         value: JetTensor<B>,
     ) -> JetTensor<B> {
-        let update = index::addition(tensor.dims(), indices.dims(), dim);
+        let update = Update::addition(tensor.dims(), indices.dims(), dim);
         index::scatter(Form::Elements(dim), [tensor, indices, value], update)
     }
 

@@ -22,13 +22,10 @@ use crate::{
     runtime::{Job, Launch, Launched},
 };
 
-/// A lookup as a backend operation. For an index out of range, floats give NaN and the other kinds
-/// 0. So does a `gather` of one axis: burn's cross-entropy takes its class weights by that, and a
-/// padding token out of range must weigh nothing.
+/// A lookup as a backend operation.
 pub(crate) fn lookup<B: Inner>(form: Form, operands: [JetTensor<B>; 2]) -> JetTensor<B> {
-    let is_weights = matches!(form, Form::Elements(_)) && operands[0].rank() == 1;
-    let is_nan = operands[0].dtype().is_float() && !is_weights;
-    gather(form, operands, if is_nan { f32::NAN } else { 0.0 })
+    let missing = form.missing(operands[0].rank(), operands[0].dtype().is_float());
+    gather(form, operands, missing)
 }
 
 /// The elements of a table that its indices name, with `missing` for an index out of range.
@@ -53,15 +50,6 @@ pub(crate) fn gather<B: Inner>(
     let missing = missing.to_bits();
     let (job, outputs) = (Gathering { form, missing }, vec![(shape, dtype)]);
     launch(Family::Index, name, vec![table, indices], outputs, job).remove(0)
-}
-
-/// How `scatter_add` of floats updates. burn's cross-entropy builds its smoothed targets, and burn's
-/// `Autodiff` its gradient, with one class for each row of a matrix.
-pub(crate) fn addition(table: &[usize], indices: &[usize], axis: usize) -> Update {
-    match (table, indices, axis) {
-        ([_, _], [_, 1], 1) => Update::AddToClass,
-        _ => Update::Add,
-    }
 }
 
 pub(crate) fn update_of(update: IndexingUpdateOp) -> Update {

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Launches the output or the input gradient.
-pub(in crate::conv2d) fn target<R: Runtime>(
+pub(crate) fn target<R: Runtime>(
     call: &Convolution<R>,
     [source, weight]: [&View; 2],
     block: Block,
@@ -67,7 +67,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
 }
 
 /// Launches the weight gradient.
-pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
+pub(crate) fn weight_gradient<R: Runtime>(
     call: &Convolution<R>,
     [input, gradient]: [&View; 2],
     block: Block,

@@ -18,7 +18,7 @@ const CACHED_BYTES: usize = 16 << 20;
 const DEEP: usize = 256;
 
 /// Launches the output or the input gradient.
-pub(in crate::conv2d) fn target<R: Runtime>(
+pub(crate) fn target<R: Runtime>(
     call: &Convolution<R>,
     [source, weight]: [&View; 2],
     config: TileConfig,
@@ -84,7 +84,7 @@ pub(in crate::conv2d) fn target<R: Runtime>(
 }
 
 /// Launches the weight gradient, in at most `splits` splits.
-pub(in crate::conv2d) fn weight_gradient<R: Runtime>(
+pub(crate) fn weight_gradient<R: Runtime>(
     call: &Convolution<R>,
     [input, gradient]: [&View; 2],
     config: TileConfig,

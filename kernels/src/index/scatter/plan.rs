@@ -24,6 +24,17 @@ pub enum Update {
     Max,
 }
 
+impl Update {
+    /// How a scatter of elements adds floats. burn's cross-entropy builds its smoothed targets, and
+    /// burn's `Autodiff` its gradient, with one class for each row of a matrix.
+    pub fn addition(table: &[usize], indices: &[usize], axis: usize) -> Self {
+        match (table, indices, axis) {
+            ([_, _], [_, 1], 1) => Self::AddToClass,
+            _ => Self::Add,
+        }
+    }
+}
+
 /// A scatter.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {

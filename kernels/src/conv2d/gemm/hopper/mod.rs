@@ -21,7 +21,7 @@ const FINISHED_SUMS: f64 = 300.0;
 
 /// How `problem` runs on `tile`, unless that does not suit it or the device. Without `is_rounded`, a
 /// bias is added to sums in f32.
-pub(in crate::conv2d) fn configured(
+pub(crate) fn configured(
     problem: &Problem,
     limits: &Limits,
     (tile, turned): ([usize; 2], bool),
@@ -101,7 +101,7 @@ pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
     plans.into_iter().map(|(_, plan)| plan).collect()
 }
 
-pub(in crate::conv2d) fn launch<R: Runtime>(
+pub(crate) fn launch<R: Runtime>(
     call: &Convolution<R>,
     operands: [&View; 2],
     config: WgmmaConfig,

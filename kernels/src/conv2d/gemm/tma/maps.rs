@@ -19,7 +19,7 @@ const LINES: usize = 256;
 const PANEL: usize = 8;
 
 /// Whether the accelerator can find the patches of `problem`.
-pub(in crate::conv2d::gemm) fn reaches(problem: &Problem) -> bool {
+pub(crate) fn reaches(problem: &Problem) -> bool {
     let options = problem.options;
     let near = |axis: usize| {
         let reach = (problem.weight[2 + axis] - 1) * options.dilation[axis];
@@ -32,7 +32,7 @@ pub(in crate::conv2d::gemm) fn reaches(problem: &Problem) -> bool {
 }
 
 /// Whether it can copy the operands of `problem` for the `mma` loop.
-pub(in crate::conv2d::gemm) fn takes(problem: &Problem, config: &TileConfig) -> bool {
+pub(crate) fn takes(problem: &Problem, config: &TileConfig) -> bool {
     // A panel must not run from one tap into the next.
     let channels = problem.group_channels()[0];
     let whole_taps = channels.is_multiple_of(PANEL * config.chunk) || problem.weight[2..] == [1, 1];
@@ -46,13 +46,13 @@ pub(in crate::conv2d::gemm) fn takes(problem: &Problem, config: &TileConfig) -> 
 }
 
 /// Whether a tensor repeats no element.
-pub(in crate::conv2d::gemm) fn has_strides(layout: &Layout) -> bool {
+pub(crate) fn has_strides(layout: &Layout) -> bool {
     let mut axes = layout.shape.iter().zip(&layout.strides);
     axes.all(|(&len, &stride)| len == 1 || stride > 0)
 }
 
 /// Along an axis, a coordinate of the source before which no phase begins.
-pub(in crate::conv2d::gemm) fn origin(problem: &Problem, axis: usize) -> i32 {
+pub(crate) fn origin(problem: &Problem, axis: usize) -> i32 {
     let options = problem.options;
     let padding = options.padding[axis] as i32;
     match problem.pass {
@@ -73,7 +73,7 @@ fn corners(problem: &Problem, axis: usize) -> [i32; 2] {
 }
 
 /// The patches of `images`, which are `[images, height, width, 1, channels]`, at so many `positions`.
-pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
+pub(crate) fn patches<R: Runtime>(
     problem: &Problem,
     positions: usize,
     images: &View,
@@ -93,7 +93,7 @@ pub(in crate::conv2d::gemm) fn patches<R: Runtime>(
 }
 
 /// The output's `gradient`, whose positions are `stride` apart.
-pub(in crate::conv2d::gemm) fn gradients<R: Runtime>(
+pub(crate) fn gradients<R: Runtime>(
     problem: &Problem,
     config: TileConfig,
     gradient: &View,

@@ -29,7 +29,7 @@ struct Positions<E: Float> {
 
 #[cube(launch_unchecked, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments)]
-pub(in crate::conv2d::gemm) fn tma_weights<E: Float, M: Float, N: Size>(
+pub(crate) fn tma_weights<E: Float, M: Float, N: Size>(
     gradient: &TensorMap<E, Tiled>,
     input: &TensorMap<E, Im2col>,
     parts: &mut Buffer,
