@@ -116,13 +116,15 @@ fn a_softmax_saves_its_output_alone() {
         allocated()
     };
     let x = leaf::<Fused, 2>(&random(&[512, 512], -1.0, 1.0, F32, 3), F32);
+    // On the CPU the whole heap counts, and other threads free a few bytes of it at any time.
     let before = in_use();
+    let saved = || (in_use() + BYTES / 2 - before) / BYTES;
     let loss = softmax(x.clone().flip([0]) / 8 + 1, 1).max();
-    assert_eq!((in_use() - before) / BYTES, 1);
+    assert_eq!(saved(), 1);
     drop(loss.backward());
     let picks = upload(&Array::new(&[512, 1], [3.0; 512]), DType::I32);
     let loss = log_softmax(x, 1).gather(1, picks).mean();
-    assert_eq!((in_use() - before) / BYTES, 0);
+    assert_eq!(saved(), 0);
     drop(loss.backward());
 }
 

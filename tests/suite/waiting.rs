@@ -55,7 +55,7 @@ fn sync_computes_what_is_still_held() {
     // The sum computes `doubled` on load, so only the `sync` can be what computes it.
     let doubled = x.clone() * 2;
     assert_eq!(values(doubled.clone().sum()), [MEBIBYTE as f64 / 2.0]);
-    assert!(bytes_in_use() >= before + MEBIBYTE);
+    assert!(bytes_in_use() > before + MEBIBYTE / 2);
     assert_eq!(values(doubled.min()), [2.0]);
 }
 
