@@ -16,7 +16,8 @@ use crate::{
 
 /// The elements of `source`, whose rows lie along `axis`, and each total of those in the type of `totals`.
 ///
-/// If `is_picked`, the result has only the element that the expression picks of each row, or NaN.
+/// If `is_picked`, the result has only the element that the expression picks of each row, or NaN. An
+/// expression that picks none must end in its totals.
 pub fn rows(
     mut source: Source,
     axis: usize,
@@ -37,6 +38,7 @@ pub fn rows(
     let asked = totals.map_or(0, |_| e.totals());
     let mut wanted = match is_picked {
         false => vec![(e.result(), Layout::ordered(dtype, &shape, &order))],
+        true if picks.is_none() => vec![(e.result(), Layout::ordered(dtype, &per_row, &order))],
         true => {
             let (all, hit) = (e.result(), e.hit());
             let [zero, nan] = [0.0, f32::NAN].map(|value| e.constant(value));

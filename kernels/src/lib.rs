@@ -38,6 +38,7 @@ pub mod rows;
 pub mod softmax;
 pub mod sort;
 pub mod transform;
+pub mod variance;
 
 pub use collective::Direction;
 pub use device::Limits;

@@ -146,12 +146,7 @@ pub trait Graph {
             Some(Link::Widened(narrow)) if !self.is_same(&a, &scaled) => narrow,
             _ => a.clone(),
         };
-        let uncentred = || {
-            let (x, centre) = self.binary(&scaled, Binary::Sub)?;
-            let (averaged, own) = self.mean(&centre, len)?;
-            (own == axis && self.is_same(&averaged, &x)).then_some(x)
-        };
-        let uncentred = uncentred();
+        let uncentred = self.centred(&scaled, axis, len).map(|[x, _]| x);
         (self.is_same(&a, &b) && self.is_same(&measured, &scaled)).then(|| Norm {
             is_centred: uncentred.is_some(),
             input: uncentred.unwrap_or(scaled),
@@ -159,6 +154,27 @@ pub trait Graph {
             epsilon,
             deviation,
         })
+    }
+
+    /// `x`, its mean and their difference, if `tensor` is `(x - mean(x))²` along `axis`, of length `len`.
+    fn squared_deviation(
+        &self,
+        tensor: &Self::Tensor,
+        axis: usize,
+        len: usize,
+    ) -> Option<[Self::Tensor; 3]> {
+        let (a, b) = self.binary(tensor, Binary::Mul)?;
+        let [x, mean] = self
+            .is_same(&a, &b)
+            .then(|| self.centred(&a, axis, len))??;
+        Some([x, mean, a])
+    }
+
+    /// Matches `x - mean(x)`, and gives both.
+    fn centred(&self, tensor: &Self::Tensor, axis: usize, len: usize) -> Option<[Self::Tensor; 2]> {
+        let (x, mean) = self.binary(tensor, Binary::Sub)?;
+        let (averaged, own) = self.mean(&mean, len)?;
+        (own == axis && self.is_same(&averaged, &x)).then_some([x, mean])
     }
 
     /// Matches the means along an axis, or its sums over `len`.

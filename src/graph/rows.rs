@@ -22,6 +22,8 @@ pub(crate) enum Extent {
     Along(usize),
     /// The picked one of each row along this axis.
     Picked(usize),
+    /// The first of each row along this axis, for an expression that ends in its totals.
+    First(usize),
     /// All, of an expression without rows.
     #[cfg(feature = "autodiff")]
     Elementwise,
@@ -72,7 +74,7 @@ impl Rows {
             per_row
         };
         let mut outputs = match extent {
-            Extent::Picked(axis) => vec![(per_row(axis), dtype)],
+            Extent::Picked(axis) | Extent::First(axis) => vec![(per_row(axis), dtype)],
             _ => vec![(shape.clone(), dtype)],
         };
         if let (Some(dtype), Extent::Along(axis) | Extent::Picked(axis)) = (totals, extent) {
@@ -107,6 +109,7 @@ impl Job for Evaluating {
         let mut problem = match self.extent {
             Extent::Along(axis) => Problem::new(source, axis),
             Extent::Picked(axis) => Problem::picked(source, axis),
+            Extent::First(axis) => Problem::first(source, axis),
             #[cfg(feature = "autodiff")]
             Extent::Elementwise => Problem::elementwise(source),
         }?;
@@ -124,7 +127,7 @@ impl Job for Evaluating {
         let (source, totals) = (self.source.on_cpu(inputs), self.totals.map(element));
         let outputs = match self.extent {
             Extent::Along(axis) => cpu::rows(source, axis, false, totals),
-            Extent::Picked(axis) => cpu::rows(source, axis, true, totals),
+            Extent::Picked(axis) | Extent::First(axis) => cpu::rows(source, axis, true, totals),
             #[cfg(feature = "autodiff")]
             Extent::Elementwise => {
                 let (own, order) = ((source.expression.result(), source.dtype), source.order());

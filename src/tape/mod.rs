@@ -56,7 +56,7 @@ pub enum Op<B: Inner, C: CheckpointStrategy> {
     /// To the result's type.
     Cast,
     /// The sums along the last axis or, if it says so, the means, with the function that adds their step.
-    RowSums(bool, fn(Tracked<B>) -> Tracked<B>),
+    RowSums(bool, fn(Tensor<B, C>) -> Tracked<B>),
     /// A normalisation, with the function that adds its step.
     Norm(LayerNorm, fn(Vec<Tracked<B>>, LayerNorm) -> Tracked<B>),
     /// A swap of the first two axes.
@@ -157,7 +157,7 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
     fn compute(op: Op<B, C>, mut operands: Vec<Tensor<B, C>>, result: &Node<Self>) -> Tracked<B> {
         match op {
             Op::LogSoftmax(axis, step) => return step(operands.remove(0), axis),
-            Op::Weights(step) => return step(operands.remove(0)),
+            Op::Weights(step) | Op::RowSums(_, step) => return step(operands.remove(0)),
             Op::Norm(formula, step) => {
                 return step(
                     operands.into_iter().map(Tensor::into_value).collect(),
@@ -170,7 +170,7 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
         let mut next = || operands.next().expect("an operation has its operands");
         let x = next();
         match op {
-            Op::Unary(_, step) | Op::RowSums(_, step) => step(x),
+            Op::Unary(_, step) => step(x),
             Op::Cast => Burn::<B, C>::float_cast(x, result.dtype().into()),
             // burn's tape takes a step even for what needs no gradient, such as running averages.
             Op::Binary(op) if !result.is_tracked() => {
@@ -192,7 +192,9 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
                 let factor = (x.primitive.dims()[1] as f64).recip();
                 steps::sum::<B, C>(x, factor, |x| Jet::<B>::float_mean_dim(x, 1))
             }
-            Op::LogSoftmax(..) | Op::Weights(_) | Op::Norm(..) => unreachable!("it has been taken"),
+            Op::LogSoftmax(..) | Op::Weights(_) | Op::RowSums(..) | Op::Norm(..) => {
+                unreachable!("it has been taken")
+            }
         }
     }
 

@@ -11,15 +11,20 @@ use burn::{
 use super::{
     compare::Tolerance,
     gradients::{Balanced, Fused, Split},
-    harness::{FLOATS, traced},
+    harness::{FLOATS, by_kernels, traced},
     layout::convolved,
     tensors::{random, read, upload},
 };
-use crate::{Jet, reference::Array};
+use crate::{
+    Jet,
+    reference::{Array, fold},
+};
 
 trials! {
     each_is_one_kernel_in_inference for FLOATS,
     each_is_one_backward_step for FLOATS,
+    a_variance_is_one_kernel_along_any_axis for FLOATS,
+    a_variance_is_one_backward_step for FLOATS,
     near_misses_mean_what_they_say,
     a_part_that_is_kept_is_still_right,
 }
@@ -151,6 +156,57 @@ fn each_is_one_backward_step(dtype: DType) {
     }
 }
 
+fn a_variance_is_one_kernel_along_any_axis(dtype: DType) {
+    // The last has rows that no cube holds, and a mean far from 0.
+    for (shape, low) in [([5, 67, 3], -1.0), ([2, 70_001, 1], 30.0)] {
+        let x = random(&shape, low, low + 2.0, dtype, 6);
+        for axis in (0..3).filter(|&axis| shape[axis] > 1) {
+            let len = shape[axis] as f64;
+            let squares = x.zip(&x.reduce(&[axis], fold::sum), |x, sum| {
+                (x - sum / len).powi(2)
+            });
+            let expected = squares
+                .reduce(&[axis], fold::sum)
+                .map(|sum| (sum / len + 0.5).sqrt());
+            let x = upload::<Jet, 3, Float>(&x, dtype);
+            let actual = by_kernels(&["variance"], || {
+                let centred = x.clone() - x.mean_dim(axis);
+                read((centred.square().mean_dim(axis) + 0.5).sqrt())
+            });
+            Tolerance::of_rounded_sum(dtype, dtype, 4, 1.0).check_case(
+                &actual,
+                &expected,
+                (shape, axis),
+            );
+        }
+    }
+}
+
+fn a_variance_is_one_backward_step(dtype: DType) {
+    fn layers<B: Backend>() -> [Layer<B>; 3] {
+        [
+            |x, _, _| x.var(3),
+            |x, _, _| (x * 2).var_bias(3).sqrt(),
+            |x, _, _| (x.clone() - x.mean_dim(3)).square().mean_dim(3),
+        ]
+    }
+    for (case, layer) in layers::<Autodiff<NdArray>>().into_iter().enumerate() {
+        let expected = trained(layer, F32);
+        for trained in [
+            &(|| trained(layers::<Fused>()[case], dtype)) as &dyn Fn() -> _,
+            &|| trained(layers::<Balanced>()[case], dtype),
+        ] {
+            let (actual, calls) = traced(trained);
+            assert_eq!(
+                names(&calls),
+                ["sum", "variance", "variance_backward"],
+                "case {case}"
+            );
+            compare(&actual, &expected, dtype, case);
+        }
+    }
+}
+
 fn near_misses_mean_what_they_say() {
     fn root<B: Backend>(variance: Tensor<B, 4>) -> Tensor<B, 4> {
         (variance + 0.125).sqrt()
@@ -158,7 +214,7 @@ fn near_misses_mean_what_they_say() {
     fn rms<B: Backend>(x: Tensor<B, 4>) -> Tensor<B, 4> {
         x.clone() / root(x.square().mean_dim(3))
     }
-    fn layers<B: Backend>() -> [Layer<B>; 11] {
+    fn layers<B: Backend>() -> [Layer<B>; 15] {
         [
             |x, _, _| (x.clone() - x.clone().mean_dim(3)) / root(x.var_bias(3)),
             |x, _, _| (x.clone() - x.clone().mean_dim(3)) / root(x.var(3)),
@@ -168,6 +224,13 @@ fn near_misses_mean_what_they_say() {
             |x, _, _| x.clone() / root(x.square().sum_dim(3)),
             |x, _, _| x.clone() / root((x.clone() * x.clone() * x.abs()).mean_dim(3)),
             |x, _, _| rms(x.clone() - x.mean_dim(2)),
+            |x, _, _| (x.clone() - x.mean_dim(2)).square().sum_dim(3),
+            |x, _, _| (x.clone() - (x * 2).mean_dim(3)).square().sum_dim(3),
+            |x, _, _| (x.clone() - x.sum_dim(3) / 9).square().sum_dim(3),
+            |x, _, _| {
+                let (variance, mean) = x.var_mean(3);
+                variance * mean
+            },
             |x, gain, shift| (rms(x) + shift.unsqueeze()) * gain.unsqueeze(),
             |x, gain, _| rms(x.clone()) * gain.unsqueeze() + x.clone() * rms(x),
             |x, gain, _| rms(x.slice(s![.., .., .., ..1])) * gain.unsqueeze(),

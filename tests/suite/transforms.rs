@@ -251,7 +251,7 @@ fn variance_and_norms_match_ndarray() {
     let input = random(&[3, 6, 50], 1.0, 3.0, DType::F32, 5);
     let (ours, calls) = traced(|| norms::<Jet>(&input));
     let transformed = calls.iter().filter(|call| call.contains(" on load"));
-    assert_eq!(transformed.count(), 2, "{calls:?}");
+    assert_eq!(transformed.count(), 1, "{calls:?}");
     assert!(
         calls.contains(&format!("layer_norm: jet: {}", plan("rows in registers"))),
         "{calls:?}"

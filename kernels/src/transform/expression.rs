@@ -175,6 +175,25 @@ impl Expression {
         }
     }
 
+    /// Applies `later`, an expression of floats and of one tensor, to the result so far.
+    pub fn then(&mut self, later: &Self) -> Value {
+        let (input, mut values) = (self.result(), Vec::<Value>::new());
+        for &step in &later.steps {
+            let own = |x: Value| values[x.0];
+            let value = match step {
+                Step::Input(_) => input,
+                Step::Constant(place) => self.constant(f32::from_bits(later.constants[place])),
+                Step::Unary(op, x) => self.unary(op, own(x)),
+                Step::Binary(op, a, b) => self.binary(op, own(a), own(b)),
+                Step::Clamp(x, low, high) => self.clamp(own(x), own(low), own(high)),
+                Step::Round(dtype, x) => self.round(own(x), dtype),
+                _ => panic!("{step:?} is no step of an epilogue"),
+            };
+            values.push(value);
+        }
+        self.last(values[values.len() - 1])
+    }
+
     /// The steps, each after its operands.
     pub fn steps(&self) -> &[Step] {
         &self.steps

@@ -6,14 +6,14 @@ use burn_backend::{
     ops::{BoolTensorOps, FloatTensorOps},
 };
 
-use super::Operator;
+use super::{Operator, variance};
 use crate::{
     Family,
     graph::{
         Inner, Jet, JetTensor, Load, check, is_ours,
         rows::{Extent, Rows},
     },
-    tape::{Burn, Op, Tensor, Tracked, steps},
+    tape::{Burn, Op, Tape, Tensor, Tracked, steps},
 };
 
 /// The reduction of `axis`, or of the whole tensor, which `forward` computes.
@@ -64,11 +64,37 @@ pub(crate) fn sums<B: Inner, C: CheckpointStrategy, const MEAN: bool>(
     }
     let mut shape = input.shape();
     shape[axis] = 1;
-    let of_rows = |x: Tracked<B>| {
-        let last = x.primitive.rank() - 1;
-        step::<B, C>(x, last, MEAN)
+    let of_rows = |terms: Tensor<B, C>| {
+        let last = terms.rank() - 1;
+        match variance::input(Tape::GRAPH, &terms, last).filter(|x| x.is_tracked()) {
+            Some(x) => {
+                drop(terms);
+                of_deviations::<B, C>(x.into_value(), MEAN)
+            }
+            None => step::<B, C>(terms.into_value(), last, MEAN),
+        }
     };
     Op::RowSums(MEAN, of_rows).record_as([input], shape)
+}
+
+/// The sums or the means of `(x - mean(x))²` along the last axis, as one step that saves `x` alone.
+fn of_deviations<B: Inner, C: CheckpointStrategy>(x: Tracked<B>, is_mean: bool) -> Tracked<B> {
+    let (value, last) = (x.primitive.clone(), x.primitive.rank() - 1);
+    let centred = Jet::<B>::float_sub(value.clone(), Jet::<B>::float_mean_dim(value, last));
+    let square = Jet::<B>::float_mul(centred.clone(), centred);
+    let output = match is_mean {
+        true => Jet::<B>::float_mean_dim(square, last),
+        false => Jet::<B>::float_sum_dim(square, last),
+    };
+    steps::saving_input::<B, C>(x, output, move |x, gradient| {
+        let formula = variance::formula(&x, last, is_mean);
+        let rows = Rows::like(Family::Reduce, "variance_backward", &x, Extent::Along(last));
+        gradient.claim();
+        let mut load = Load::new(rows.dtype);
+        let (x, gradient) = (load.read(x, 1), load.read(gradient, 0));
+        formula.backward(&mut load.expression, x, gradient);
+        rows.launch(load).0
+    })
 }
 
 /// An extreme whose gradient goes to its lowest index, as in burn.

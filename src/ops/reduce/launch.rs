@@ -14,7 +14,7 @@ use burn_jet_kernels::{
 };
 use cubecl::{Runtime, client::ComputeClient};
 
-use super::{ByBurn, Operator};
+use super::{ByBurn, Operator, variance};
 #[cfg(feature = "cpu")]
 use crate::runtime::cpu;
 use crate::{
@@ -44,6 +44,13 @@ impl<B: Inner> Anchor<B> for Values<B> {
         result: &Node<Jet<B>>,
     ) -> JetTensor<B> {
         let (mut input, operator) = (operands.remove(0), self.operator);
+        if let (Operator::Sum | Operator::Mean, Some(axis), None) =
+            (operator, self.axis, self.fallback)
+            && let Some(x) = variance::input(Jet::GRAPH, &input, axis)
+        {
+            drop(input);
+            return variance::forward(x, axis, operator == Operator::Mean, &epilogue);
+        }
         let mut axes = self
             .axis
             .map_or_else(|| (0..input.rank()).collect(), |axis| vec![axis]);

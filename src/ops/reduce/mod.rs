@@ -5,6 +5,7 @@
 pub(crate) mod gradient;
 mod launch;
 mod operator;
+mod variance;
 
 use std::sync::{Arc, OnceLock};
 
