@@ -1,14 +1,14 @@
 //! Permutations, reshapes and expansions. Each is a view wherever the strides allow one.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use burn_backend::{Shape, TensorMetadata};
+use burn_backend::{Scalar, Shape, TensorMetadata};
 use burn_jet_kernels::{Layout, Limits, View, map, transform::Binary};
 use cubecl::{Runtime, client::ComputeClient};
 
 use super::{
-    Elementwise, Fallback, Inner, JetNode, JetTensor, Op, Stored, burn::Scope, check, launch,
-    rounded,
+    Elementwise, Fallback, Inner, Jet, JetNode, JetTensor, Node, Op, Stored, burn::Scope, check,
+    launch, rounded,
 };
 #[cfg(feature = "cpu")]
 use crate::runtime::cpu;
@@ -66,6 +66,12 @@ impl<B: Inner> JetTensor<B> {
         layout.strides = vec![0; new].into_iter().chain(kept).collect();
         layout.shape = shape.to_vec();
         self.viewed(layout)
+    }
+
+    /// This tensor, so many `times` along `axis`, if that is of length 1 and so needs no copy.
+    pub(crate) fn repeated_in_place(&self, axis: usize, times: usize) -> Option<Self> {
+        let shape = self.shape().repeat(axis, times).ok()?;
+        (self.dims()[axis] == 1).then(|| self.clone().expanded(shape))
     }
 
     /// The same elements under another `shape`.
@@ -168,10 +174,6 @@ impl<B: Inner> JetTensor<B> {
     /// What this tensor repeats, if it is waiting to. burn's `Autodiff` spreads the gradient of a sum
     /// by a product with ones.
     fn repeated(&self) -> Option<Repeated<B>> {
-        let filled = |x: &JetNode<B>| match x.recorded()? {
-            (Op::Elementwise(Elementwise::Fill(value)), _) => Some(value),
-            _ => None,
-        };
         let (Op::Elementwise(op), operands) = self.recorded()? else {
             return None;
         };
@@ -181,9 +183,8 @@ impl<B: Inner> JetTensor<B> {
             (Elementwise::Binary(Binary::Mul), [ones, x])
                 if x.dims() != self.dims() && check::is_kernel_float(self.dtype()) =>
             {
-                let is_one = |ones: &JetNode<B>| {
-                    filled(ones).is_some_and(|value| value.elem::<f64>() == 1.0)
-                };
+                let is_one =
+                    |ones: &JetNode<B>| ones.fill().is_some_and(|value| value.elem::<f64>() == 1.0);
                 let factor = match ones.recorded()? {
                     _ if is_one(ones) => 1.0,
                     (Op::Elementwise(Elementwise::Scalar(Binary::Mul, factor)), ones)
@@ -200,8 +201,28 @@ impl<B: Inner> JetTensor<B> {
     }
 }
 
+impl<B: Inner> Node<Jet<B>> {
+    /// The one value that this tensor is waiting to be filled with.
+    pub(crate) fn fill(&self) -> Option<Scalar> {
+        match self.recorded()? {
+            (Op::Elementwise(Elementwise::Fill(value)), _) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// This tensor with length 1 along `axis`, if it has that already or is a view that repeats there.
+    pub(crate) fn unexpanded(self: &Arc<Self>, axis: usize) -> Option<JetTensor<B>> {
+        if self.dims()[axis] == 1 {
+            return Some(self.held());
+        }
+        let mut layout = self.stored()?.layout();
+        layout.shape[axis] = 1;
+        (layout.strides[axis] == 0 && !self.is_empty()).then(|| self.held().viewed(layout))
+    }
+}
+
 enum Repeated<B: Inner> {
-    Value(burn_backend::Scalar),
+    Value(Scalar),
     /// A smaller tensor, times a factor.
     Tensor(JetNode<B>, f64),
 }

@@ -10,6 +10,7 @@ use burn_jet_kernels::{
 };
 use cubecl::{Runtime, client::ComputeClient};
 
+use super::groups;
 #[cfg(feature = "cpu")]
 use crate::runtime::cpu;
 use crate::{
@@ -42,7 +43,10 @@ pub(crate) fn call<B: Inner>(a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
     let [(a, left), (b, right)] = [a, b].map(whole_and_part);
     queue::flush();
     a.value();
-    b.value();
+    // Attention may yet read it without a copy.
+    if !groups::is_waiting(&b) {
+        b.value();
+    }
     let kind = (shape, a.dtype());
     let product = Product {
         spans: [left, right],

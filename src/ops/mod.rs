@@ -7,6 +7,7 @@ pub(crate) mod batch_norm;
 pub(crate) mod bce;
 pub(crate) mod conv2d;
 pub(crate) mod cross_entropy;
+pub(crate) mod groups;
 pub(crate) mod index;
 pub(crate) mod layer_norm;
 pub(crate) mod matmul;

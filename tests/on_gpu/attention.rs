@@ -19,7 +19,7 @@ use crate::{
     reference::Array,
     suite::{
         compare::Tolerance,
-        harness::{allocated, assert_panics, calls_of, device, without},
+        harness::{allocated, assert_panics, calls_of, device, layout_calls, without},
         tensors::{random, read, upload},
     },
 };
@@ -29,6 +29,8 @@ trials! {
     burns_modules_never_store_their_weights,
     weights_that_are_used_are_right_and_have_gradients,
     a_chain_by_hand_is_one_kernel,
+    grouped_heads_are_read_in_place,
+    grouped_heads_are_right_for_any_other_use,
     a_chain_that_only_resembles_it_means_what_it_says,
     a_query_that_sees_nothing_gets_its_formulas_result,
     a_training_step_keeps_memory_in_proportion_to_the_length,
@@ -206,6 +208,59 @@ fn a_chain_by_hand_is_one_kernel() {
         with_gradients(weights.matmul(v.clone()), &[q, k, v])
     }
     check(&BOTH, train::<Fused>, train::<Reference>());
+}
+
+/// Queries of six heads, and keys and values of two and of three as a projection leaves them. Then the last two
+/// with each head repeated, in either way.
+fn grouped<B: Backend>() -> ([Tensor<B, 4>; 3], [Tensor<B, 4>; 2]) {
+    let [q, k, v] = [([2, 6, 19, 8], 1), ([2, 23, 2, 8], 2), ([2, 23, 3, 16], 3)]
+        .map(|(shape, seed)| tensor::<B, 4>(shape, seed).require_grad());
+    let apart = |x: &Tensor<B, 4>| x.clone().swap_dims(1, 2).unsqueeze_dim::<5>(2);
+    let keys = apart(&k).expand([2, 2, 3, 23, 8]).reshape([2, 6, 23, 8]);
+    let values = apart(&v).repeat_dim(2, 2).reshape([2, 6, 23, 16]);
+    ([q, k, v], [keys, values])
+}
+
+fn grouped_heads_are_read_in_place() {
+    fn outputs<B: Backend>() -> [([Tensor<B, 4>; 3], Tensor<B, 4>); 2] {
+        [false, true].map(|by_hand| {
+            let (inputs, [k, v]) = grouped::<B>();
+            let q = inputs[0].clone();
+            let output = match by_hand {
+                true => softmax(q.matmul(k.transpose()) * 0.5, 3).matmul(v),
+                false => attention(q, k, v, None, None, Default::default()),
+            };
+            (inputs, output)
+        })
+    }
+    fn train<B: AutodiffBackend>() -> Vec<Array> {
+        let results = outputs::<B>().map(|(inputs, output)| with_gradients(output, &inputs));
+        results.concat()
+    }
+    let twice = [BOTH[0], BOTH[0], BOTH[1], BOTH[1]];
+    check(&twice, train::<Fused>, train::<Reference>());
+    let (_, copies) = layout_calls(|| (outputs::<Jet>(), outputs::<Fused>()));
+    assert_eq!(copies, [""; 0]);
+}
+
+fn grouped_heads_are_right_for_any_other_use() {
+    fn uses<B: Backend>() -> Vec<Array> {
+        type Use<B> = fn(Tensor<B, 4>, Tensor<B, 4>) -> Tensor<B, 4>;
+        let uses: [Use<B>; 6] = [
+            |_, k| k,
+            |_, k| k.transpose() * 2,
+            |_, k| k.clone().transpose().transpose() + k.swap_dims(1, 2).swap_dims(1, 2),
+            |q, k| q.matmul(k.transpose()) + 1,
+            |q, k| k.matmul(q.transpose()),
+            |q, k| softmax(q.matmul(k.clone().transpose()), 3).matmul(k.clone()) + k.sum_dim(2),
+        ];
+        let of = |own: Use<B>| {
+            let ([q, ..], [k, _]) = grouped::<B>();
+            read(own(q, k))
+        };
+        uses.map(of).into()
+    }
+    check(&BOTH[..1], uses::<Jet>, uses::<NdArray>());
 }
 
 fn a_chain_that_only_resembles_it_means_what_it_says() {

@@ -203,7 +203,7 @@ fn tma_takes_views_and_another_threads_tensors() -> Skippable {
     let (weight, bias) = std::thread::spawn(made).join().unwrap();
     // A map cannot repeat an image, so the second batch is copied first.
     for batch in [
-        input.clone().repeat_dim(0, 48),
+        Tensor::cat(vec![input.clone(); 48], 0),
         input.expand([48, 64, 28, 28]),
     ] {
         let output = conv2d(batch, weight.clone(), Some(bias.clone()), options(&sizes));

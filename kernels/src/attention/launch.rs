@@ -36,7 +36,7 @@ pub struct Saved<'a> {
 }
 
 /// The output, and each query's maximum and its sum of exponentials. `inputs` are the queries, the keys, the
-/// values, and the changes' tensors.
+/// values, and the changes' tensors. The keys and the values may have one head for each group of heads in a row.
 ///
 /// The output has each position's heads side by side, as a projection reads them.
 pub fn forward<R: Runtime>(
@@ -93,10 +93,10 @@ pub fn forward<R: Runtime>(
             values.array::<R>(),
             BufferArg::of(first, 2),
             BufferArg::of(first_totals, 2),
-            lines::<R>(&queries, config),
+            call.lines(&queries, config),
             [&keys, &values]
                 .into_iter()
-                .map(|view| lines::<R>(view, config))
+                .map(|view| call.lines(view, config))
                 .collect(),
             places::<R>(first),
             scores,
@@ -210,17 +210,6 @@ fn stride(layout: &Layout, axis: usize) -> usize {
     layout.strides[axis] * usize::from(layout.shape[axis] > 1)
 }
 
-fn lines<R: Runtime>(View { layout, .. }: &View, config: Config) -> Arg<R, Lines> {
-    let [batch, head, line] = [0, 1, 2].map(|axis| stride(layout, axis) / config.chunk);
-    LinesLaunch::new(
-        batch,
-        head,
-        line,
-        layout.shape[2],
-        layout.shape[3] / config.chunk,
-    )
-}
-
 fn places<R: Runtime>(View { layout, .. }: &View) -> Arg<R, Places> {
     PlacesLaunch::new(
         layout.strides[0],
@@ -257,7 +246,18 @@ impl<'a, R: Runtime> Attention<'a, R> {
             Problem,
             "{given} tensors where attention needs {needed}"
         );
-        let shapes = [0, 1, 2].map(|at| &inputs[at].layout.shape[..]);
+        let (mut shapes, heads) = (
+            [0, 1, 2].map(|at| inputs[at].layout.shape.clone()),
+            problem.scores[1],
+        );
+        for own in shapes[1..].iter_mut().filter_map(|shape| shape.get_mut(1)) {
+            *own = if heads.is_multiple_of(*own) {
+                heads
+            } else {
+                *own
+            };
+        }
+        let shapes = shapes.each_ref().map(Vec::as_slice);
         let own = Problem::new(problem.dtype, shapes, problem.scoring.clone())?;
         for view in &inputs[..3] {
             check(view, problem.dtype, own == *problem)?;
@@ -279,6 +279,13 @@ impl<'a, R: Runtime> Attention<'a, R> {
             values,
             copies: self.copies.get(),
         }
+    }
+
+    fn lines(&self, View { layout, .. }: &View, config: Config) -> Arg<R, Lines> {
+        let [batch, head, line] = [0, 1, 2].map(|axis| stride(layout, axis) / config.chunk);
+        let group = self.problem.scores[1] / layout.shape[1];
+        let (len, chunks) = (layout.shape[2], layout.shape[3] / config.chunk);
+        LinesLaunch::new(batch, head, group, line, len, chunks)
     }
 
     /// `view` with its last axis in whole, aligned chunks: in place, or as a copy that zeros pad.
@@ -441,7 +448,7 @@ impl<'a, R: Runtime> Attention<'a, R> {
         let address = self.address(&Vec::from_iter(views.iter().chain(stored.iter().copied())))?;
         let (scores, cubes) = self.scores(config)?;
         let all_lines =
-            |views: &[View]| views.iter().map(|view| lines::<R>(view, config)).collect();
+            |views: &[View]| views.iter().map(|view| self.lines(view, config)).collect();
         // SAFETY: as in the forward pass; queries are clamped for their facts.
         unsafe {
             attention_gradients::launch_unchecked(

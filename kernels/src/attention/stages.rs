@@ -11,6 +11,8 @@ use crate::{
 pub(super) struct Lines {
     batch_stride: usize,
     head_stride: usize,
+    /// How many heads in a row share these lines.
+    group: usize,
     stride: usize,
     len: usize,
     /// Of a line. Shared memory has zeros after them.
@@ -59,7 +61,8 @@ impl<S: Float, N: Size> Stages<S, N> {
             comptime!(config.chunks(operand)),
             comptime!(config.tile.units()),
         );
-        let origin = self.matrix.batch * lines.batch_stride + self.matrix.head * lines.head_stride;
+        let head = self.matrix.head / lines.group;
+        let origin = self.matrix.batch * lines.batch_stride + head * lines.head_stride;
         let turns = comptime!((count * chunks).div_ceil(units));
         let is_short = comptime!(turns <= 8);
         #[unroll(is_short)]

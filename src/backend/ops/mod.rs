@@ -206,7 +206,7 @@ macro_rules! of_every_kind {
         }
 
         fn $reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
-            tensor.reshaped(shape)
+            groups::reshape(tensor, shape)
         }
 
         fn $permute(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
@@ -242,7 +242,7 @@ macro_rules! of_every_kind {
             fn $unfold(tensor: JetTensor<B>, dim: usize, size: usize, step: usize),
                 unless empty::unfold(&tensor, dim, size, step);
             fn $repeat_dim(tensor: JetTensor<B>, dim: usize, times: usize),
-                unless empty::repeat(&tensor, dim, times);
+                unless empty::repeat(&tensor, dim, times).or_else(|| tensor.repeated_in_place(dim, times));
         }
     };
 }
@@ -282,7 +282,7 @@ use cubecl::future::block_on;
 use crate::{
     graph::{Below, Elementwise, Inner, Jet, JetTensor, Raw, Stored, read, views},
     ops::{
-        index, parts,
+        groups, index, parts,
         reduce::{self, Operator},
     },
     runtime::{Device, Engine, Primitive},

@@ -15,6 +15,7 @@ use cubecl::{Runtime, client::ComputeClient};
 use crate::{
     Config, Family, Route,
     graph::{Fallback, Inner, JetTensor, check, launch, queue},
+    ops::groups,
     report::Counter,
     runtime::{Engine, Job, Launch, Launched, element},
 };
@@ -83,7 +84,7 @@ impl<B: Inner> Attention<B> {
         )
     }
 
-    fn new(tensors: Vec<JetTensor<B>>, scoring: Scoring) -> Option<Self> {
+    fn new(mut tensors: Vec<JetTensor<B>>, scoring: Scoring) -> Option<Self> {
         let (query, config) = (&tensors[0], Config::current());
         for other in &tensors[1..] {
             check::same_device(NAME, query, other);
@@ -106,7 +107,11 @@ impl<B: Inner> Attention<B> {
                 .all(|tensor| problem.spreads(tensor.dims()));
         let plan = is_ours.then(|| kernel::plan(&problem, Pass::Output, limits, config.tf32))??;
         let job = Attending { problem, plan };
-        (plan.tensor_cores || query.dims()[2] >= PLAIN_QUERIES).then_some(Self { job, tensors })
+        let pays = plan.tensor_cores || query.dims()[2] >= PLAIN_QUERIES;
+        for tensor in &mut tensors[1..3] {
+            *tensor = groups::distinct(tensor);
+        }
+        pays.then_some(Self { job, tensors })
     }
 
     /// The output, and each query's totals.

@@ -19,7 +19,7 @@ use crate::{
         Anchor, Elementwise, Inner, Jet, JetNode, JetTensor, Layer, Node, Op, is_ours, rounded,
         views::swap,
     },
-    ops::{matmul, softmax},
+    ops::{matmul, parts, softmax},
     runtime::Engine,
 };
 
@@ -89,7 +89,7 @@ impl<B: Inner, N> Scores<B, N> {
 
     /// Their attention, given the values of the queries, the transposed keys, and the values.
     pub fn attention(self, [query, key, value]: [JetTensor<B>; 3]) -> Option<Attention<B>> {
-        let operands = [query, key.permuted(&swap(4, 2, 3)), value];
+        let operands = [query, parts::permute(key, &swap(4, 2, 3)), value];
         // A softmax of nothing but negative infinities is NaN.
         let scoring = Scoring {
             changes: self.changes,
