@@ -7,8 +7,9 @@ use burn::{
     nn::loss::CrossEntropyLossConfig,
     prelude::*,
     tensor::{
-        DType,
+        DType, IndexingUpdateOp,
         activation::{log_softmax, softmax},
+        backend::AutodiffBackend,
     },
 };
 use burn_jet::{
@@ -18,7 +19,7 @@ use burn_jet::{
 
 use super::{
     compare::Tolerance,
-    harness::{FLOATS, assert_panics, by_kernels, device, traced, without},
+    harness::{FLOATS, assert_panics, by_kernels, calls_of, device, traced, without},
     tensors::{floats, ints, random, read, row, upload, values},
 };
 use crate::{
@@ -28,7 +29,8 @@ use crate::{
 
 trials! {
     burns_module_never_computes_the_log_softmax,
-    burns_smoothed_module_is_right,
+    burns_smoothed_module_writes_no_matrix,
+    what_only_resembles_smoothing_runs_as_written,
     autodiff_reaches_the_kernel_and_gives_the_gradient,
     one_element_of_each_row_is_picked_along_any_axis for FLOATS,
     a_log_softmax_that_is_kept_or_sent_away_is_still_right,
@@ -99,15 +101,86 @@ fn burns_module_never_computes_the_log_softmax() {
     }
 }
 
-fn burns_smoothed_module_is_right() {
+fn burns_smoothed_module_writes_no_matrix() {
     let (x, t) = inputs(DType::F32);
-    for config in configurations(Some(0.2)) {
-        let actual = module_loss::<Jet>(&config, &x, &t);
-        Tolerance::of(DType::F32).check_case(
-            &actual,
-            &module_loss::<NdArray>(&config, &x, &t),
-            &config,
+    for config in [0.2, 1e-3, 0.9].map(Some).map(configurations).concat() {
+        let loss = || module_loss::<Jet>(&config, &x, &t);
+        let (actual, calls) = calls_of(|family| family == Family::Index, || fused(loss));
+        assert!(
+            calls.iter().all(|call| call.starts_with("gather")),
+            "{calls:?}"
         );
+        let expected = Array::new(&[1], [mean_loss(&config, &x, &t)]);
+        Tolerance::of(DType::F32).check_case(&actual, &expected, &config);
+    }
+}
+
+fn what_only_resembles_smoothing_runs_as_written() {
+    fn results<B: AutodiffBackend>() -> Vec<Array> {
+        type Matrix<B> = Tensor<B, 2>;
+        fn smooth<B: Backend>(hot: Matrix<B>) -> Matrix<B> {
+            hot * 0.5 + 0.125
+        }
+        fn mask<B: Backend>(shape: [usize; 2]) -> Tensor<B, 2, Bool> {
+            upload::<B, 2, Float>(&random(&shape, 0.0, 1.0, DType::F32, 7), DType::F32)
+                .greater_elem(0.5)
+        }
+        // Each takes the logits and their one-hot targets. The first three are the loss.
+        let chains: [fn(Matrix<B>, Matrix<B>) -> Matrix<B>; 13] = [
+            |x, hot| {
+                (log_softmax(x, 1) * smooth(hot))
+                    .mask_fill(mask([4, 1]), 0)
+                    .sum_dim(1)
+            },
+            |x, hot| (log_softmax(x, 1) * smooth(hot) * mask([1, 4]).float()).sum_dim(1),
+            |x, hot| {
+                let (log_p, targets) = (log_softmax(x, 1), smooth(hot));
+                (log_p.clone() * targets.clone()).sum_dim(1) + log_p + targets
+            },
+            |x, hot| (log_softmax(x, 0) * smooth(hot)).sum_dim(1),
+            |x, hot| (log_softmax(x, 1) * smooth(hot)).sum_dim(0),
+            |x, hot| (log_softmax(x, 1) * (hot * 0.5 + 0.126)).sum_dim(1),
+            |x, hot| (log_softmax(x, 1) * (hot * 1.5 + -0.125)).sum_dim(1),
+            |x, hot| {
+                (log_softmax(x, 1) * smooth(hot))
+                    .mask_fill(mask([4, 1]), 1)
+                    .sum_dim(1)
+            },
+            |x, hot| {
+                (log_softmax(x, 1) * smooth(hot))
+                    .mask_fill(mask([4, 4]), 0)
+                    .sum_dim(1)
+            },
+            |x, hot| (log_softmax(x, 1) * smooth(hot) * mask([4, 1]).float()).sum_dim(1),
+            |x, hot| (log_softmax(x.clone(), 1) * smooth(hot) * x.mean_dim(0)).sum_dim(1),
+            |x, hot| (log_softmax(x.narrow(0, 0, 1), 1) * smooth(hot)).sum_dim(1),
+            |x, hot| (log_softmax(x, 1) * smooth(hot * 2)).sum().unsqueeze(),
+        ];
+        let of = |chain: fn(Matrix<B>, Matrix<B>) -> Matrix<B>| {
+            let x = upload::<B, 2, Float>(&random(&[4, 4], -2.0, 2.0, DType::F32, 5), DType::F32);
+            let (x, device) = (x.require_grad(), Default::default());
+            let classes = upload(&Array::new(&[4, 1], [2.0, 0.0, 2.0, 3.0]), DType::I32);
+            let (zeros, ones) = (
+                Matrix::<B>::zeros([4, 4], &device),
+                Matrix::ones([4, 1], &device),
+            );
+            let output = chain(
+                x.clone(),
+                zeros.scatter(1, classes, ones, IndexingUpdateOp::Add),
+            );
+            let gradients = output.clone().square().sum().backward();
+            [read(output), read(x.grad(&gradients).unwrap())]
+        };
+        chains.into_iter().flat_map(of).collect()
+    }
+    let expected = results::<Autodiff<NdArray>>();
+    for actual in [
+        results::<burn_jet::Autodiff<Jet>>(),
+        results::<Autodiff<Jet>>(),
+    ] {
+        for (case, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+            Tolerance::of_sum(DType::F32, 16, 8.0).check_case(actual, expected, case / 2);
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
         attention::gradient as attention,
         batch_norm::pattern as batch_norm,
         bce::gradient as bce,
-        cross_entropy,
+        cross_entropy::{self, smoothed},
         index::{self, gradient as lookups},
         layer_norm::pattern as norm,
         reduce::{Operator, gradient as reduce},
@@ -90,13 +90,18 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
     }
 
     fn float_sum(tensor: Tensor<B, C>) -> Tensor<B, C> {
-        step([tensor], |[x]| {
+        step([smoothed::summed(tensor)], |[x]| {
             reduce::values::<B, C>(x, Operator::Sum, None, Jet::<B>::float_sum)
         })
     }
 
     fn float_sum_dim(tensor: Tensor<B, C>, dim: usize) -> Tensor<B, C> {
-        reduce::sums::<B, C, false>(tensor, dim)
+        let terms = if dim == 1 {
+            smoothed::summed(tensor)
+        } else {
+            tensor
+        };
+        reduce::sums::<B, C, false>(terms, dim)
     }
 
     fn float_cast(tensor: Tensor<B, C>, dtype: FloatDType) -> Tensor<B, C> {
@@ -198,6 +203,10 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         terms: Tensor<B, C>,
     ) -> Tensor<B, C> {
         let update = Update::addition(tensor.dims(), indices.dims(), dim);
+        // A loss makes its targets in the middle of a chain.
+        if update == Update::AddToClass && !tensor.is_tracked() && !terms.is_tracked() {
+            return below!(float_scatter_add(dim, tensor, indices, terms));
+        }
         let form = Form::Elements(dim);
         step([tensor, terms], |x| {
             lookups::scatter::<B, C>(form, x, indices, update)
@@ -233,6 +242,10 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
     }
 
     fn float_repeat_dim(tensor: Tensor<B, C>, dim: usize, times: usize) -> Tensor<B, C> {
+        // That is a view, and burn's gradient for it is right.
+        if tensor.dims()[dim] == 1 {
+            return below!(float_repeat_dim(tensor, dim, times));
+        }
         step([tensor], |[x]| repeats::repeat_dim::<B, C>(x, dim, times))
     }
 

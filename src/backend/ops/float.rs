@@ -1,7 +1,8 @@
 use super::*;
 use crate::{
     ops::{
-        attention, batch_norm, bce, cross_entropy,
+        attention, batch_norm, bce,
+        cross_entropy::{self, smoothed},
         layer_norm::pattern as norm,
         softmax,
         sort::{self, Kept},
@@ -31,12 +32,29 @@ macro_rules! running {
 
 impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
     reductions! {
-        float_sum, float_sum_dim => Sum;
         float_mean, float_mean_dim => Mean;
         float_prod, float_prod_dim => Prod;
         float_max, float_max_dim => Max;
         float_min, float_min_dim => Min;
         float_max_abs, float_max_abs_dim => MaxAbs;
+    }
+
+    fn float_sum(tensor: JetTensor<B>) -> JetTensor<B> {
+        let terms = smoothed::summed(tensor);
+        reduce::values(terms, Operator::Sum, None, None, |x, _, _| {
+            by_burn!(float_sum(x))
+        })
+    }
+
+    fn float_sum_dim(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
+        let terms = if dim == 1 {
+            smoothed::summed(tensor)
+        } else {
+            tensor
+        };
+        reduce::values(terms, Operator::Sum, Some(dim), None, |x, dim, _| {
+            by_burn!(float_sum_dim(x, dim))
+        })
     }
 
     tests_of_numbers! {
@@ -150,8 +168,7 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         indices: JetTensor<B>,
         value: JetTensor<B>,
     ) -> JetTensor<B> {
-        let update = Update::addition(tensor.dims(), indices.dims(), dim);
-        index::scatter(Form::Elements(dim), [tensor, indices, value], update)
+        smoothed::scatter_add(dim, [tensor, indices, value])
     }
 
     indexing! {

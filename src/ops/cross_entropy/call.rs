@@ -66,8 +66,8 @@ impl<B: Backend, R: Reduction> CrossEntropyOptions<B, R> {
     }
 }
 
-/// The loss of burn's `CrossEntropyLoss`, which with label smoothing too reads the logits once and
-/// writes nothing of their size.
+/// The loss of burn's `CrossEntropyLoss`, with a choice of reductions. Under either `Autodiff` it reads
+/// the logits once and writes nothing of their size.
 ///
 /// `logits` are `[rows, classes]`. A target that is no class, and no padding, gives NaN for its row.
 ///

@@ -7,16 +7,19 @@ use burn_backend::{
 };
 use burn_jet_kernels::transform::Binary;
 
-use super::{Fused, Losses, NAME};
+use super::{
+    Fused, Losses, NAME,
+    smoothed::{Chains, Smoothed},
+};
 use crate::{
     Family,
     graph::{
-        Inner, Jet, JetTensor, Load, check, is_ours,
+        Inner, Jet, JetNode, JetTensor, Load, Node, check, is_ours,
         rows::{Extent, Rows},
     },
     ops::index,
     runtime::element,
-    tape::{Burn, Op, Tensor, Tracked, steps},
+    tape::{self, Burn, Op, Tape, TapeNode, Tensor, Tracked, steps},
 };
 
 impl<F, I> Losses<F, I> {
@@ -60,6 +63,36 @@ pub(crate) fn gather<B: Inner, C: CheckpointStrategy>(
         axis,
         indices,
     ))
+}
+
+impl<B: Inner, C: CheckpointStrategy> Chains<B> for Tape<B, C> {
+    const GRAPH: Self = Self::GRAPH;
+
+    fn logits(node: &Node<Self>) -> Option<TapeNode<B, C>> {
+        match node.behind()? {
+            (Op::LogSoftmax(1, _), logits) => Some(logits),
+            _ => None,
+        }
+    }
+
+    fn constant(node: &TapeNode<B, C>) -> Option<JetNode<B>> {
+        (!node.is_tracked()).then(|| JetNode::clone(&node.value().primitive))
+    }
+
+    fn masked(node: &TapeNode<B, C>) -> Option<(TapeNode<B, C>, JetNode<B>, f64)> {
+        match node.behind()? {
+            (Op::MaskFill(mask, fill), x) => Some((x, mask.release(), fill.elem())),
+            _ => None,
+        }
+    }
+
+    fn launch(loss: Smoothed<Self, B>, padding: Option<JetTensor<B>>) -> Tensor<B, C> {
+        let losses = loss.losses(Tensor::into_value, Tracked::<B>::new);
+        tape::flush();
+        let rows = Burn::<B, C>::fused_cross_entropy(losses);
+        let rows = Tensor::tracked(rows.expect("the kernel takes these logits"));
+        (padding.into_iter()).fold(rows, |x, mask| Op::MaskFill(mask, 0.into()).record([x]))
+    }
 }
 
 impl<B: Inner, C: CheckpointStrategy> Fused for Burn<B, C> {

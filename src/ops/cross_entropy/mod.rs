@@ -3,6 +3,7 @@
 pub(super) mod call;
 #[cfg(feature = "autodiff")]
 pub(crate) mod gradient;
+pub(crate) mod smoothed;
 
 use burn_backend::{
     Backend, DType,

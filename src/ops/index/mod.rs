@@ -65,23 +65,12 @@ pub(crate) fn update_of(update: IndexingUpdateOp) -> Update {
 /// A table after each of the terms has updated the element that its index names.
 pub(crate) fn scatter<B: Inner>(
     form: Form,
-    [table, indices, terms]: [JetTensor<B>; 3],
+    operands: [JetTensor<B>; 3],
     update: Update,
 ) -> JetTensor<B> {
-    let name = match form {
-        Form::Elements(_) => "scatter",
-        Form::Slices(_) => "select_assign",
-        Form::Points => "scatter_nd",
-    };
-    let shape = picked(name, form, &table, &indices);
-    check::same_dtype(name, &table, &terms);
-    check::same_device(name, &table, &terms);
-    assert!(
-        shape == *terms.dims(),
-        "burn-jet: {name} needs values of shape {:?}, but got {:?}",
-        &shape[..],
-        &terms.dims()[..]
-    );
+    let name = check_scatter(form, &operands);
+    let [table, indices, terms] = operands;
+    let shape = terms.shape();
     if shape.contains(&0) || table.is_empty() {
         return table;
     }
@@ -100,6 +89,28 @@ pub(crate) fn scatter<B: Inner>(
         Scattering { form, update },
     )
     .remove(0)
+}
+
+/// The scatter's name. Panics if its operands do not fit.
+pub(crate) fn check_scatter<B: Inner>(
+    form: Form,
+    [table, indices, terms]: &[JetTensor<B>; 3],
+) -> &'static str {
+    let name = match form {
+        Form::Elements(_) => "scatter",
+        Form::Slices(_) => "select_assign",
+        Form::Points => "scatter_nd",
+    };
+    let shape = picked(name, form, table, indices);
+    check::same_dtype(name, table, terms);
+    check::same_device(name, table, terms);
+    assert!(
+        shape == *terms.dims(),
+        "burn-jet: {name} needs values of shape {:?}, but got {:?}",
+        &shape[..],
+        &terms.dims()[..]
+    );
+    name
 }
 
 /// The shape of what `indices` pick from `table`. Panics if they do not suit it.

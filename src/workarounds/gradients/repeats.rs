@@ -5,7 +5,7 @@ use burn_backend::{TensorMetadata, ops::FloatTensorOps};
 
 use crate::{
     graph::{Inner, Jet},
-    tape::{Burn, Tracked, steps},
+    tape::{Tracked, steps},
 };
 
 pub(crate) fn repeat_dim<B: Inner, C: CheckpointStrategy>(
@@ -14,9 +14,6 @@ pub(crate) fn repeat_dim<B: Inner, C: CheckpointStrategy>(
     times: usize,
 ) -> Tracked<B> {
     let shape = input.shape();
-    if shape[axis] == 1 {
-        return Burn::<B, C>::float_repeat_dim(input, axis, times);
-    }
     let backward = move |gradient| {
         let mut copies = shape.clone();
         copies.insert(axis, times);

@@ -37,18 +37,12 @@ fn cross_entropy_is_one_step_in_every_configuration() {
         })
     }
     let (x, t) = classified();
-    for config in configurations(None) {
+    for config in [None, Some(0.2)].map(configurations).concat() {
         let expected = x.slopes(|x| mean_loss(&config, x, &t));
         for of in [of::<Fused>, of::<Balanced>] {
             let actual = with_steps(&CROSS_ENTROPY, || of(&config, &x, &t));
             tolerance(F32).check_case(&actual, &expected, &config);
         }
-    }
-    for config in configurations(Some(0.2)) {
-        let actual = with_steps(&["log_softmax", "log_softmax_backward"], || {
-            of::<Fused>(&config, &x, &t)
-        });
-        tolerance(F32).check_case(&actual, &x.slopes(|x| mean_loss(&config, x, &t)), &config);
     }
 }
 
