@@ -98,7 +98,8 @@ fn losses_in_a_row_all_take_our_kernels() {
     let config = CrossEntropyLossConfig::new().with_smoothing(Some(0.25));
     let (module, x) = (config.init(&device()), floats::<2>(&logits, F32));
     let targets: Tensor<1, Int> = ints(&classes());
-    let calls = ["mean: jet", "sum: jet", "log_softmax: jet"].map(|call| [call; COUNT]);
+    let calls =
+        ["mean: jet", "sum: jet", "log_softmax: jet", "scatter: jet"].map(|call| [call; COUNT]);
     let losses = routed(calls.as_flattened(), || {
         [(); COUNT].map(|()| module.forward(x.clone(), targets.clone()))
     });

@@ -21,7 +21,7 @@ trials! {
     the_gradient_of_a_repeat_sums_its_copies,
     a_mask_broadcasts_its_tensor,
     clamp_keeps_nan,
-    a_running_product_has_a_gradient_at_zero,
+    products_have_gradients_at_zero,
     a_power_of_zero_has_a_gradient,
     topk_has_a_gradient,
     empty_tensors_broadcast_and_multiply,
@@ -74,10 +74,14 @@ fn clamp_keeps_nan() {
     }
 }
 
-fn a_running_product_has_a_gradient_at_zero() {
+fn products_have_gradients_at_zero() {
     assert_eq!(
         gradient(&[3.0, 2.0, 0.0, 5.0], &[1.0; 4], |x| x.cumprod(0)),
         [3.0, 3.0, 36.0, 0.0]
+    );
+    assert_eq!(
+        gradient(&[3.0, 0.0, -2.0], &[1.0], Tensor::prod),
+        [0.0, -6.0, 0.0]
     );
 }
 
@@ -119,7 +123,7 @@ fn functions_of_doubles_are_right_or_refused(dtype: DType) {
         (|x| x.powf_scalar(1.5), |x| x.powf(1.5)),
         (|x| x.square(), |x| x * x),
         (|x| x.powi_scalar(5), |x| x.powi(5)),
-        (|x| x.clone().powi(x.ones_like().int() * 3), |x| x.powi(3)),
+        (|x| x.clone().powi(x.ones_like() * 3), |x| x.powi(3)),
         (|x| x.clone().hypot(x), |x| x.hypot(x)),
         (sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
         (
@@ -131,7 +135,6 @@ fn functions_of_doubles_are_right_or_refused(dtype: DType) {
     for (case, (function, expected)) in cases.into_iter().enumerate() {
         match function(floats(&x, dtype)).try_into_data() {
             Ok(found) => {
-                println!("case {case}");
                 Tolerance::of(F32).check(&list(&Vec::from_iter(found.iter())), &x.map(expected))
             }
             Err(error) => assert!(error.to_string().contains("of f64"), "{case}: {error}"),
@@ -163,7 +166,7 @@ fn a_tensor_past_the_devices_limit_spoils_no_other() {
 }
 
 fn a_launch_past_a_limit_spoils_no_other() {
-    for (batch, labels) in [(2, 3000), (70_000, 1)] {
+    for (batch, labels, cause) in [(2, 3000, "shared memory"), (70_000, 1, "sequences")] {
         let earlier = softmax(leaf::<1>(&list(&[0.0; 2]), F32), 0);
         let logs = Tensor::<3>::full([labels * 2, batch, 2], 0.5f32.ln(), &device());
         let filled = |shape: &[usize], value: usize| Array::from_fn(shape, |_| value as f64);
@@ -172,7 +175,7 @@ fn a_launch_past_a_limit_spoils_no_other() {
         let loss = ctc_loss(logs, ints(&filled(&[batch, labels], 1)), inputs, targets, 0);
         match loss.try_into_data() {
             Ok(losses) => assert!(losses.iter::<f64>().all(|loss| loss > 0.0), "{batch}"),
-            Err(error) => assert!(error.to_string().contains("ctc_loss"), "{error}"),
+            Err(error) => assert!(error.to_string().contains(cause), "{error}"),
         }
         assert_eq!(read(earlier).values, [0.5; 2]);
     }
