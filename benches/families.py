@@ -11,7 +11,13 @@ SMALL = 1 << 19
 OPERATORS = {
     "softmax": ("softmax", "log_softmax"),
     "losses": ("ce", "bce", "mse"),
-    "variances and norms": ("var", "layer_norm", "rms_norm", "group_norm"),
+    "variances and norms": (
+        "var",
+        "layer_norm",
+        "rms_norm",
+        "group_norm",
+        "group_norm_channels_last",
+    ),
     "convolutions": ("conv",),
     "views": ("permute", "add", "flip"),
     "matmul of views": ("matmul",),

@@ -307,8 +307,10 @@ def memory_bound(op: str, inputs: Inputs) -> tuple[Function, list[Tensor]]:
         case "rms_norm":
             tensors = [uniform(), uniform(shape=shape[1:])]
             return lambda x, gain: functional.rms_norm(x, shape[1:], gain, eps=1e-5), tensors
-        case "group_norm":
+        case "group_norm" | "group_norm_channels_last":
             tensors = [uniform(), uniform(shape=shape[1:2]), uniform(shape=shape[1:2])]
+            if op != "group_norm":
+                tensors[0] = tensors[0].contiguous(memory_format=torch.channels_last)
             return lambda x, gain, shift: functional.group_norm(x, params[0], gain, shift), tensors
         case "scatter_add":
             axis, indices = params[0], inputs.along_axis()

@@ -10,7 +10,7 @@ use burn_jet_kernels::{
 };
 use cubecl::{Runtime, client::ComputeClient};
 
-use super::groups;
+use super::repeated_heads;
 #[cfg(feature = "cpu")]
 use crate::runtime::cpu;
 use crate::{
@@ -44,7 +44,7 @@ pub(crate) fn call<B: Inner>(a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
     queue::flush();
     a.value();
     // Attention may yet read it without a copy.
-    if !groups::is_waiting(&b) {
+    if !repeated_heads::is_waiting(&b) {
         b.value();
     }
     let kind = (shape, a.dtype());

@@ -7,7 +7,6 @@ pub(crate) mod batch_norm;
 pub(crate) mod bce;
 pub(crate) mod conv2d;
 pub(crate) mod cross_entropy;
-pub(crate) mod groups;
 pub(crate) mod index;
 pub(crate) mod layer_norm;
 pub(crate) mod matmul;
@@ -15,6 +14,7 @@ pub(crate) mod parts;
 pub(crate) mod pool;
 pub(crate) mod reduce;
 mod reduction;
+pub(crate) mod repeated_heads;
 pub(crate) mod softmax;
 pub(crate) mod sort;
 

@@ -10,7 +10,7 @@ use burn_jet_kernels::{
 use burn_std::SliceOps;
 use cubecl::{Runtime, client::ComputeClient};
 
-use super::groups;
+use super::repeated_heads;
 #[cfg(feature = "cpu")]
 use crate::runtime::cpu;
 use crate::{
@@ -154,7 +154,7 @@ pub(crate) fn flip<B: Inner>(
 /// `tensor` with its axes rearranged. A waiting part goes on waiting, as a part of the rearranged whole.
 pub(crate) fn permute<B: Inner>(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
     let Some((part, whole)) = tensor.anchor::<Part>().filter(|_| !tensor.is_shared()) else {
-        return groups::transposed(&tensor, axes).unwrap_or_else(|| tensor.permuted(axes));
+        return repeated_heads::transposed(&tensor, axes).unwrap_or_else(|| tensor.permuted(axes));
     };
     let whole = whole[0].held().permuted(axes);
     let spans = Vec::from_iter(axes.iter().map(|&axis| part.spans[axis]));

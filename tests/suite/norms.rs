@@ -11,7 +11,7 @@ use burn::{
 use super::{
     compare::Tolerance,
     gradients::{Balanced, Fused, Split},
-    harness::{FLOATS, by_kernels, traced},
+    harness::{FLOATS, by_kernels, layout_calls, traced},
     layout::convolved,
     tensors::{random, read, upload},
 };
@@ -23,6 +23,8 @@ use crate::{
 trials! {
     each_is_one_kernel_in_inference for FLOATS,
     each_is_one_backward_step for FLOATS,
+    group_norm_keeps_channels_last for FLOATS,
+    rows_of_groups_are_right_for_any_other_use,
     a_variance_is_one_kernel_along_any_axis for FLOATS,
     a_variance_is_one_backward_step for FLOATS,
     near_misses_mean_what_they_say,
@@ -153,6 +155,106 @@ fn each_is_one_backward_step(dtype: DType) {
                 case,
             );
         }
+    }
+}
+
+/// The same values, with the channels innermost.
+fn channels_last<B: Backend>(x: Tensor<B, 4>) -> Tensor<B, 4> {
+    let [batch, channels, height, width] = x.dims();
+    let pixels = x.permute([0, 2, 3, 1]).flatten::<1>(0, 3);
+    pixels
+        .reshape([batch, height, width, channels])
+        .permute([0, 3, 1, 2])
+}
+
+fn group_norm_keeps_channels_last(dtype: DType) {
+    fn layer<B: Backend, const GROUPS: usize>(
+        x: Tensor<B, 4>,
+        gain: Tensor<B, 1>,
+        shift: Tensor<B, 1>,
+    ) -> Tensor<B, 4> {
+        let mut norm = GroupNormConfig::new(GROUPS, 6).init(&x.device());
+        [norm.gamma, norm.beta] = [gain, shift]
+            .map(|own| Some(Param::initialized(Default::default(), own.narrow(0, 0, 6))));
+        norm.forward(channels_last(x) + 3)
+    }
+    fn layers<B: Backend>() -> [Layer<B>; 3] {
+        [layer::<B, 1>, layer::<B, 2>, layer::<B, 3>]
+    }
+    for (case, layer) in layers::<Autodiff<NdArray>>().into_iter().enumerate() {
+        let (expected, (x, gain, shift)) = (trained(layer, F32), operands::<Jet>(dtype));
+        let output = by_kernels(&["group_norm", "group_norm", "mean", "mean"], || {
+            layers::<Jet>()[case](x, gain, shift)
+        });
+        // A reshape to pixels is a view of channels-last images alone.
+        let (pixels, copies) = layout_calls(|| output.permute([0, 2, 3, 1]).flatten::<1>(0, 3));
+        assert_eq!(copies, [""; 0]);
+        let images = pixels.reshape([2, 3, 10, 6]).permute([0, 3, 1, 2]);
+        compare(&[read(images)], &expected[..1], dtype, case);
+
+        let (actual, calls) = traced(|| trained(layers::<Fused>()[case], dtype));
+        let of_groups = names(&calls)
+            .into_iter()
+            .filter(|name| name.contains("norm"));
+        assert_eq!(Vec::from_iter(of_groups), ["group_norm"; 4]);
+        compare(&actual[..2], &expected[..2], dtype, case);
+        // A parameter's gradient sums 60 products, each of which is rounded.
+        for at in 2..4 {
+            Tolerance::of_rounded_sum(dtype, dtype, 60, 2.0).check_case(
+                &actual[at],
+                &expected[at],
+                (case, at),
+            );
+        }
+        if dtype == F32 {
+            compare(
+                &trained(layers::<Balanced>()[case], F32),
+                &expected,
+                F32,
+                case,
+            );
+            compare(&trained(layers::<Split>()[case], F32), &expected, F32, case);
+        }
+    }
+}
+
+fn rows_of_groups_are_right_for_any_other_use() {
+    fn rows<B: Backend>(x: Tensor<B, 4>) -> Tensor<B, 3> {
+        channels_last(x).reshape([2, 3, 60])
+    }
+    fn norm<B: Backend>(rows: Tensor<B, 3>) -> Tensor<B, 3> {
+        let centred = rows.clone() - rows.mean_dim(2);
+        centred.clone() / (centred.square().mean_dim(2) + 0.125).sqrt()
+    }
+    fn layers<B: Backend>() -> [Layer<B>; 7] {
+        [
+            |x, _, _| rows(x).unsqueeze(),
+            |x, _, _| rows(x).reshape(SHAPE) * 2,
+            |x, _, _| rows(x).reshape([2, 6, 10, 3]),
+            |x, _, _| norm(rows(x)).reshape([2, 6, 10, 3]),
+            |x, _, _| {
+                let rows = rows(x);
+                (rows.clone() / (rows.square().mean_dim(2) + 0.125).sqrt()).reshape(SHAPE)
+            },
+            |x, _, _| {
+                let rows = rows(x);
+                norm(rows.clone()).reshape(SHAPE) * (rows + 1).reshape(SHAPE)
+            },
+            |x, _, _| {
+                let normalised = norm(rows(x));
+                normalised.clone().reshape(SHAPE) * (normalised + 1).reshape(SHAPE)
+            },
+        ]
+    }
+    for (case, layer) in layers::<Autodiff<NdArray>>().into_iter().enumerate() {
+        let (expected, (x, gain, shift)) = (trained(layer, F32), operands::<Jet>(F32));
+        compare(&trained(layers::<Fused>()[case], F32), &expected, F32, case);
+        compare(
+            &[read(layers::<Jet>()[case](x, gain, shift))],
+            &expected[..1],
+            F32,
+            case,
+        );
     }
 }
 

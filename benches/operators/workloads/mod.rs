@@ -116,7 +116,7 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
         "mse" => loss::mse(case, inputs),
         "layer_norm" => norm::layer(case, inputs),
         "rms_norm" => norm::rms(case, inputs),
-        "group_norm" => norm::group(case, inputs),
+        "group_norm" | "group_norm_channels_last" => norm::group(case, inputs),
         "conv" | "conv_input" | "conv_weights" | "conv_train" => conv::conv::<A>(case, inputs),
         op if first_word(op) == "product" => product::product(case, inputs),
         op if first_word(op) == "attention" => attention::attend::<A>(case, inputs),

@@ -52,7 +52,10 @@ pub fn rms<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload> {
 pub fn group<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload> {
     let shape @ [_, channels, height, width] = case.dims()?;
     let [groups] = case.params()?;
-    let (x, host) = inputs.float(shape, CENTRED);
+    let (x, host) = match case.op.as_str() {
+        "group_norm" => inputs.float(shape, CENTRED),
+        _ => inputs.stored(shape, [0, 2, 3, 1], CENTRED),
+    };
     let (gamma, gain) = inputs.float([channels], CENTRED);
     let (beta, shift) = inputs.float([channels], CENTRED);
     let mut norm = GroupNormConfig::new(groups, channels).init(&inputs.device);

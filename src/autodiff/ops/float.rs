@@ -12,7 +12,7 @@ use crate::{
         bce::gradient as bce,
         cross_entropy::{self, smoothed},
         index::{self, gradient as lookups},
-        layer_norm::pattern as norm,
+        layer_norm::{self, pattern as norm},
         reduce::{Operator, gradient as reduce},
     },
     tape::{Op, steps},
@@ -125,7 +125,10 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         if batch_norm::may_reshape(&tensor, &shape) {
             return batch_norm::reshape(tensor, shape);
         }
-        let node = tensor.into_value();
+        let node = match layer_norm::gradient::reshape(tensor, &shape) {
+            Ok(normalised) => return Tensor::tracked(normalised),
+            Err(tensor) => tensor.into_value(),
+        };
         Tensor::tracked(match node.is_tracked() {
             true => Burn::<B, C>::float_reshape(node, shape),
             false => Tracked::<B>::new(Jet::<B>::float_reshape(node.primitive, shape)),

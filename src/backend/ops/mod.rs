@@ -206,7 +206,7 @@ macro_rules! of_every_kind {
         }
 
         fn $reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
-            groups::reshape(tensor, shape)
+            grouped::reshape(tensor, &shape).unwrap_or_else(|tensor| repeated_heads::reshape(tensor, shape))
         }
 
         fn $permute(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
@@ -282,8 +282,11 @@ use cubecl::future::block_on;
 use crate::{
     graph::{Below, Elementwise, Inner, Jet, JetTensor, Raw, Stored, read, views},
     ops::{
-        groups, index, parts,
+        index,
+        layer_norm::grouped,
+        parts,
         reduce::{self, Operator},
+        repeated_heads,
     },
     runtime::{Device, Engine, Primitive},
     workarounds::{default_dtypes, doubles, empty},

@@ -15,7 +15,7 @@ use cubecl::{Runtime, client::ComputeClient};
 use crate::{
     Config, Family, Route,
     graph::{Fallback, Inner, JetTensor, check, launch, queue},
-    ops::groups,
+    ops::repeated_heads,
     report::Counter,
     runtime::{Engine, Job, Launch, Launched, element},
 };
@@ -109,7 +109,7 @@ impl<B: Inner> Attention<B> {
         let job = Attending { problem, plan };
         let pays = plan.tensor_cores || query.dims()[2] >= PLAIN_QUERIES;
         for tensor in &mut tensors[1..3] {
-            *tensor = groups::distinct(tensor);
+            *tensor = repeated_heads::distinct(tensor);
         }
         pays.then_some(Self { job, tensors })
     }

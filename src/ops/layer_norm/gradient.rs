@@ -1,14 +1,20 @@
 //! Either normalisation as one backward step.
 
 use burn_autodiff::checkpoint::{base::Checkpointer, strategy::CheckpointStrategy};
-use burn_backend::{TensorMetadata, ops::ModuleOps};
+use burn_backend::{
+    Shape, TensorMetadata,
+    ops::{FloatTensorOps, ModuleOps},
+};
 use burn_jet_kernels::{layer_norm::LayerNorm, transform::Binary};
 
-use super::pattern::{Norms, Waiting};
+use super::{
+    grouped::{self, GroupNorm},
+    pattern::{Norms, Waiting},
+};
 use crate::{
     Family,
     graph::{
-        Inner, JetTensor, Load, Node,
+        Inner, Jet, JetTensor, Load, Node,
         rows::{Extent, Rows},
     },
     ops::reduce,
@@ -69,6 +75,30 @@ impl<B: Inner, C: CheckpointStrategy> Norms for Tape<B, C> {
         let kind = (operands[0].shape(), operands[0].dtype());
         Op::Norm(formula, step::<B, C>).record_of(operands, kind)
     }
+}
+
+/// `tensor` under another `shape` by one step, if that ends a `GroupNorm` of channels-last images. Otherwise
+/// it gives `tensor` back.
+pub(crate) fn reshape<B: Inner, C: CheckpointStrategy>(
+    tensor: Tensor<B, C>,
+    shape: &Shape,
+) -> Result<Tracked<B>, Tensor<B, C>> {
+    let found = grouped::plain_norm(&tensor).and_then(|(formula, rows)| {
+        let images = grouped::images(&rows.stored()?.primitive, shape)?;
+        Some((formula, rows.held(), images))
+    });
+    let Some((formula, rows, images)) = found else {
+        return Err(tensor);
+    };
+    drop(tensor);
+    Ok(steps::unary::<B, C, _>(rows.into_value(), |rows| {
+        let shape = rows.shape();
+        drop(rows);
+        let norm = GroupNorm::new(images, shape[1], formula);
+        (norm.output(), |gradient| {
+            Jet::<B>::float_reshape(norm.gradient(gradient), shape)
+        })
+    }))
 }
 
 /// What the backward pass needs.

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "autodiff")]
 pub(crate) mod gradient;
+pub(crate) mod grouped;
 pub(crate) mod pattern;
 
 use burn_backend::{DType, TensorMetadata, ops::FloatTensorOps};
