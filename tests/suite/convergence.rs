@@ -24,7 +24,7 @@ use self::language::{LanguageModel, Sizes};
 use super::{
     compare::Tolerance,
     gradients::{Balanced, Fused},
-    harness::traced,
+    harness::{calls_of, limits},
     tensors::{random, upload, values},
 };
 use crate::reference::{Array, fold};
@@ -75,7 +75,7 @@ fn compare<T: Task, B: AutodiffBackend>(kernels: &[&str]) {
     let weights =
         Recorder::<Stock>::record(&recorder, T::new::<Stock>().into_record(), ()).unwrap();
     let expected = curve::<T, Stock>(&weights);
-    let (actual, calls) = traced(|| curve::<T, B>(&weights));
+    let (actual, calls) = calls_of(|_| true, || curve::<T, B>(&weights));
     for kernel in kernels {
         let call = format!("{kernel}_backward: jet");
         assert!(
@@ -197,5 +197,11 @@ fn a_multi_label_model_follows_stock_burn() {
 }
 
 fn a_transformer_follows_stock_burn() {
-    compare::<Counting, Fused>(&["layer_norm", "softmax", "cross_entropy"]);
+    // Without tensor cores, so few queries run as products and a softmax.
+    let attention = if limits().tensor_cores {
+        "attention"
+    } else {
+        "softmax"
+    };
+    compare::<Counting, Fused>(&["layer_norm", attention, "cross_entropy"]);
 }

@@ -19,6 +19,7 @@ use crate::{Jet, Stock, reference::Array};
 trials! {
     elementwise_operations_match_stock_burn for [DType::F32, DType::F16, DType::F64],
     other_operations_match_stock_burn,
+    products_match_stock_burn,
     a_seed_gives_stock_burns_numbers,
     a_transaction_reads_waiting_tensors,
 }
@@ -88,7 +89,6 @@ fn tour<B: Backend>() -> Vec<Array> {
         read(order.bitwise_xor_scalar(1.elem()).cumsum(2)),
         read(x().exp().log1p().log().tanh().erf().sin()),
         read(activation::gelu(x()) + activation::log_sigmoid(x()) + activation::sigmoid(x())),
-        read(x().matmul(x().transpose())),
         read(Tensor::cat(vec![x(), x().flip([1])], 1).slice(s![.., 1..5, ..;2])),
         read(
             x().greater_elem(1)
@@ -101,12 +101,28 @@ fn tour<B: Backend>() -> Vec<Array> {
             [6, 6],
             InterpolateOptions::new(InterpolateMode::Bilinear),
         )),
-        read(attention(x(), x(), x(), None, None, Default::default())),
     ]
 }
 
 fn other_operations_match_stock_burn() {
     compare(tour::<Jet>(), tour::<Stock>(), DType::F32);
+}
+
+fn products_match_stock_burn() {
+    fn products<B: Backend>() -> [Array; 2] {
+        let x = upload::<B, 4, Float>(&random(&[2, 3, 4, 4], 0.1, 1.0, DType::F32, 3), DType::F32);
+        let x = || x.clone() * 2;
+        [
+            x().matmul(x().transpose()),
+            attention(x(), x(), x(), None, None, Default::default()),
+        ]
+        .map(read)
+    }
+    // Either may round its operands to TF32.
+    let tolerance = Tolerance::of_rounded_sum(DType::F32, DType::F16, 4, 4.0);
+    for (ours, stock) in products::<Jet>().iter().zip(products::<Stock>()) {
+        tolerance.check(ours, &stock);
+    }
 }
 
 fn a_seed_gives_stock_burns_numbers() {
