@@ -61,9 +61,9 @@ lint-format:
 
 lint-python:
 	@bash .ci/setup python-tools
-	$(PYTHON_TOOLS)/ruff check --config benches/pyproject.toml --no-cache benches gpu
-	$(PYTHON_TOOLS)/ruff format --config benches/pyproject.toml --no-cache --check benches gpu
-	$(PYTHON_TOOLS)/mypy --config-file benches/pyproject.toml --cache-dir target/mypy benches/*.py gpu/*.py
+	$(PYTHON_TOOLS)/ruff check --config benches/pyproject.toml --no-cache benches gpu examples
+	$(PYTHON_TOOLS)/ruff format --config benches/pyproject.toml --no-cache --check benches gpu examples
+	$(PYTHON_TOOLS)/mypy --config-file benches/pyproject.toml --cache-dir target/mypy benches/*.py gpu/*.py examples/llm/*.py
 	python3 benches/publish.py --check
 
 lint-clippy:
