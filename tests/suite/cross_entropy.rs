@@ -118,6 +118,7 @@ fn burns_smoothed_module_writes_no_matrix() {
 fn what_only_resembles_smoothing_runs_as_written() {
     fn results<B: AutodiffBackend>() -> Vec<Array> {
         type Matrix<B> = Tensor<B, 2>;
+        type Chain<B> = fn(Matrix<B>, Matrix<B>) -> Matrix<B>;
         fn smooth<B: Backend>(hot: Matrix<B>) -> Matrix<B> {
             hot * 0.5 + 0.125
         }
@@ -126,7 +127,7 @@ fn what_only_resembles_smoothing_runs_as_written() {
                 .greater_elem(0.5)
         }
         // Each takes the logits and their one-hot targets. The first three are the loss.
-        let chains: [fn(Matrix<B>, Matrix<B>) -> Matrix<B>; 13] = [
+        let chains: [Chain<B>; 13] = [
             |x, hot| {
                 (log_softmax(x, 1) * smooth(hot))
                     .mask_fill(mask([4, 1]), 0)
@@ -156,7 +157,7 @@ fn what_only_resembles_smoothing_runs_as_written() {
             |x, hot| (log_softmax(x.narrow(0, 0, 1), 1) * smooth(hot)).sum_dim(1),
             |x, hot| (log_softmax(x, 1) * smooth(hot * 2)).sum().unsqueeze(),
         ];
-        let of = |chain: fn(Matrix<B>, Matrix<B>) -> Matrix<B>| {
+        let of = |chain: Chain<B>| {
             let x = upload::<B, 2, Float>(&random(&[4, 4], -2.0, 2.0, DType::F32, 5), DType::F32);
             let (x, device) = (x.require_grad(), Default::default());
             let classes = upload(&Array::new(&[4, 1], [2.0, 0.0, 2.0, 3.0]), DType::I32);

@@ -96,7 +96,7 @@ pub(crate) fn reshape<B: Inner, C: CheckpointStrategy>(
         drop(rows);
         let norm = GroupNorm::new(images, shape[1], formula);
         (norm.output(), |gradient| {
-            Jet::<B>::float_reshape(norm.gradient(gradient), shape)
+            Jet::<B>::float_reshape(norm.gradient(gradient, shape[1]), shape)
         })
     }))
 }

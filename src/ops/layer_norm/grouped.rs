@@ -73,7 +73,6 @@ pub(crate) fn reshape<B: Inner>(
 /// A norm whose statistics are known. Its result and its gradient are elementwise work, in f32.
 pub(super) struct GroupNorm<B: Inner> {
     images: JetTensor<B>,
-    groups: usize,
     epsilon: f32,
     /// For each image and channel, those of its group.
     mean: JetTensor<B>,
@@ -89,7 +88,6 @@ impl<B: Inner> GroupNorm<B> {
         let variance = means(Jet::<B>::float_mul(centred.clone(), centred), groups);
         Self {
             images,
-            groups,
             epsilon: formula.epsilon,
             mean,
             variance,
@@ -102,12 +100,12 @@ impl<B: Inner> GroupNorm<B> {
 
     /// The gradient in the images, given that in the output.
     #[cfg(feature = "autodiff")]
-    pub fn gradient(self, gradient: JetTensor<B>) -> JetTensor<B> {
+    pub fn gradient(self, gradient: JetTensor<B>, groups: usize) -> JetTensor<B> {
         gradient.compute_channels_last();
-        let mean = means(wide(&gradient), self.groups);
+        let mean = means(wide(&gradient), groups);
         let slope = means(
             Jet::<B>::float_mul(wide(&gradient), self.normalised()),
-            self.groups,
+            groups,
         );
         let along = Jet::<B>::float_add(Jet::<B>::float_mul(self.normalised(), slope), mean);
         let across = Jet::<B>::float_sub(wide(&gradient), along);
