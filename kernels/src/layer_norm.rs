@@ -17,7 +17,7 @@ impl LayerNorm {
     /// The normalised `x`. Its totals are each row's sum if it is centred, and then its sum of squares.
     pub fn forward(self, e: &mut Expression, x: Value) -> Value {
         let sum = self.is_centred.then(|| e.row_sum(x));
-        let centred = sum.map_or(x, |sum| self.centred(e, x, sum));
+        let centred = sum.map_or(x, |sum| e.centred(x, sum, self.len));
         let square = e.binary(Binary::Mul, centred, centred);
         let squares = e.row_sum(square);
         let scale = self.scale(e, squares);
@@ -27,7 +27,7 @@ impl LayerNorm {
     /// The normalised `x` again, from the totals of [`forward`](Self::forward).
     pub fn normalised(self, e: &mut Expression, x: Value, totals: &[Value]) -> Value {
         let centred = if self.is_centred {
-            self.centred(e, x, totals[0])
+            e.centred(x, totals[0], self.len)
         } else {
             x
         };
@@ -47,8 +47,8 @@ impl LayerNorm {
         let sum = self.is_centred.then(|| e.row_sum(gradient));
         let product = e.binary(Binary::Mul, gradient, normalised);
         let products = e.row_sum(product);
-        let centred = sum.map_or(gradient, |sum| self.centred(e, gradient, sum));
-        let slope = self.mean(e, products);
+        let centred = sum.map_or(gradient, |sum| e.centred(gradient, sum, self.len));
+        let slope = e.mean(products, self.len);
         let along = e.binary(Binary::Mul, normalised, slope);
         let (across, scale) = (
             e.binary(Binary::Sub, centred, along),
@@ -57,19 +57,9 @@ impl LayerNorm {
         e.binary(Binary::Mul, across, scale)
     }
 
-    fn mean(self, e: &mut Expression, sum: Value) -> Value {
-        let len = e.constant(self.len as f32);
-        e.binary(Binary::Div, sum, len)
-    }
-
-    fn centred(self, e: &mut Expression, x: Value, sum: Value) -> Value {
-        let mean = self.mean(e, sum);
-        e.binary(Binary::Sub, x, mean)
-    }
-
     /// One over the standard deviation.
     fn scale(self, e: &mut Expression, squares: Value) -> Value {
-        let variance = self.mean(e, squares);
+        let variance = e.mean(squares, self.len);
         e.inverse_deviation(variance, self.epsilon)
     }
 }

@@ -16,7 +16,11 @@ impl Variance {
         let centred = self.centred(e, x);
         let square = e.binary(Binary::Mul, centred, centred);
         let sum = e.row_sum(square);
-        if self.is_mean { self.mean(e, sum) } else { sum }
+        if self.is_mean {
+            e.mean(sum, self.len)
+        } else {
+            sum
+        }
     }
 
     /// The gradient in `x`, given the `gradient` in its row's result. The mean takes none, since the
@@ -27,14 +31,8 @@ impl Variance {
         e.binary(Binary::Mul, centred, slope)
     }
 
-    fn mean(self, e: &mut Expression, sum: Value) -> Value {
-        let len = e.constant(self.len as f32);
-        e.binary(Binary::Div, sum, len)
-    }
-
     fn centred(self, e: &mut Expression, x: Value) -> Value {
         let sum = e.row_sum(x);
-        let mean = self.mean(e, sum);
-        e.binary(Binary::Sub, x, mean)
+        e.centred(x, sum, self.len)
     }
 }

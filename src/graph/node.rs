@@ -14,6 +14,7 @@ use std::{
 };
 
 use burn_backend::{DType, QTensorPrimitive, Shape, TensorMetadata, quantization::QuantScheme};
+use burn_jet_kernels::patterns::Graph;
 use parking_lot::Mutex;
 
 use super::queue::{Level, Waiting};
@@ -41,6 +42,11 @@ pub trait Layer: Sized + 'static {
 
     /// The device memory that a value takes.
     fn bytes(value: &Self::Value) -> u64;
+}
+
+/// A layer in whose nodes the patterns can find their chains.
+pub(crate) trait Linked: Layer + Graph<Tensor = Arc<Node<Self>>> {
+    const GRAPH: Self;
 }
 
 /// An operation that has not run, and its operands.

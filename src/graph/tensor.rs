@@ -18,8 +18,8 @@ use burn_jet_kernels::{
 };
 
 use super::{
-    Deferred, Elementwise, Host, Inner, Layer, Node, derived::Derived, inner::Raw, keep, map,
-    queue::Level,
+    Deferred, Elementwise, Host, Inner, Layer, Linked, Node, derived::Derived, inner::Raw, keep,
+    map, queue::Level,
 };
 use crate::runtime::{Device, Engine, Outcome, Primitive, element};
 
@@ -148,8 +148,8 @@ impl<B: Inner> Layer for Jet<B> {
     }
 }
 
-impl<B> Jet<B> {
-    pub(crate) const GRAPH: Self = Self(PhantomData);
+impl<B: Inner> Linked for Jet<B> {
+    const GRAPH: Self = Self(PhantomData);
 }
 
 impl<B: Inner> Graph for Jet<B> {

@@ -21,7 +21,9 @@ use burn_jet_kernels::{
     transform::{Binary, Unary},
 };
 
-use crate::graph::{Deferred, Inner, Jet, JetTensor, Layer, Node, cast, check, queue::Level};
+use crate::graph::{
+    Deferred, Inner, Jet, JetTensor, Layer, Linked, Node, cast, check, queue::Level,
+};
 
 /// The layer of those operations.
 pub struct Tape<B, C>(PhantomData<(B, C)>);
@@ -235,8 +237,8 @@ pub(crate) fn with_scalar<B: Backend>(
     }
 }
 
-impl<B: Inner, C: CheckpointStrategy> Tape<B, C> {
-    pub(crate) const GRAPH: Self = Self(PhantomData);
+impl<B: Inner, C: CheckpointStrategy> Linked for Tape<B, C> {
+    const GRAPH: Self = Self(PhantomData);
 }
 
 impl<B: Inner, C: CheckpointStrategy> Graph for Tape<B, C> {

@@ -112,6 +112,25 @@ fn compare(actual: &[Array], expected: &[Array], dtype: DType, case: usize) {
     }
 }
 
+/// Compares each layer with its reference, in training and in inference.
+#[track_caller]
+fn check_each<const N: usize>(
+    references: [Layer<Autodiff<NdArray>>; N],
+    training: [Layer<Fused>; N],
+    inference: [Layer<Jet>; N],
+) {
+    for (case, layer) in references.into_iter().enumerate() {
+        let (expected, (x, gain, shift)) = (trained(layer, F32), operands::<Jet>(F32));
+        compare(&trained(training[case], F32), &expected, F32, case);
+        compare(
+            &[read(inference[case](x, gain, shift))],
+            &expected[..1],
+            F32,
+            case,
+        );
+    }
+}
+
 /// The names of the calls of our reductions.
 fn names(calls: &[String]) -> Vec<&str> {
     let names = calls
@@ -246,16 +265,7 @@ fn rows_of_groups_are_right_for_any_other_use() {
             },
         ]
     }
-    for (case, layer) in layers::<Autodiff<NdArray>>().into_iter().enumerate() {
-        let (expected, (x, gain, shift)) = (trained(layer, F32), operands::<Jet>(F32));
-        compare(&trained(layers::<Fused>()[case], F32), &expected, F32, case);
-        compare(
-            &[read(layers::<Jet>()[case](x, gain, shift))],
-            &expected[..1],
-            F32,
-            case,
-        );
-    }
+    check_each(layers(), layers(), layers());
 }
 
 fn a_variance_is_one_kernel_along_any_axis(dtype: DType) {
@@ -338,16 +348,7 @@ fn near_misses_mean_what_they_say() {
             |x, gain, _| rms(x.slice(s![.., .., .., ..1])) * gain.unsqueeze(),
         ]
     }
-    for (case, layer) in layers::<Autodiff<NdArray>>().into_iter().enumerate() {
-        let (expected, (x, gain, shift)) = (trained(layer, F32), operands::<Jet>(F32));
-        compare(&trained(layers::<Fused>()[case], F32), &expected, F32, case);
-        compare(
-            &[read(layers::<Jet>()[case](x, gain, shift))],
-            &expected[..1],
-            F32,
-            case,
-        );
-    }
+    check_each(layers(), layers(), layers());
 }
 
 fn a_part_that_is_kept_is_still_right() {

@@ -32,6 +32,24 @@ pub(super) enum Role {
 }
 
 impl Form {
+    /// burn's name for a lookup of this form.
+    pub fn lookup_name(self) -> &'static str {
+        match self {
+            Self::Elements(_) => "gather",
+            Self::Slices(_) => "select",
+            Self::Points => "gather_nd",
+        }
+    }
+
+    /// The same for a scatter.
+    pub fn scatter_name(self) -> &'static str {
+        match self {
+            Self::Elements(_) => "scatter",
+            Self::Slices(_) => "select_assign",
+            Self::Points => "scatter_nd",
+        }
+    }
+
     /// What an index out of range reads from a table of `rank` axes: NaN for floats, and else 0. So
     /// does a `gather` of one axis: burn's cross-entropy takes its class weights by that, and a
     /// padding token out of range must weigh nothing.

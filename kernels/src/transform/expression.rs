@@ -121,6 +121,18 @@ impl Expression {
         self.binary(Binary::Mul, x, factor)
     }
 
+    /// The mean of `len` values, given their `sum`.
+    pub(crate) fn mean(&mut self, sum: Value, len: usize) -> Value {
+        let len = self.constant(len as f32);
+        self.binary(Binary::Div, sum, len)
+    }
+
+    /// `x` less that mean.
+    pub(crate) fn centred(&mut self, x: Value, sum: Value, len: usize) -> Value {
+        let mean = self.mean(sum, len);
+        self.binary(Binary::Sub, x, mean)
+    }
+
     /// `1 / sqrt(variance + epsilon)`.
     pub(crate) fn inverse_deviation(&mut self, variance: Value, epsilon: f32) -> Value {
         let epsilon = self.constant(epsilon);

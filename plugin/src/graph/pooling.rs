@@ -9,7 +9,6 @@ use burn_jet_kernels::{
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Pooling {
     pub name: &'static str,
-    pub is_gradient: bool,
     filter: Filter,
     /// One for each axis, unless the images are resized.
     windows: Vec<Window>,
@@ -62,7 +61,6 @@ impl Pooling {
     fn new(name: &'static str, filter: Filter, windows: Vec<Window>) -> Self {
         Self {
             name,
-            is_gradient: name.ends_with("_backward"),
             filter,
             windows,
             corners: false,
@@ -81,6 +79,10 @@ impl Pooling {
             corners: options.align_corners,
             ..Self::new(name, filter, Vec::new())
         })
+    }
+
+    pub fn is_gradient(&self) -> bool {
+        self.name.ends_with("_backward")
     }
 
     /// For images or sequences with these `lens`, whose result has the lengths of `size`.

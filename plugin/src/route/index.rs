@@ -8,11 +8,7 @@ use crate::{Family, graph::Node};
 
 impl Router<'_> {
     pub(super) fn lookup(&self, place: usize, form: Form) -> Claim {
-        let operator = match form {
-            Form::Elements(_) => "gather",
-            Form::Slices(_) => "select",
-            Form::Points => "gather_nd",
-        };
+        let operator = form.lookup_name();
         let node = &self.graph.nodes[place];
         let table = &node.inputs[0];
         let missing = form.missing(table.shape.len(), table.dtype.is_float());
@@ -20,11 +16,7 @@ impl Router<'_> {
     }
 
     pub(super) fn scatter(&self, place: usize, form: Form, update: Update) -> Claim {
-        let operator = match form {
-            Form::Elements(_) => "scatter",
-            Form::Slices(_) => "select_assign",
-            Form::Points => "scatter_nd",
-        };
+        let operator = form.scatter_name();
         let node = &self.graph.nodes[place];
         let (table, indices) = (&node.inputs[0], &node.inputs[1]);
         let update = match (form, update) {

@@ -26,7 +26,7 @@ impl Router<'_> {
         } = node;
         self.admit(name, &Vec::from_iter(inputs.iter().chain(outputs)))?;
         // A gradient's operands are the images, any places of their maxima, and the result's gradient.
-        let (result, operands) = match pooling.is_gradient {
+        let (result, operands) = match pooling.is_gradient() {
             true => (
                 &inputs[inputs.len() - 1],
                 inputs[1..].iter().rev().cloned().collect(),
@@ -37,7 +37,7 @@ impl Router<'_> {
         let problem = pooling.problem(&from[2..], &to[2..]);
         let problem =
             problem.unwrap_or_else(|error| panic!("burn-jet: {} of {from:?}: {error}", name.1));
-        let job = if pooling.is_gradient {
+        let job = if pooling.is_gradient() {
             Job::PoolGradient(Box::new(problem))
         } else if problem.sides.iter().all(Side::is_whole_mean) {
             Job::Reduce {

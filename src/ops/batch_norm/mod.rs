@@ -14,7 +14,7 @@ use burn_jet_kernels::{
     transform::{Expression, Value},
 };
 
-use crate::graph::{Elementwise, Formula, Inner, Jet, JetNode, JetTensor, check};
+use crate::graph::{Elementwise, Formula, Inner, Jet, JetNode, JetTensor, Linked, check};
 
 /// The formula of the input, its moments, the gain and the shift.
 struct Normalised {

@@ -16,7 +16,7 @@ use burn_jet_kernels::{
 use super::training::{self, Normalisation};
 use crate::{
     Family,
-    graph::{Inner, check, is_ours},
+    graph::{Inner, Linked, check, is_ours},
     tape::{Moments, Op, Tape, TapeNode, Tensor, Tracked, steps},
 };
 

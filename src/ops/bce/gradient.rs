@@ -7,7 +7,7 @@ use super::{Elements, Fused};
 use crate::{
     Family,
     graph::{
-        Inner, JetTensor, Load, is_ours,
+        Inner, JetTensor, Linked, Load, is_ours,
         rows::{Extent, Rows},
     },
     tape::{self, Burn, Tape, Tensor, Tracked, steps},

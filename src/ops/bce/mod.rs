@@ -15,7 +15,7 @@ use burn_jet_kernels::{
 
 use crate::{
     Family,
-    graph::{Elementwise, Fallback, Formula, Inner, Jet, JetTensor, check},
+    graph::{Elementwise, Fallback, Formula, Inner, Jet, JetTensor, Linked, check},
 };
 
 /// A backend with our kernel for this loss.

@@ -66,8 +66,6 @@ pub(crate) fn gather<B: Inner, C: CheckpointStrategy>(
 }
 
 impl<B: Inner, C: CheckpointStrategy> Chains<B> for Tape<B, C> {
-    const GRAPH: Self = Self::GRAPH;
-
     fn logits(node: &Node<Self>) -> Option<TapeNode<B, C>> {
         match node.behind()? {
             (Op::LogSoftmax(1, _), logits) => Some(logits),

@@ -13,7 +13,7 @@ use burn_jet_kernels::{
 use super::{Losses, NAME};
 use crate::{
     Family,
-    graph::{Anchor, Deferred, Inner, Jet, JetNode, JetTensor, Layer, Node, is_ours},
+    graph::{Anchor, Deferred, Inner, Jet, JetNode, JetTensor, Layer, Linked, Node, is_ours},
     ops::{index, softmax::Softmax},
 };
 
@@ -27,9 +27,7 @@ pub(crate) struct Smoothed<L: Layer, B: Inner> {
 }
 
 /// A layer that can hold the chain.
-pub(crate) trait Chains<B: Inner>: Layer + Graph<Tensor = Arc<Node<Self>>> {
-    const GRAPH: Self;
-
+pub(crate) trait Chains<B: Inner>: Linked {
     /// The input of `node`, if that is a waiting log-softmax of a matrix's rows.
     fn logits(node: &Node<Self>) -> Option<Arc<Node<Self>>>;
     /// The value of `node`, if it needs no gradient.
@@ -114,8 +112,6 @@ impl<L: Layer, B: Inner> Smoothed<L, B> {
 }
 
 impl<B: Inner> Chains<B> for Jet<B> {
-    const GRAPH: Self = Self::GRAPH;
-
     // burn's `Autodiff` gives its parts, whose totals it needs again.
     fn logits(node: &Node<Self>) -> Option<JetNode<B>> {
         let (softmax, operands) = node.anchor::<Softmax>()?;

@@ -34,11 +34,7 @@ pub(crate) fn gather<B: Inner>(
     [table, indices]: [JetTensor<B>; 2],
     missing: f32,
 ) -> JetTensor<B> {
-    let name = match form {
-        Form::Elements(_) => "gather",
-        Form::Slices(_) => "select",
-        Form::Points => "gather_nd",
-    };
+    let name = form.lookup_name();
     let (shape, dtype) = (picked(name, form, &table, &indices), table.dtype());
     if shape.contains(&0) || table.is_empty() {
         return JetTensor::filled(table.device(), (shape, dtype), missing.into());
@@ -68,7 +64,8 @@ pub(crate) fn scatter<B: Inner>(
     operands: [JetTensor<B>; 3],
     update: Update,
 ) -> JetTensor<B> {
-    let name = check_scatter(form, &operands);
+    check_scatter(form, &operands);
+    let name = form.scatter_name();
     let [table, indices, terms] = operands;
     let shape = terms.shape();
     if shape.contains(&0) || table.is_empty() {
@@ -91,16 +88,9 @@ pub(crate) fn scatter<B: Inner>(
     .remove(0)
 }
 
-/// The scatter's name. Panics if its operands do not fit.
-pub(crate) fn check_scatter<B: Inner>(
-    form: Form,
-    [table, indices, terms]: &[JetTensor<B>; 3],
-) -> &'static str {
-    let name = match form {
-        Form::Elements(_) => "scatter",
-        Form::Slices(_) => "select_assign",
-        Form::Points => "scatter_nd",
-    };
+/// Panics if a scatter's operands do not fit.
+pub(crate) fn check_scatter<B: Inner>(form: Form, [table, indices, terms]: &[JetTensor<B>; 3]) {
+    let name = form.scatter_name();
     let shape = picked(name, form, table, indices);
     check::same_dtype(name, table, terms);
     check::same_device(name, table, terms);
@@ -110,7 +100,6 @@ pub(crate) fn check_scatter<B: Inner>(
         &shape[..],
         &terms.dims()[..]
     );
-    name
 }
 
 /// The shape of what `indices` pick from `table`. Panics if they do not suit it.

@@ -62,8 +62,6 @@ fn step<B: Inner, C: CheckpointStrategy>(
 }
 
 impl<B: Inner, C: CheckpointStrategy> Norms for Tape<B, C> {
-    const GRAPH: Self = Self::GRAPH;
-
     fn waiting(node: &Node<Self>) -> Option<Waiting<Self>> {
         match node.recorded()? {
             (Op::Norm(formula, _), operands) => Some((formula, operands)),

@@ -6,22 +6,20 @@ use std::sync::Arc;
 use burn_backend::TensorMetadata;
 use burn_jet_kernels::{
     layer_norm::LayerNorm,
-    patterns::{Graph, Link},
+    patterns::Link,
     transform::{Binary, Expression},
 };
 
 use crate::{
     Family,
-    graph::{Anchor, Deferred, Inner, Jet, JetTensor, Layer, Node, is_ours},
+    graph::{Anchor, Deferred, Inner, Jet, JetTensor, Linked, Node, is_ours},
 };
 
 /// A formula, with its input, any gain, and then any shift.
 pub(crate) type Waiting<L> = (LayerNorm, Vec<Arc<Node<L>>>);
 
 /// A layer that has such nodes.
-pub(crate) trait Norms: Layer + Graph<Tensor = Arc<Node<Self>>> {
-    const GRAPH: Self;
-
+pub(crate) trait Norms: Linked {
     fn waiting(node: &Node<Self>) -> Option<Waiting<Self>>;
     fn record(formula: LayerNorm, operands: Vec<Deferred<Self>>) -> Deferred<Self>;
 }
@@ -80,8 +78,6 @@ impl<B: Inner> Anchor<B> for Normalising {
 }
 
 impl<B: Inner> Norms for Jet<B> {
-    const GRAPH: Self = Self::GRAPH;
-
     fn waiting(node: &Node<Self>) -> Option<Waiting<Self>> {
         let (norm, operands) = node.anchor::<Normalising>()?;
         Some((norm.0, operands))

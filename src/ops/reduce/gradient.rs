@@ -13,7 +13,7 @@ use crate::{
         Inner, Jet, JetTensor, Load, check, is_ours,
         rows::{Extent, Rows},
     },
-    tape::{Burn, Op, Tape, Tensor, Tracked, steps},
+    tape::{Burn, Op, Tensor, Tracked, steps},
 };
 
 /// The reduction of `axis`, or of the whole tensor, which `forward` computes.
@@ -66,7 +66,7 @@ pub(crate) fn sums<B: Inner, C: CheckpointStrategy, const MEAN: bool>(
     shape[axis] = 1;
     let of_rows = |terms: Tensor<B, C>| {
         let last = terms.rank() - 1;
-        match variance::input(Tape::GRAPH, &terms, last).filter(|x| x.is_tracked()) {
+        match variance::input(&terms, last).filter(|x| x.is_tracked()) {
             Some(x) => {
                 drop(terms);
                 of_deviations::<B, C>(x.into_value(), MEAN)

@@ -46,7 +46,7 @@ impl<B: Inner> Anchor<B> for Values<B> {
         let (mut input, operator) = (operands.remove(0), self.operator);
         if let (Operator::Sum | Operator::Mean, Some(axis), None) =
             (operator, self.axis, self.fallback)
-            && let Some(x) = variance::input(Jet::GRAPH, &input, axis)
+            && let Some(x) = variance::input(&input, axis)
         {
             drop(input);
             return variance::forward(x, axis, operator == Operator::Mean, &epilogue);

@@ -1,13 +1,11 @@
 //! The sums or means of `(x - mean(x))²` along an axis, as `var` writes them, in one reading of `x`.
 
-use std::sync::Arc;
-
-use burn_jet_kernels::{patterns::Graph, transform::Expression, variance::Variance};
+use burn_jet_kernels::{transform::Expression, variance::Variance};
 
 use crate::{
     Family,
     graph::{
-        Deferred, Inner, JetTensor, Layer, Load, Node, is_ours,
+        Deferred, Inner, JetTensor, Linked, Load, is_ours,
         rows::{Extent, Rows},
     },
 };
@@ -15,12 +13,8 @@ use crate::{
 const NAME: &str = "variance";
 
 /// `x`, if `square` is `(x - mean(x))²` along `axis` and nothing else needs a value on the way.
-pub(super) fn input<L: Layer + Graph<Tensor = Arc<Node<L>>>>(
-    graph: L,
-    square: &Deferred<L>,
-    axis: usize,
-) -> Option<Deferred<L>> {
-    let [x, mean, centred] = graph.squared_deviation(square, axis, square.dims()[axis])?;
+pub(super) fn input<L: Linked>(square: &Deferred<L>, axis: usize) -> Option<Deferred<L>> {
+    let [x, mean, centred] = L::GRAPH.squared_deviation(square, axis, square.dims()[axis])?;
     let is_alone =
         !square.is_shared() && !mean.is_shared() && (centred.holders(), centred.users()) == (0, 2);
     (is_alone && is_ours(Family::Reduce, NAME, square)).then(|| x.held())

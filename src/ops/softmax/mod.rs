@@ -15,7 +15,7 @@ use burn_jet_kernels::{
 use crate::{
     Family,
     graph::{
-        Anchor, Fallback, Inner, Jet, JetTensor, Load, Node, check, queue,
+        Anchor, Fallback, Inner, Jet, JetTensor, Linked, Load, Node, check, queue,
         rows::{Extent, Rows},
     },
     runtime::element,
