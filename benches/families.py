@@ -45,6 +45,8 @@ def is_network(case: Case) -> bool:
 def family(case: Case) -> str:
     if named := (PRODUCTS | ATTENTION).get(case.set):
         return named
+    if case.op == "attention_train":
+        return ATTENTION["attention_gradients"]
     if is_network(case):
         return "training steps" if case.op.endswith("_train") else "inference"
     if case.op.endswith(("_read", "_read_idle")):

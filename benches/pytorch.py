@@ -121,6 +121,7 @@ class Bench:
         """Fills `row` step by step, so that it keeps what was measured before a failure."""
         torch.manual_seed(0)
         torch.backends.cuda.matmul.allow_tf32 = not case.op.endswith("_full")
+        torch.use_deterministic_algorithms(case.set == "attention_deterministic")
         op, is_single, idle = case.op.partition("_read")
         workload = pytorch_workloads.build(case._replace(op=op), self.device, self.compiled)
         self.sync()
@@ -229,6 +230,8 @@ def main() -> int:
 
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = True
+    # The deterministic mode would also fill each new tensor, which changes no result.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     # Handing each backward pass to another thread can take longer than its kernels.
     torch.autograd.set_multithreading_enabled(False)
     if options.compile:

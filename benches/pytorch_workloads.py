@@ -31,6 +31,7 @@ DTYPES = {
 TOLERANCES = {"f32": 1e-4, "f16": 4e-3, "bf16": 3e-2, "i32": 0.0, "bool": 0.0}
 # cuDNN may choose TF32, Winograd or FFT, and every element is compared.
 CONV_TOLERANCE = 1e-2
+REFERENCE_SCORES = 1 << 29
 MODEL_TOLERANCE = 3e-2
 # The weights of an interpolation come from coordinates in f32.
 INTERPOLATION_TOLERANCE = 1e-3
@@ -207,12 +208,21 @@ def attention(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
         q, k, v = operands
         return functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
 
+    def of_rows(first: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        seen = torch.ones(q.shape[2], length, dtype=torch.bool, device=q.device)
+        return functional.scaled_dot_product_attention(q, k, v, seen.tril(first) if is_causal else None)
+
     def attend(*operands: Tensor) -> Tensor:
         if operands[0].dtype != torch.float64:
             return fused(*operands)
-        # The reference has room for one head's scores at a time.
-        each = zip(*(operand.split(1, dim=1) for operand in operands), strict=True)
-        return torch.cat([checkpoint(fused, *head, use_reentrant=False) for head in each], dim=1)
+        # The reference has room for the scores of some rows at a time.
+        q, k, v = operands
+        rows = max(1, REFERENCE_SCORES // (batch * heads * length))
+        parts = [
+            checkpoint(of_rows, rows * at, part, k, v, use_reentrant=False)
+            for at, part in enumerate(q.split(rows, dim=2))
+        ]
+        return torch.cat(parts, dim=2)
 
     def loss(q: Tensor, k: Tensor, v: Tensor, m: Tensor) -> Tensor:
         return (attend(q, k, v) * m).sum()

@@ -22,6 +22,7 @@ PRODUCTS = {
 ATTENTION = {
     "attention": "attention in bf16",
     "attention_gradients": "attention and its gradients in bf16",
+    "attention_deterministic": "the same, against the deterministic mode",
     "attention_masks": "attention with a mask tensor",
     "attention_decoding": "attention of one query",
     "attention_f32": "attention in f32",

@@ -24,6 +24,7 @@ SLOW = (
     "plans::conv2d::wide_indices",
     "plans::matmul::wgmma::",
     "plans::attention::tiles",
+    "plans::attention::grouped",
     "plans::conv2d::wgmma::shape_2",
 )
 PROGRAMS = "programs::random_programs_match_ndarray"
@@ -93,7 +94,8 @@ class Check:
         slow = [name for name in names if name.startswith(SLOW)]
         tasks += [partial(suite.run, [name], take) for name in slow]
         rest = [name for name in names if name not in (*ALONE, *large, *slow, PROGRAMS)]
-        tasks += [partial(suite.run, batch, take) for batch in chunks(rest, OUR_BATCH)]
+        size = min(OUR_BATCH, len(rest) // (2 * self.workshop.workers) + 1)
+        tasks += [partial(suite.run, batch, take) for batch in chunks(rest, size)]
 
     def add_sanitizers(self, suite: Suite, every_plan: bool) -> None:
         if missing := set(sanitizers.CHOSEN) - set(suite.names):

@@ -32,6 +32,8 @@ pub struct Limits {
     pub wide_from: usize,
     /// Whether `ldmatrix` and the 16×8 `mma` instructions exist for f16, bf16 and TF32.
     pub tensor_cores: bool,
+    /// Whether planes of 32 units multiply whole 16×16 matrices of f16 into f32, as Vulkan offers tensor cores.
+    pub cooperative_matrices: bool,
     /// Whether it has tensor cores of any kind, which burn's kernels may use where ours cannot.
     pub any_tensor_cores: bool,
     /// Whether those take TF32.
@@ -65,6 +67,7 @@ impl Limits {
         wide_addresses: true,
         wide_from: Self::NARROW_ELEMENTS,
         tensor_cores: false,
+        cooperative_matrices: false,
         any_tensor_cores: false,
         any_tf32_cores: false,
         asynchronous_copies: false,
@@ -86,6 +89,7 @@ impl Limits {
         wide_addresses: true,
         wide_from: Self::NARROW_ELEMENTS,
         tensor_cores: true,
+        cooperative_matrices: true,
         any_tensor_cores: true,
         any_tf32_cores: true,
         asynchronous_copies: true,
@@ -113,16 +117,15 @@ impl Limits {
 
     fn from_properties(properties: &DeviceProperties, metal: bool) -> Self {
         let (hardware, features) = (&properties.hardware, &properties.features);
-        let multiplies = |operand: ElemType, k| {
-            features.matmul.mma.contains(&MmaConfig {
-                a_type: operand.into(),
-                b_type: operand.into(),
-                cd_type: dtype::F32.into(),
-                m: 16,
-                n: 8,
-                k,
-            })
+        let product = |operand: ElemType, n, k| MmaConfig {
+            a_type: operand.into(),
+            b_type: operand.into(),
+            cd_type: dtype::F32.into(),
+            m: 16,
+            n,
+            k,
         };
+        let multiplies = |operand, k| features.matmul.mma.contains(&product(operand, 8, k));
         // Metal has a lower limit for a kernel with many registers, and silently skips a launch
         // that exceeds it.
         let units = if metal { Self::PORTABLE_UNITS } else { 1024 };
@@ -148,6 +151,8 @@ impl Limits {
                 && multiplies(dtype::F16, 16)
                 && multiplies(dtype::BF16, 16)
                 && multiplies(dtype::TF32, 8),
+            cooperative_matrices: [hardware.plane_size_min, hardware.plane_size_max] == [32; 2]
+                && features.matmul.cmma.contains(&product(dtype::F16, 16, 16)),
             any_tensor_cores: !features.matmul.cmma.is_empty() || !features.matmul.mma.is_empty(),
             any_tf32_cores: (features.matmul.cmma.iter())
                 .any(|mma| mma.a_type == dtype::TF32.into()),
@@ -159,6 +164,11 @@ impl Limits {
                 && !features.tma.contains(Tma::Im2colWide),
             reinterprets: features.memory_reinterpret,
         }
+    }
+
+    /// Whether our matmul has tensor cores for `dtype`.
+    pub fn multiplies_on_tensor_cores(&self, dtype: ElemType) -> bool {
+        self.tensor_cores || self.cooperative_matrices && dtype == dtype::F16
     }
 
     /// The index type for tensors of up to `elements` elements.

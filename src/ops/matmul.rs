@@ -19,7 +19,7 @@ use crate::{
         Anchor, Fallback, Host, Inner, Jet, JetNode, JetTensor, Node, OnStore, Op, check, launch,
         queue, views::swap,
     },
-    runtime::{Engine, Job, Launch, Launched},
+    runtime::{Engine, Job, Launch, Launched, element},
     workarounds::empty,
 };
 
@@ -81,7 +81,10 @@ fn fallback<B: Inner>(
     let sizes = [operands[0].dims(), operands[1].dims(), shape].map(Shape::num_elements);
     let largest = sizes.into_iter().max().unwrap_or(0);
     let is_foreign = B::Engine::IS_GPU && !check::is_kernel_float(dtype);
-    let theirs = limits.any_tensor_cores && !limits.tensor_cores && dtype != DType::F32;
+    let theirs = limits.any_tensor_cores
+        && dtype != DType::F32
+        && !is_foreign
+        && !limits.multiplies_on_tensor_cores(element(dtype));
     let is_wide = shape[shape.len() - 2..]
         .iter()
         .all(|&len| len > kernel::STREAMED_ROWS);

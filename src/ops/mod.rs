@@ -5,6 +5,7 @@ pub(crate) mod activation;
 pub(crate) mod attention;
 pub(crate) mod batch_norm;
 pub(crate) mod bce;
+pub(crate) mod bernoulli;
 pub(crate) mod conv2d;
 pub(crate) mod cross_entropy;
 pub(crate) mod index;

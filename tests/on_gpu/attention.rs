@@ -8,7 +8,7 @@ use burn::{
     },
     prelude::*,
     tensor::{
-        DType, activation::softmax, backend::AutodiffBackend, module::attention,
+        DType, Distribution, activation::softmax, backend::AutodiffBackend, module::attention,
         ops::AttentionModuleOptions,
     },
 };
@@ -19,7 +19,9 @@ use crate::{
     reference::Array,
     suite::{
         compare::Tolerance,
-        harness::{allocated, assert_panics, calls_of, device, layout_calls, without},
+        harness::{
+            Skippable, allocated, assert_panics, calls_of, device, layout_calls, limits, without,
+        },
         tensors::{random, read, upload},
     },
 };
@@ -27,6 +29,7 @@ use crate::{
 trials! {
     a_call_with_every_option_is_one_kernel_each_way,
     burns_modules_never_store_their_weights,
+    dropout_draws_evenly_and_independently,
     weights_that_are_used_are_right_and_have_gradients,
     a_chain_by_hand_is_one_kernel,
     grouped_heads_are_read_in_place,
@@ -35,10 +38,15 @@ trials! {
     a_query_that_sees_nothing_gets_its_formulas_result,
     a_training_step_keeps_memory_in_proportion_to_the_length,
     gradients_repeat_bit_for_bit,
+    a_call_in_16_bits_agrees_on_any_view,
+    scores_of_any_size_give_their_softmax,
+    a_growing_cache_is_right_at_each_length,
+    a_length_of_65536_trains,
     operands_that_do_not_fit_panic_at_the_call,
 }
 
 const F32: DType = DType::F32;
+const F16: DType = DType::F16;
 type Fused = burn_jet::Autodiff<Jet>;
 type Reference = Autodiff<NdArray>;
 
@@ -138,7 +146,7 @@ fn modules<B: Backend>(x: Tensor<B, 3>, dropout: f64) -> (Tensor<B, 3>, Tensor<B
         .init(&device)
         .map(&mut Seeded(10));
     let cross = CrossAttentionConfig::new(16, 16, 4, 2, 4)
-        .with_dropout(0.0)
+        .with_dropout(dropout)
         .init(&device)
         .map(&mut Seeded(20));
     let input = MhaInput::self_attn(x.clone()).mask_pad(mask([2, 20]));
@@ -170,7 +178,40 @@ fn burns_modules_never_store_their_weights() {
     Config::default().disable(Family::Attention).install();
     let expected = dropped();
     Config::default().install();
-    check(&twice, dropped, expected);
+    let is_drawn = |call: &String| call.starts_with("bernoulli");
+    let (_, calls) = calls_of(
+        |family| family == Family::Elementwise,
+        || check(&twice, dropped, expected),
+    );
+    assert!(!calls.iter().any(is_drawn), "{calls:?}");
+}
+
+/// Each difference is within five of its standard deviations.
+fn dropout_draws_evenly_and_independently() {
+    const SHAPE: [usize; 4] = [2, 3, 150, 256];
+    for keep in [0.1, 0.5, 0.9] {
+        let draw = || Tensor::<Jet, 4>::random(SHAPE, Distribution::Bernoulli(keep), &device());
+        Jet::seed(&device(), 7);
+        let (first, next) = (read(draw()), read(draw()));
+        Jet::seed(&device(), 7);
+        assert_eq!(read(draw()), first);
+        assert!(first.values.iter().all(|value| [0.0, 1.0].contains(value)));
+
+        let [first, next] =
+            [first, next].map(|own| own.map(|x| (x - keep) / (keep - keep * keep).sqrt()).values);
+        let is_near_zero =
+            |terms: &[f64]| terms.iter().sum::<f64>().abs() < 5.0 * (terms.len() as f64).sqrt();
+        let products =
+            |others: &[f64]| Vec::from_iter(first.iter().zip(others).map(|(a, b)| a * b));
+        assert!(is_near_zero(&first) && is_near_zero(&products(&next)));
+        assert!(first.chunks(SHAPE[3]).all(is_near_zero));
+        for lag in (1..=17).chain([255, 256, 257, 512, 4096, 150 * 256, 65536]) {
+            assert!(
+                is_near_zero(&products(&first[lag..])),
+                "{keep} at a lag of {lag}"
+            );
+        }
+    }
 }
 
 fn weights_that_are_used_are_right_and_have_gradients() {
@@ -326,33 +367,117 @@ fn a_query_that_sees_nothing_gets_its_formulas_result() {
 }
 
 /// A causal call on one head, and its inputs.
-fn long(len: usize) -> (Tensor<Fused, 4>, [Tensor<Fused, 4>; 3]) {
-    let [q, k, v] = [1, 2, 3].map(|seed| tensor::<Fused, 4>([1, 1, len, 16], seed).require_grad());
+fn long(len: usize, dtype: DType) -> (Tensor<Fused, 4>, [Tensor<Fused, 4>; 3]) {
+    let of = |seed| upload(&random(&[1, 1, len, 16], -1.0, 1.0, dtype, seed), dtype);
+    let inputs: [Tensor<Fused, 4>; 3] = [1, 2, 3].map(|seed| Tensor::require_grad(of(seed)));
+    (causal(inputs.clone()), inputs)
+}
+
+fn causal<B: Backend>([q, k, v]: [Tensor<B, 4>; 3]) -> Tensor<B, 4> {
     let options = AttentionModuleOptions {
         is_causal: true,
         ..Default::default()
     };
-    (
-        attention(q.clone(), k.clone(), v.clone(), None, None, options),
-        [q, k, v],
-    )
+    attention(q, k, v, None, None, options)
 }
 
 fn a_training_step_keeps_memory_in_proportion_to_the_length() {
     for len in [100, 1000] {
         let before = allocated();
-        let _step = long(len);
+        let _step = long(len, F32);
         Jet::sync(&device()).unwrap();
         assert!(allocated() - before <= 5 * 16 * 4 * len as u64);
     }
 }
 
 fn gradients_repeat_bit_for_bit() {
-    let [first, second] = [(); 2].map(|()| {
-        let (output, inputs) = long(300);
-        with_gradients(output, &inputs)
-    });
-    assert_eq!(first, second);
+    for dtype in [F32, F16] {
+        let [first, second] = [(); 2].map(|()| {
+            let (output, inputs) = long(300, dtype);
+            with_gradients(output.cast(F32), &inputs)
+        });
+        assert_eq!(first, second);
+    }
+}
+
+/// Values that f16 holds, in `dtype`.
+fn halves<B: Backend>(shape: [usize; 4], seed: u64, dtype: DType) -> Tensor<B, 4> {
+    upload(&random(&shape, -1.0, 1.0, F16, seed), dtype)
+}
+
+fn a_call_in_16_bits_agrees_on_any_view() {
+    fn train<B: AutodiffBackend>(dtype: DType) -> Vec<Array> {
+        let inputs = [([2, 70, 2, 16], 1), ([1, 1, 90, 16], 2), ([2, 2, 1, 16], 3)]
+            .map(|(shape, seed)| halves::<B>(shape, seed, dtype).require_grad());
+        let [q, k, v] = inputs.clone();
+        let (q, k) = (q.swap_dims(1, 2), k.expand([2, 2, 90, 16]));
+        let repeated = causal([q.clone(), k.clone(), v.expand([2, 2, 90, 16])]);
+        let output = repeated + causal([q, k.clone(), k.flip([2])]);
+        with_gradients(output.cast(F32) / 8, &inputs)
+    }
+    let kernels = [BOTH[0], BOTH[0], BOTH[1], BOTH[1]];
+    check(&kernels, || train::<Fused>(F16), train::<Reference>(F32));
+}
+
+/// Products of whole numbers are exact, so the weights fall on the greatest alone once the scale is large.
+fn scores_of_any_size_give_their_softmax() {
+    let [q, k] = [1, 2].map(|seed| random(&[1, 1, 150, 8], -40.0, 40.0, F16, seed).map(f64::round));
+    let v = random(&[1, 1, 150, 8], -1.0, 1.0, F16, 3);
+    for scale in [0.003, 0.3, 3e3, 3e9] {
+        let scores = q
+            .matmul(&k.permute(&[0, 1, 3, 2]))
+            .map(|product| product * scale);
+        let options = AttentionModuleOptions {
+            scale: Some(scale),
+            ..Default::default()
+        };
+        let [queries, keys, values] = [&q, &k, &v].map(|array| upload(array, F16));
+        let output = read(attention::<Jet>(queries, keys, values, None, None, options));
+        Tolerance::of_rounded_sum(F16, F16, 4, 1.0).check_case(
+            &output,
+            &scores.softmax(3).matmul(&v),
+            scale,
+        );
+    }
+}
+
+fn a_growing_cache_is_right_at_each_length() {
+    fn decode<B: Backend>(len: usize, dtype: DType) -> Array {
+        let cache = [2, 3].map(|seed| halves::<B>([1, 2, 1100, 16], seed, dtype));
+        let [k, v] = cache.map(|own| own.slice_dim(2, 0..len));
+        read(causal([halves([1, 2, 1, 16], 1, dtype) * 4, k, v]))
+    }
+    for len in [1, 127, 129, 1100] {
+        let tolerance = Tolerance::of_rounded_sum(F16, F16, 4, 1.0);
+        tolerance.check_case(&decode::<Jet>(len, F16), &decode::<NdArray>(len, F32), len);
+    }
+}
+
+/// The scores alone would take 8 GiB. The last queries are compared, and each query's weights add up to 1 in the
+/// values' gradient.
+fn a_length_of_65536_trains() -> Skippable {
+    const LEN: usize = 65536;
+    if !limits().tensor_cores {
+        return Err("it takes too long without tensor cores");
+    }
+    let before = allocated();
+    let (output, inputs) = long(LEN, F16);
+    let gradients = output.clone().cast(F32).sum().backward();
+    let [of_queries, _, of_values] = inputs
+        .each_ref()
+        .map(|input| input.grad(&gradients).unwrap());
+    Jet::sync(&device()).unwrap();
+    assert!(allocated() - before <= 16 * 2 * 16 * LEN as u64);
+
+    let [q, k, v] = inputs.map(|input| upload::<Reference, 4, Float>(&read(input), F32));
+    let last = q.slice_dim(2, LEN - 2..).require_grad();
+    let expected = causal([last.clone(), k, v]);
+    let of_last = last.grad(&expected.clone().sum().backward()).unwrap();
+    let tolerance = Tolerance::of_rounded_sum(F16, F16, 4, 0.02);
+    tolerance.check(&read(output.slice_dim(2, LEN - 2..)), &read(expected));
+    tolerance.check(&read(of_queries.slice_dim(2, LEN - 2..)), &read(of_last));
+    Tolerance::of(F16).check(&read(of_values.cast(F32).mean()), &Array::new(&[1], [1.0]));
+    Ok(())
 }
 
 fn operands_that_do_not_fit_panic_at_the_call() {

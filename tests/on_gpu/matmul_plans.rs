@@ -197,14 +197,33 @@ pub fn trials() -> Vec<Trial> {
             .into_iter()
             .flat_map(|order| FLOATS.map(|dtype| (order, dtype)))
         {
-            let letters = String::from_iter(order.map(|is| if is { 'T' } else { 'N' }));
-            let name = format!("plans::matmul::{name}::{letters}::{}", dtype.name());
+            let name = format!(
+                "plans::matmul::{name}::{}::{}",
+                letters(order),
+                dtype.name()
+            );
             trials.push(trial(name, Some(dtype), move || {
                 test(Case::new(dtype, order))
             }));
         }
     }
+    let tests: [(&str, Test); 2] = [
+        ("cmma", |case| cooperatively([case], usize::MAX)),
+        ("cmma_variants", |case| cooperatively(case.variants(), 1)),
+    ];
+    for (name, test) in tests {
+        for order in ORDERS {
+            let name = format!("plans::matmul::{name}::{}::f16", letters(order));
+            trials.push(trial(name, Some(DType::F16), move || {
+                test(Case::new(DType::F16, order))
+            }));
+        }
+    }
     trials
+}
+
+fn letters(order: [bool; 2]) -> String {
+    String::from_iter(order.map(|is| if is { 'T' } else { 'N' }))
 }
 
 fn first(count: usize, mut plans: Vec<Plan>) -> Vec<Plan> {
@@ -270,6 +289,22 @@ fn on_tensor_cores(case: Case, (exists, plans): Loop, count: usize) -> Skippable
 
 fn variants_on_tensor_cores(case: Case, kind: Loop) -> Skippable {
     (case.variants().into_iter()).try_for_each(|case| on_tensor_cores(case, kind, 1))
+}
+
+fn cooperatively(cases: impl IntoIterator<Item = Case>, count: usize) -> Skippable {
+    let limits = Limits {
+        tensor_cores: false,
+        ..limits()
+    };
+    if !limits.cooperative_matrices {
+        return Err("the device has no cooperative matrices");
+    }
+    for case in cases {
+        case.check(limits, |problem| {
+            first(count, tiled_plans(problem, &limits, true))
+        });
+    }
+    Ok(())
 }
 
 /// On two multiprocessors, each cube goes round its stages and its hand-over many times.

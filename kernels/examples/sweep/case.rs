@@ -100,7 +100,7 @@ pub fn buffer(client: &Client, layout: &Layout, operand: usize) -> Handle {
     let new = || random(client, Layout::row_major(dtype, &[len])).handle;
     BUFFERS.with_borrow_mut(|buffers| {
         buffers
-            .entry((dtype, len, operand % 2))
+            .entry((dtype, len, operand % 4))
             .or_insert_with(new)
             .clone()
     })

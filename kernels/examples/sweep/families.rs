@@ -11,7 +11,7 @@ use burn_jet_kernels::{
 };
 
 use crate::{
-    Candidate, Client,
+    Candidate, Client, attentions,
     case::{Case, random},
     convolutions, formulas, matmuls,
 };
@@ -21,6 +21,9 @@ pub fn candidates<'a>(client: &'a Client, case: &Case) -> Vec<Candidate<'a>> {
     match case.operator.as_str() {
         "conv" | "conv_input" | "conv_weights" => convolutions::candidates(client, limits, case),
         "matmul" | "matmul_mma" | "matmul_f32" => matmuls::candidates(client, limits, case),
+        "attention" | "attention_queries" | "attention_keys" => {
+            attentions::candidates(client, limits, case)
+        }
         _ => match formulas::over_rows(case) {
             Some((tensors, problem)) => over_rows(client, limits, tensors, problem),
             None => reductions(client, limits, case),

@@ -7,9 +7,11 @@
 //! A case is an operator, a dtype, a shape, and then the axes, or a convolution's filters, kernel,
 //! stride, padding and groups. A product's shape is any batch axes, rows, depth and columns. Its
 //! parameters are 1 for each operand that is transposed, and then 1 for a bias or 2 for a GELU after
-//! it. A shape that ends in `+` is pitched as burn pitches it on CUDA.
+//! it. Attention's shape is the batch, heads, queries, keys and the size of a head, and its parameter is 1
+//! for a causal flag or 2 for such a mask, and then 1 for dropout. A shape that ends in `+` is pitched as burn pitches it on CUDA.
 //! The test suite checks results; this only times them.
 
+mod attentions;
 mod case;
 mod convolutions;
 mod families;
@@ -33,12 +35,16 @@ type Client = ComputeClient<CudaRuntime>;
 struct Arguments {
     /// The cases to time. The operators are sum, max, any, argmax, mse, bce, bce_logits (both also
     /// with _fast), log_softmax, conv, conv_input and conv_weights; softmax, ce and layer_norm (all also with _backward), and
-    /// bce_backward; matmul, matmul_mma (without wgmma) and matmul_f32 (without tensor cores).
+    /// bce_backward; matmul, matmul_mma (without wgmma) and matmul_f32 (without tensor cores); attention,
+    /// attention_queries and attention_keys.
     #[arg(required = true)]
     cases: Vec<Case>,
     /// How many of the fastest plans to show. With 0, only the chosen plan is timed.
     #[arg(long, default_value_t = 4)]
     best: usize,
+    /// How many plans to try at most, in the order of their estimates.
+    #[arg(long, default_value_t = usize::MAX)]
+    most: usize,
     /// The length of a timed batch of launches, in milliseconds.
     #[arg(long, default_value_t = 10.0)]
     batch: f64,
@@ -82,9 +88,11 @@ fn main() {
     let candidates = |case| {
         let (mut candidates, mut seen) = (families::candidates(&client, case), HashSet::new());
         candidates.retain(|it| it.name.contains(&arguments.only) && seen.insert(it.name.clone()));
-        if arguments.best == 0 {
-            candidates.truncate(1);
-        }
+        candidates.truncate(if arguments.best == 0 {
+            1
+        } else {
+            arguments.most
+        });
         candidates
     };
     if arguments.once || arguments.lock.is_some() {

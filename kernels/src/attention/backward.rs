@@ -18,7 +18,8 @@ use crate::{
 };
 
 /// Gives each query four `facts`: its shift, one over its sum of exponentials, the product of its output and
-/// that one's gradient, and its maximum. A unit owns a query, and `rows` find it in those two tensors.
+/// that one's gradient, and its maximum. So many `lanes` share a query, and `rows` find it in those two
+/// tensors and among the facts.
 #[cube(launch_unchecked, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments)]
 pub(super) fn attention_facts<N: Size>(
@@ -30,19 +31,26 @@ pub(super) fn attention_facts<N: Size>(
     count: usize,
     chunks: usize,
     negative_infinity: f32,
+    #[comptime] lanes: usize,
 ) {
-    let row = flat_position();
-    if row < count {
-        let (near, far) = (rows.offset(row, 0usize), rows.offset(row, 1usize));
-        let mut product = f32::new(0.0);
-        for chunk in 0..chunks {
-            let at = chunk * N::value();
-            let terms = output.read::<f32, N>(near + at) * gradient.read::<f32, N>(far + at);
-            #[unroll]
-            for k in 0..N::value() {
-                product += terms.extract(k);
-            }
+    let (number, lane) = (flat_position() / lanes, flat_position() % lanes);
+    let place = min(number, count - 1);
+    let (near, far) = (rows.offset(place, 0usize), rows.offset(place, 1usize));
+    let mut product = f32::new(0.0);
+    for chunk in range_stepped(lane, chunks, lanes) {
+        let at = chunk * N::value();
+        let terms = output.read::<f32, N>(near + at) * gradient.read::<f32, N>(far + at);
+        #[unroll]
+        for k in 0..N::value() {
+            product += terms.extract(k);
         }
+    }
+    #[unroll]
+    for turn in 0..comptime!(lanes.ilog2()) {
+        product += plane_shuffle_xor(product, comptime!(1u32 << turn));
+    }
+    if number < count && lane == 0 {
+        let row = rows.offset(place, 2usize);
         let own = totals.read::<f32, Const<2>>(row * 2);
         let mut four = Vector::<f32, Const<4>>::empty();
         four.insert(0usize, shift(own.extract(0usize), negative_infinity));
@@ -64,8 +72,8 @@ pub(super) struct Wanted {
 
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Results {
-    buffers: Sequence<Buffer>,
-    places: Sequence<Places>,
+    pub buffers: Sequence<Buffer>,
+    pub places: Sequence<Places>,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -152,7 +160,14 @@ pub(super) fn attention_gradients<E: Float, S: Float, M: Float, N: Size>(
         let mut reads = Sequence::<Row>::new();
         #[unroll]
         for row in 0..rows {
-            reads.push(scores.row(&matrix, first + row_of(row, config), tile, config));
+            let own = first + row_of(row, config);
+            reads.push(scores.row(
+                &matrix,
+                own,
+                tile,
+                scores.kept(&matrix, own, tile, config),
+                config,
+            ));
         }
         let left = reads.index(0usize).column;
         #[unroll]
@@ -172,9 +187,19 @@ pub(super) fn attention_gradients<E: Float, S: Float, M: Float, N: Size>(
                 };
                 let (pair, own_slopes) = scores.of(weights.get(row, at), reads.index(row), at);
                 let weight = exponentials(pair - facts.shift, config) * facts.factor;
-                let slope = weight * (slopes.get(row, at) - facts.product);
+                let kept = &reads.index(row).kept;
+                let slope =
+                    weight * (scores.thinned(slopes.get(row, at), kept, at) - facts.product);
                 slopes.set(row, at, scores.back(slope, own_slopes));
-                weights.set(row, at, if of_keys { weight } else { slope });
+                weights.set(
+                    row,
+                    at,
+                    if of_keys {
+                        scores.thinned(weight, kept, at)
+                    } else {
+                        slope
+                    },
+                );
             }
         }
         if scores.is_edge(first, tile, config) {

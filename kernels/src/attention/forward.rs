@@ -4,7 +4,7 @@
 use super::{
     multiply::{Exchange, Pairs, add_weighted, exponentials, pair_of, products, row_of},
     plan::Config,
-    scores::{Places, Scores},
+    scores::{Places, Row, Scores},
     stages::{Lines, Stages},
 };
 use crate::{compat::*, layout::Buffer};
@@ -12,15 +12,15 @@ use crate::{compat::*, layout::Buffer};
 /// How cubes share the keys.
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Splits {
-    count: usize,
+    pub count: usize,
     /// The tiles of each.
-    share: usize,
+    pub share: usize,
     /// Between their results, and between their totals.
-    stride: usize,
-    totals_stride: usize,
+    pub stride: usize,
+    pub totals_stride: usize,
     /// Whether the sums are stored as they are, for a second launch.
     #[cube(comptime)]
-    are_merged: bool,
+    pub are_merged: bool,
 }
 
 /// What is taken from a row's scores before their exponentials, given their `most`.
@@ -85,12 +85,20 @@ pub(super) fn attention_output<E: Float, S: Float, M: Float, N: Size>(
         for tile in begin..end {
             let (of_keys, of_values) = stages.next::<E>(keys, values, lines, tile, begin, end);
             let mut weights = products::<S, M, N>(&stages.memory, own, of_keys, 0usize, config);
+            let mut reads = Sequence::<Row>::new();
             #[unroll]
             for row in 0..rows {
-                let read = scores.row(&matrix, first + row_of(row, config), tile, config);
+                let own = first + row_of(row, config);
+                reads.push(scores.row(
+                    &matrix,
+                    own,
+                    tile,
+                    scores.kept(&matrix, own, tile, config),
+                    config,
+                ));
                 #[unroll]
                 for at in 0..len {
-                    let (pair, _) = scores.of(weights.get(row, at), &read, at);
+                    let (pair, _) = scores.of(weights.get(row, at), reads.index(row), at);
                     weights.set(row, at, pair);
                 }
             }
@@ -120,7 +128,7 @@ pub(super) fn attention_output<E: Float, S: Float, M: Float, N: Size>(
                     #[unroll]
                     for at in 0..len {
                         let pair = exponentials(weights.get(row, at) - shift, config);
-                        weights.set(row, at, pair);
+                        weights.set(row, at, scores.thinned(pair, &reads.index(row).kept, at));
                         sum += pair;
                     }
                     #[unroll]

@@ -11,8 +11,11 @@
 //! Both gradients compute the weights again. So each sum has one owner, and nothing is atomic.
 
 mod backward;
+mod call;
+mod dropout;
 mod finish;
 mod forward;
+mod hopper;
 mod launch;
 mod masks;
 mod multiply;
@@ -21,6 +24,8 @@ mod problem;
 mod scores;
 mod stages;
 
-pub use launch::{Output, Saved, backward, forward};
-pub use plan::{Pass, Plan, Tile, plan, plans};
+pub use call::Output;
+pub use dropout::{SEED_LEN, bernoulli};
+pub use launch::{Saved, backward, forward};
+pub use plan::{Cores, Pass, Plan, Tile, plan, plans};
 pub use problem::{Change, MOST_DEPTH, Number, Problem, Scoring};

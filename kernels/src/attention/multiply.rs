@@ -46,6 +46,17 @@ impl Pairs {
         }
     }
 
+    /// The `sums` of a `wgmma` over so many `columns`.
+    pub fn of(sums: &Array<f32>, #[comptime] columns: usize, #[comptime] config: Config) -> Pairs {
+        let mut pairs = Pairs::new(columns, config);
+        #[unroll]
+        for at in 0..comptime!(columns / 4) {
+            let pair = pair_of(sums[comptime!(2 * at)], sums[comptime!(2 * at + 1)]);
+            pairs.set(comptime!(at % 2), comptime!(at / 2), pair);
+        }
+        pairs
+    }
+
     pub fn get(&self, #[comptime] row: usize, #[comptime] at: usize) -> Pair {
         self.fragments.index(comptime!(row / 2 * self.len + at))[comptime!(row % 2)]
     }
@@ -85,18 +96,21 @@ pub(super) fn pair_of(first: f32, second: f32) -> Pair {
     pair
 }
 
+/// Two to the power of each, on CUDA.
+#[cube]
+pub(super) fn powers(pair: Pair) -> Pair {
+    let mut first = pair.extract(0usize);
+    let mut second = pair.extract(1usize);
+    exp2(&mut first);
+    exp2(&mut second);
+    pair_of(first, second)
+}
+
 /// The exponentials of scores that are at most 0.
 #[cube]
 pub(super) fn exponentials(pair: Pair, #[comptime] config: Config) -> Pair {
     if comptime!(config.tensor_cores) {
-        let mut both = Vector::<f32, Const<2>>::empty();
-        #[unroll]
-        for k in 0..2usize {
-            let mut power = pair.extract(k) * std::f32::consts::LOG2_E;
-            exp2(&mut power);
-            both.insert(k, power);
-        }
-        both
+        powers(pair * Vector::new(std::f32::consts::LOG2_E))
     } else {
         quick_exp::<f32, Const<2>>(pair)
     }
@@ -132,25 +146,18 @@ impl Exchange {
 
     /// The maxima over the quad, or else the sums.
     pub fn of_quad(&mut self, pair: Pair, #[comptime] is_max: bool) -> Pair {
-        let mut total = pair;
         if comptime!(self.config.tensor_cores) {
-            #[unroll]
-            for distance in 1..3u32 {
-                let first = plane_shuffle_xor(total.extract(0usize), distance);
-                let second = plane_shuffle_xor(total.extract(1usize), distance);
-                total = joined(total, pair_of(first, second), is_max);
-            }
+            shuffled(pair, is_max)
         } else {
             self.publish(pair);
             let first = UNIT_POS as usize / 4 * 4;
             let near = joined(self.pairs[first], self.pairs[first + 1], is_max);
-            total = joined(
+            joined(
                 near,
                 joined(self.pairs[first + 2], self.pairs[first + 3], is_max),
                 is_max,
-            );
+            )
         }
-        total
     }
 
     /// The maxima over the cube.
@@ -171,6 +178,19 @@ impl Exchange {
         }
         most
     }
+}
+
+/// The maxima over the quad, or else the sums, on a device with shuffles.
+#[cube]
+pub(super) fn shuffled(pair: Pair, #[comptime] is_max: bool) -> Pair {
+    let mut total = pair;
+    #[unroll]
+    for distance in 1..3u32 {
+        let first = plane_shuffle_xor(total.extract(0usize), distance);
+        let second = plane_shuffle_xor(total.extract(1usize), distance);
+        total = joined(total, pair_of(first, second), is_max);
+    }
+    total
 }
 
 #[cube]

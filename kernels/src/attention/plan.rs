@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::Problem;
+use cubecl::ir::ElemType;
+
+use super::{Problem, hopper};
 use crate::{Error, Limits, compat::*, dtype, error::ensure, gemm::tile::PLANE};
 
 /// What a kernel computes.
@@ -24,21 +26,31 @@ pub struct Tile {
     pub columns: usize,
 }
 
+/// What multiplies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Cores {
+    Plain,
+    /// They round f32 to TF32.
+    Mma,
+    /// For 16 bits, and scores that are only scaled and masked.
+    Wgmma,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Plan {
     pub tile: Tile,
-    /// They round f32 to TF32.
-    pub tensor_cores: bool,
+    pub cores: Cores,
     /// The cubes that share the keys of an output, and whose sums a second launch merges.
     pub splits: Option<usize>,
+    pub variant: usize,
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let how = if self.tensor_cores {
-            "mma"
-        } else {
-            "in f32 registers"
+        let how = match self.cores {
+            Cores::Plain => "in f32 registers",
+            Cores::Mma => "mma",
+            Cores::Wgmma => "wgmma",
         };
         write!(f, "{how}{}", self.splits.map_or("", |_| ", split"))
     }
@@ -63,6 +75,8 @@ const TILES: [[usize; 3]; 12] = [
 const REGISTERS: usize = 160;
 /// The fewest tiles of a split.
 const SPLIT_TILES: usize = 2;
+/// The most queries of a step of decoding.
+pub(super) const FEW_QUERIES: usize = 16;
 
 impl Tile {
     pub(super) fn rows(&self) -> usize {
@@ -79,28 +93,38 @@ impl Tile {
 pub(super) struct Config {
     pub pass: Pass,
     pub tile: Tile,
+    pub dtype: ElemType,
     pub tensor_cores: bool,
+    pub wgmma: bool,
+    pub variant: usize,
     pub asynchronous: bool,
     /// The elements in 16 bytes of shared memory.
     pub chunk: usize,
-    /// The problem's, rounded up to whole blocks of 32.
+    /// The problem's, rounded up to whole blocks of 32, or for `wgmma` both to the same panels.
     pub depths: [usize; 2],
 }
 
 impl Config {
     pub fn new(problem: &Problem, pass: Pass, plan: &Plan, limits: &Limits) -> Self {
-        let as_stored = plan.tensor_cores || problem.dtype == dtype::F32;
+        let (tensor_cores, wgmma) = (plan.has_tensor_cores(), plan.cores == Cores::Wgmma);
+        let as_stored = tensor_cores || problem.dtype == dtype::F32;
         Self {
             pass,
             tile: plan.tile,
-            tensor_cores: plan.tensor_cores,
+            dtype: problem.dtype,
+            tensor_cores,
+            wgmma,
+            variant: plan.variant,
             asynchronous: as_stored && limits.asynchronous_copies,
             chunk: if as_stored {
                 16 / problem.dtype.size()
             } else {
                 4
             },
-            depths: problem.depths.map(|depth| depth.next_multiple_of(32)),
+            depths: match wgmma {
+                true => [hopper::depth(problem); 2],
+                false => problem.depths.map(|depth| depth.next_multiple_of(32)),
+            },
         }
     }
 
@@ -163,6 +187,10 @@ impl Config {
 }
 
 impl Plan {
+    pub fn has_tensor_cores(&self) -> bool {
+        self.cores != Cores::Plain
+    }
+
     /// Checks that the plan can run a `pass` of `problem` on a device with `limits`.
     pub fn check(&self, problem: &Problem, pass: Pass, limits: &Limits) -> Result<(), Error> {
         // Any plan may have to copy its operands first, in cubes of this size.
@@ -172,9 +200,13 @@ impl Plan {
             blocks,
             columns,
         } = self.tile;
-        let suits = match self.tensor_cores {
-            true => limits.tensor_cores && columns >= 16,
-            false => blocks == 1,
+        let config = Config::new(problem, pass, self, limits);
+        let fits = TILES.contains(&[planes, blocks, columns])
+            && config.shared_bytes() <= limits.shared_bytes;
+        let suits = match self.cores {
+            Cores::Plain => fits && blocks == 1,
+            Cores::Mma => fits && limits.tensor_cores && columns >= 16,
+            Cores::Wgmma => hopper::takes(problem, config, limits),
         };
         let tensors = problem
             .scoring
@@ -183,13 +215,11 @@ impl Plan {
             .filter(|change| change.has_tensor());
         ensure!(
             problem.has_kernel()
-                && TILES.contains(&[planes, blocks, columns])
                 && suits
                 && self
                     .splits
                     .is_none_or(|splits| splits > 0 && pass == Pass::Output)
-                && tensors.count() + 8 <= limits.buffers
-                && Config::new(problem, pass, self, limits).shared_bytes() <= limits.shared_bytes,
+                && tensors.count() + problem.scoring.dropouts().count() + 8 <= limits.buffers,
             Plan,
             "the device cannot run {self:?}"
         );
@@ -202,19 +232,24 @@ pub fn plans(
     problem: &Problem,
     pass: Pass,
     limits: &Limits,
-    tensor_cores: bool,
+    cores: Cores,
 ) -> impl Iterator<Item = Plan> {
-    let plans = TILES.map(|[planes, blocks, columns]| Plan {
+    let tiles = match cores {
+        Cores::Wgmma => hopper::tiles(pass, hopper::depth(problem)),
+        _ => &TILES,
+    };
+    let plan = move |&[planes, blocks, columns]: &[usize; 3]| Plan {
         tile: Tile {
             planes,
             blocks,
             columns,
         },
-        tensor_cores,
+        cores,
         splits: None,
-    });
-    plans.into_iter().filter(move |plan| {
-        Config::new(problem, pass, plan, limits).registers() <= REGISTERS
+        variant: 0,
+    };
+    tiles.iter().map(plan).filter(move |plan| {
+        (cores == Cores::Wgmma || Config::new(problem, pass, plan, limits).registers() <= REGISTERS)
             && plan.check(problem, pass, limits).is_ok()
     })
 }
@@ -222,10 +257,17 @@ pub fn plans(
 /// The plan for a `pass`, unless the device has no room for one. Without `tf32`, f32 stays in full f32.
 pub fn plan(problem: &Problem, pass: Pass, limits: &Limits, tf32: bool) -> Option<Plan> {
     let tensor_cores = limits.tensor_cores && (tf32 || problem.dtype != dtype::F32);
-    let [batch, heads, queries, keys] = problem.scores;
-    let rows = if pass == Pass::Keys { keys } else { queries };
+    if let Some(plan) = hopper::plan(problem, pass, limits) {
+        return Some(plan);
+    }
+    let cores = if tensor_cores {
+        Cores::Mma
+    } else {
+        Cores::Plain
+    };
+    let ([_, _, queries, keys], [rows, _]) = (problem.scores, problem.sides(pass));
     let is_filled = |plan: &Plan| plan.tile.rows() < 2 * rows.max(16);
-    let suited = || plans(problem, pass, limits, tensor_cores).filter(is_filled);
+    let suited = || plans(problem, pass, limits, cores).filter(is_filled);
     // A second cube on the multiprocessor computes while the first waits.
     let leaves_room = |plan: &Plan| {
         let bytes = Config::new(problem, pass, plan, limits).shared_bytes();
@@ -235,11 +277,11 @@ pub fn plan(problem: &Problem, pass: Pass, limits: &Limits, tf32: bool) -> Optio
     };
     let mut plan = suited().find(leaves_room).or_else(|| suited().next())?;
 
-    let cubes = batch * heads * rows.div_ceil(plan.tile.rows());
+    let cubes = problem.row_tiles(pass, plan.tile.rows());
     let wanted = 8 * limits.multiprocessors / (cubes * plan.tile.planes);
     let splits = wanted.min(keys / (SPLIT_TILES * plan.tile.columns)).max(1);
     // Few queries take the second launch whatever the keys, so a growing cache compiles nothing.
-    let is_split = pass == Pass::Output && (queries <= 16 || splits > 3);
+    let is_split = pass == Pass::Output && (queries <= FEW_QUERIES || splits > 3);
     plan.splits = is_split.then_some(splits);
     Some(plan)
 }
@@ -249,11 +291,12 @@ mod tests {
     use super::*;
     use crate::attention::{MOST_DEPTH, Scoring};
 
-    fn problem(dtype: cubecl::ir::ElemType, [queries, keys, depth]: [usize; 3]) -> Problem {
+    fn problem(dtype: ElemType, [queries, keys, depth]: [usize; 3]) -> Problem {
         let scoring = Scoring {
             changes: Vec::new(),
             is_causal: false,
             unseeing: 0.0.into(),
+            thinning: None,
         };
         let [queries, keys] = [queries, keys].map(|len| [2, 16, len, depth]);
         Problem::new(dtype, [&queries, &keys, &keys], scoring).unwrap()
@@ -263,14 +306,19 @@ mod tests {
     fn every_head_has_a_plan_on_tensor_cores() {
         let consumers = Limits {
             shared_bytes: 99 << 10,
+            tma: false,
             ..Limits::H100
         };
-        for (limits, dtype) in [(consumers, dtype::BF16), (Limits::H100, dtype::F32)] {
+        for (limits, dtype) in [
+            (consumers, dtype::BF16),
+            (Limits::H100, dtype::BF16),
+            (Limits::H100, dtype::F32),
+        ] {
             for depth in 1..=MOST_DEPTH + 1 {
                 for pass in [Pass::Output, Pass::Queries, Pass::Keys] {
                     let plan = plan(&problem(dtype, [1000, 1000, depth]), pass, &limits, true);
                     assert_eq!(
-                        plan.map(|plan| plan.tensor_cores),
+                        plan.map(|plan| plan.has_tensor_cores()),
                         (depth <= MOST_DEPTH).then_some(true)
                     );
                 }
@@ -280,18 +328,24 @@ mod tests {
 
     #[test]
     fn a_growing_cache_changes_only_the_number_of_splits() {
-        let of = |keys| {
-            plan(
-                &problem(dtype::BF16, [1, keys, 128]),
-                Pass::Output,
-                &Limits::H100,
-                true,
-            )
-        };
-        let [short, long] = [1, 100_000].map(|keys| of(keys).unwrap());
-        assert_eq!(
-            (short.tile, short.splits, long.splits),
-            (long.tile, Some(1), Some(33))
-        );
+        for (tma, splits) in [(false, 33), (true, 4)] {
+            let limits = Limits {
+                tma,
+                ..Limits::H100
+            };
+            let of = |keys| {
+                plan(
+                    &problem(dtype::BF16, [1, keys, 128]),
+                    Pass::Output,
+                    &limits,
+                    true,
+                )
+            };
+            let [short, long] = [1, 100_000].map(|keys| of(keys).unwrap());
+            assert_eq!(
+                (short.tile, short.splits, long.splits),
+                (long.tile, Some(1), Some(splits))
+            );
+        }
     }
 }

@@ -1,5 +1,6 @@
 use cubecl::ir::ElemType;
 
+use super::Pass;
 use crate::{Error, dtype, error::ensure};
 
 /// The largest size of a head.
@@ -16,7 +17,7 @@ impl From<f32> for Number {
 }
 
 impl Number {
-    pub(super) fn get(self) -> f32 {
+    pub fn get(self) -> f32 {
         f32::from_bits(self.0)
     }
 }
@@ -26,6 +27,8 @@ impl Number {
 pub enum Change {
     Scale(Number),
     Tanh,
+    /// Times [the draws](super::bernoulli) that keep this share.
+    Drop(Number),
     Times,
     Plus,
     /// This value, where a mask holds.
@@ -46,6 +49,21 @@ pub struct Scoring {
     pub is_causal: bool,
     /// The weights of a query that sees nothing.
     pub unseeing: Number,
+    /// For dropout of the weights: the share to keep, and the factor for those.
+    pub thinning: Option<[Number; 2]>,
+}
+
+impl Scoring {
+    /// The share that each dropout keeps. Their seeds follow the tensors of the changes.
+    pub(super) fn dropouts(&self) -> impl Iterator<Item = f32> {
+        let of_scores = self.changes.iter().filter_map(|change| match change {
+            Change::Drop(keep) => Some(*keep),
+            _ => None,
+        });
+        of_scores
+            .chain(self.thinning.map(|[keep, _]| keep))
+            .map(Number::get)
+    }
 }
 
 /// A checked call. It holds no strides: every plan takes every layout.
@@ -96,6 +114,20 @@ impl Problem {
             (queries, width),
         ];
         sizes.map(|(len, size)| [batch, heads, len, size])
+    }
+
+    /// The rows and the columns of a `pass`.
+    pub(super) fn sides(&self, pass: Pass) -> [usize; 2] {
+        let [_, _, queries, keys] = self.scores;
+        match pass {
+            Pass::Keys => [keys, queries],
+            _ => [queries, keys],
+        }
+    }
+
+    /// The tiles of so many `rows` in all matrices of a `pass`.
+    pub(super) fn row_tiles(&self, pass: Pass, rows: usize) -> usize {
+        self.scores[0] * self.scores[1] * self.sides(pass)[0].div_ceil(rows)
     }
 
     /// Whether a tensor of this `shape` broadcasts to the scores.

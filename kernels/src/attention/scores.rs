@@ -2,6 +2,7 @@
 
 use super::{
     Change,
+    dropout::{Dropout, kept},
     masks::WORD,
     multiply::{Exchange, Pair, Pairs, pair_of, row_of},
     plan::Config,
@@ -33,6 +34,10 @@ pub(super) struct Scores {
     /// One for each change that has a tensor. A mask is packed.
     tensors: Sequence<Buffer>,
     strides: Sequence<Sequence<usize>>,
+    /// Those of the changes, and then that of the weights.
+    dropouts: Sequence<Dropout>,
+    /// The factor of the last, if there is one.
+    thinning: Sequence<f32>,
     pub negative_infinity: f32,
     /// Beside a maximum of at least this, what the last masks hide has no weight.
     pub drowning: f32,
@@ -43,6 +48,13 @@ fn tensor_of(changes: &[Change], at: usize) -> usize {
     changes[..at]
         .iter()
         .filter(|change| change.has_tensor())
+        .count()
+}
+
+/// The place among the dropouts of change `at`.
+fn dropout_of(changes: &[Change], at: usize) -> usize {
+    (changes[..at].iter())
+        .filter(|change| matches!(change, Change::Drop(_)))
         .count()
 }
 
@@ -58,8 +70,10 @@ pub(super) fn last_masks(changes: &[Change]) -> usize {
 pub(super) struct Row {
     /// In each tensor.
     starts: Sequence<usize>,
-    /// Two words for each tensor, of which a mask's begin with this lane's first column.
-    words: Sequence<u32>,
+    /// For each tensor. Only a mask has any, which begin with this lane's first column.
+    words: Sequence<Sequence<u32>>,
+    /// For each dropout, what it keeps.
+    pub kept: Sequence<u32>,
     /// That column.
     pub column: usize,
 }
@@ -80,12 +94,28 @@ impl Scores {
         } else {
             self.row_tiles.len() - 1 - tile
         };
-        let (batch, head) = self.heads.div_mod(number);
         (
-            Matrix { batch, head },
+            self.matrix(number),
             tile * comptime!(config.tile.rows()),
             turn,
         )
+    }
+
+    pub fn matrix(&self, number: usize) -> Matrix {
+        let (batch, head) = self.heads.div_mod(number);
+        Matrix { batch, head }
+    }
+
+    /// The product of the scales.
+    pub fn scale(&self) -> f32 {
+        let mut scale = f32::new(1.0);
+        #[unroll]
+        for step in 0..comptime!(self.changes.len()) {
+            if comptime!(matches!(self.changes[step], Change::Scale(_))) {
+                scale *= *self.numbers.index(step);
+            }
+        }
+        scale
     }
 
     /// The number of a `matrix` among all.
@@ -135,16 +165,19 @@ impl Scores {
         #[unroll]
         for row in 0..comptime!(2 * config.tile.blocks) {
             let (begin, end) = self.seen(first + row_of(row, config));
+            let (begin, end) = (max(begin, left) - left, max(end, left) - left);
             #[unroll]
             for at in 0..comptime!(config.tile.columns / 8) {
-                let (pair, column) = (pairs.get(row, at), left + comptime!(8 * at));
-                let near = select(column >= begin && column < end, pair.extract(0usize), value);
-                let far = select(
-                    column + 1 >= begin && column + 1 < end,
-                    pair.extract(1usize),
-                    value,
-                );
-                pairs.set(row, at, pair_of(near, far));
+                let mut pair = pairs.get(row, at);
+                #[unroll]
+                for k in 0..2usize {
+                    let column = comptime!(8 * at + k);
+                    // Only a key can be hidden from the first columns.
+                    let sees = end > column
+                        && (comptime!(config.pass != super::Pass::Keys) || begin <= column);
+                    pair.insert(k, select(sees, pair.extract(k), value));
+                }
+                pairs.set(row, at, pair);
             }
         }
     }
@@ -169,6 +202,17 @@ impl Scores {
             .extract(0usize)
     }
 
+    /// A `word` of the columns that the last masks hide from a `row`.
+    pub fn hidden(&self, matrix: &Matrix, row: usize, word: usize) -> u32 {
+        let (masks, tensors) = (comptime!(last_masks(&self.changes)), self.tensors.len());
+        let mut hidden = 0u32;
+        #[unroll]
+        for tensor in comptime!(tensors - masks)..tensors {
+            hidden |= self.word(self.start(matrix, row, tensor), word, tensor);
+        }
+        hidden
+    }
+
     /// The tiles outside which the last masks hide everything from the cube's rows.
     pub fn unmasked(
         &self,
@@ -177,7 +221,6 @@ impl Scores {
         exchange: &mut Exchange,
         #[comptime] config: Config,
     ) -> (usize, usize) {
-        let (masks, tensors) = (comptime!(last_masks(&self.changes)), self.tensors.len());
         let words = (self.columns + comptime!(WORD - 1)) / WORD;
         // Counted from the end and from the start, so that both are maxima.
         let mut reach = pair_of(0.0, 0.0);
@@ -185,16 +228,7 @@ impl Scores {
             let mut hidden = 0xffff_ffffu32;
             #[unroll]
             for row in 0..comptime!(2 * config.tile.blocks) {
-                let mut own = 0u32;
-                #[unroll]
-                for tensor in comptime!(tensors - masks)..tensors {
-                    own |= self.word(
-                        self.start(matrix, first + row_of(row, config), tensor),
-                        word,
-                        tensor,
-                    );
-                }
-                hidden &= own;
+                hidden &= self.hidden(matrix, first + row_of(row, config), word);
             }
             if hidden != 0xffff_ffffu32 {
                 reach = max(
@@ -212,9 +246,63 @@ impl Scores {
         (begin * WORD / len, (end * WORD + comptime!(len - 1)) / len)
     }
 
-    pub fn row(&self, matrix: &Matrix, row: usize, tile: usize, #[comptime] config: Config) -> Row {
+    /// What each dropout keeps of this lane's columns in a `row` of a `tile`.
+    pub fn kept(
+        &self,
+        matrix: &Matrix,
+        row: usize,
+        tile: usize,
+        #[comptime] config: Config,
+    ) -> Sequence<u32> {
+        let (row, len) = (row as u32, comptime!(config.tile.columns));
+        let column = (tile * len) as u32 + UNIT_POS % 4 * 2;
+        let mut kept = Sequence::<u32>::new();
+        #[unroll]
+        for at in 0..self.dropouts.len() {
+            let draws = self.dropouts.index(at).draws(self.number(matrix));
+            if comptime!(config.pass == super::Pass::Keys) {
+                kept.push(draws.of_row(column * self.rows as u32 + row, self.rows as u32, len));
+            } else {
+                kept.push(draws.of_row(row * self.columns as u32 + column, 1u32, len));
+            }
+        }
+        kept
+    }
+
+    /// Pair `at` of a row's products, or of the gradient in them, after the dropouts among the changes.
+    pub fn dropped(&self, pair: Pair, bits: &Sequence<u32>, #[comptime] at: usize) -> Pair {
+        let mut pair = pair;
+        #[unroll]
+        for own in 0..comptime!(dropout_of(&self.changes, self.changes.len())) {
+            pair *= kept(*bits.index(own), 1.0, at);
+        }
+        pair
+    }
+
+    /// The same for its weights, or the gradient in them, after their dropout.
+    pub fn thinned(&self, pair: Pair, bits: &Sequence<u32>, #[comptime] at: usize) -> Pair {
+        let (count, last) = (
+            self.thinning.len(),
+            comptime!(dropout_of(&self.changes, self.changes.len())),
+        );
+        if comptime!(count > 0) {
+            pair * kept(*bits.index(last), *self.thinning.index(0usize), at)
+        } else {
+            pair
+        }
+    }
+
+    /// What the changes read for a `row`, given what its dropouts have `kept`.
+    pub fn row(
+        &self,
+        matrix: &Matrix,
+        row: usize,
+        tile: usize,
+        kept: Sequence<u32>,
+        #[comptime] config: Config,
+    ) -> Row {
         let column = tile * comptime!(config.tile.columns) + UNIT_POS as usize % 4 * 2;
-        let (mut starts, mut words) = (Sequence::<usize>::new(), Sequence::<u32>::new());
+        let (mut starts, mut words) = (Sequence::<usize>::new(), Sequence::<Sequence<u32>>::new());
         #[unroll]
         for at in 0..comptime!(self.changes.len()) {
             let (change, tensor) = (
@@ -224,34 +312,53 @@ impl Scores {
             if comptime!(change.has_tensor()) {
                 let start = self.start(matrix, row, tensor);
                 starts.push(start);
-                #[unroll]
-                for word in 0..2usize {
-                    if comptime!(
-                        matches!(change, Change::Fill(_)) && word * WORD < config.tile.columns
-                    ) {
-                        words.push(
+                let mut own = Sequence::<u32>::new();
+                if comptime!(matches!(change, Change::Fill(_))) {
+                    #[unroll]
+                    for word in 0..comptime!(config.tile.columns.div_ceil(WORD)) {
+                        own.push(
                             self.word(start, column / WORD + word, tensor)
                                 >> (column % WORD) as u32,
                         );
-                    } else {
-                        words.push(0u32);
                     }
                 }
+                words.push(own);
             }
         }
         Row {
             starts,
             words,
+            kept,
             column,
         }
     }
 
     /// The scores for pair `at` of a `row`, and their slopes in its `products`.
     pub fn of(&self, products: Pair, row: &Row, #[comptime] at: usize) -> (Pair, Pair) {
-        let mut scores = products;
+        self.changed(products, row, 0usize, at)
+    }
+
+    /// The same for `scores` that lack only the last masks.
+    pub fn masked(&self, scores: Pair, row: &Row, #[comptime] at: usize) -> (Pair, Pair) {
+        self.changed(
+            scores,
+            row,
+            comptime!(self.changes.len() - last_masks(&self.changes)),
+            at,
+        )
+    }
+
+    fn changed(
+        &self,
+        before: Pair,
+        row: &Row,
+        #[comptime] first: usize,
+        #[comptime] at: usize,
+    ) -> (Pair, Pair) {
+        let mut scores = before;
         let mut slopes = pair_of(1.0, 1.0);
         #[unroll]
-        for step in 0..comptime!(self.changes.len()) {
+        for step in first..comptime!(self.changes.len()) {
             let (change, tensor) = (
                 comptime!(self.changes[step]),
                 comptime!(tensor_of(&self.changes, step)),
@@ -260,11 +367,19 @@ impl Scores {
             if comptime!(matches!(change, Change::Scale(_))) {
                 scores *= Vector::new(number);
                 slopes *= Vector::new(number);
+            } else if comptime!(matches!(change, Change::Drop(_))) {
+                let factors = kept(
+                    *row.kept.index(comptime!(dropout_of(&self.changes, step))),
+                    1.0,
+                    at,
+                );
+                scores *= factors;
+                slopes *= factors;
             } else if comptime!(change == Change::Tanh) {
                 scores = scores.tanh();
                 slopes *= pair_of(1.0, 1.0) - scores * scores;
             } else if comptime!(matches!(change, Change::Fill(_))) {
-                let word = *row.words.index(comptime!(2 * tensor + at / 4));
+                let word = *row.words.index(tensor).index(comptime!(at / 4));
                 let near = word & comptime!(1u32 << (at % 4 * 8)) != 0;
                 let far = word & comptime!(2u32 << (at % 4 * 8)) != 0;
                 scores = pair_of(

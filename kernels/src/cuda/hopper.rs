@@ -53,6 +53,19 @@ instructions! {
     /// Two to the power of `x`, on any GPU. CUDA's own takes three instructions more, for subnormal results.
     fn exp2(x: &mut [f32]) = "asm('ex2.approx.ftz.f32 %0, %0;' : '+f'($0))".into();
 
+    /// A product that is rounded before anything is added to it.
+    fn multiply_apart(x: &mut [f32], factor: [f32]) = "$0 = __fmul_rn($0, $1)".into();
+
+    /// Rounds two neighbours to 16 bits each.
+    fn pack_halves(word: &mut [u32], first: [f32], second: [f32]; half: ElemType) =
+        format!("asm('cvt.rn.{}x2.f32 %0, %2, %1;' : '=r'($0) : 'f'($1), 'f'($2))", name(half));
+
+    fn load_two(first: &mut [f32], second: &mut [f32], address: [u32]) =
+        ptx("ld.shared.v2.f32 {%0, %1}, [%2];", "'=f'($0), '=f'($1)", "'r'($2)");
+
+    fn set_bits(address: [u32], bits: [u32]) =
+        ptx("red.shared.or.b32 [%0], %1;", "", "'r'($0), 'r'($1)");
+
     fn load_word(word: &mut [u32], address: [u32]) =
         ptx("ld.shared.b32 %0, [%1];", "'=r'($0)", "'r'($1)");
 
@@ -74,6 +87,18 @@ instructions! {
         let sums = list(8, |at| format!("'f'($1[{}])", first + at));
         ptx(&format!("{{.reg .b32 r<4>; {packs} {store}}}"), "", &format!("'r'($0), {sums}"))
     };
+
+    /// Has each unit of a group of four planes give up registers, or wait for those that others give up.
+    fn set_registers(; count: usize, are_more: bool) = {
+        let change = if are_more { "inc" } else { "dec" };
+        ptx(&format!("setmaxnreg.{change}.sync.aligned.u32 {count};"), "", "")
+    };
+
+    /// Waits until so many `units` have reached the cube's barrier of this `number`, which is 1 to 15.
+    fn meet(number: [u32]; units: usize) = ptx(&format!("bar.sync %0, {units};"), "", "'r'($0)");
+
+    /// Reaches such a barrier, and goes on.
+    fn pass_by(number: [u32]; units: usize) = ptx(&format!("bar.arrive %0, {units};"), "", "'r'($0)");
 
     fn init_barrier(barrier: [u32], arrivals: [u32]) =
         ptx("mbarrier.init.shared::cta.b64 [%0], %1;", "", "'r'($0), 'r'($1)");
@@ -131,19 +156,26 @@ instructions! {
     /// Waits for all runs but the last.
     fn wgmma_wait_for_earlier() = ptx("wgmma.wait_group.sync.aligned 1;", "", "");
 
-    /// Waits for all runs, after which the `count` sums may be read.
-    fn wgmma_wait(sums: &mut [Array<f32>]; count: usize) =
-        ptx("wgmma.wait_group.sync.aligned 0;", &accumulators(count), "");
+    /// Waits until at most so many runs are `pending`, after which the `count` sums of an earlier one may be read.
+    fn wgmma_wait(sums: &mut [Array<f32>]; count: usize, pending: usize) =
+        ptx(&format!("wgmma.wait_group.sync.aligned {pending};"), &accumulators(count, '+'), "");
+
+    /// Keeps the compiler from moving any use of the sums across this place.
+    fn pin(sums: &mut [Array<f32>]; count: usize) = ptx("", &accumulators(count, '+'), "");
 
     /// Multiplies a step of 32 bytes in depth, and adds the `sums` so far unless `keep` is 0. The
     /// operands are the low words of their descriptors.
     fn wgmma(sums: &mut [Array<f32>], rows: [u32], columns: [u32], keep: [u32]; shape: Wgmma) =
-        shape.statement(&["$1"], "$2", "$3");
+        shape.statement(&["$1".into()], '+', "$3");
 
-    /// The same with the rows in four `registers`.
+    /// The first such step, before which the sums need no registers.
+    fn wgmma_anew(sums: &mut [Array<f32>], rows: [u32], columns: [u32]; shape: Wgmma) =
+        shape.statement(&["$1".into()], '=', "0");
+
+    /// A step with the rows in four `registers`, from the `first` on.
     fn wgmma_from_registers(
-        sums: &mut [Array<f32>], registers: &[Array<u32>], columns: [u32], keep: [u32]; shape: Wgmma
-    ) = shape.statement(&["$1[0]", "$1[1]", "$1[2]", "$1[3]"], "$2", "$3");
+        sums: &mut [Array<f32>], registers: &[Array<u32>], columns: [u32], keep: [u32]; first: usize, shape: Wgmma
+    ) = shape.statement(&[0, 1, 2, 3].map(|at| format!("$1[{}]", first + at)), '+', "$3");
 }
 
 /// A multiplication of 64 rows.
@@ -159,7 +191,8 @@ pub(crate) struct Wgmma {
 const SWIZZLED: u32 = 1 << 30 | 1024 >> 4;
 
 impl Wgmma {
-    fn statement(self, rows: &[&str], columns: &str, keep: &str) -> String {
+    /// The columns are its third operand, and `access` is that to the sums.
+    fn statement(self, rows: &[String], access: char, keep: &str) -> String {
         let count = self.columns / 2;
         let (sums, at) = (list(count, |at| format!("%{at}")), count + rows.len());
         let left = match rows.len() {
@@ -169,6 +202,7 @@ impl Wgmma {
         let [a, b] = self.across.map(u8::from);
         let (depth, turns) = match self.dtype {
             dtype::F32 => (8, String::new()),
+            _ if rows.len() > 1 => (16, format!(", {b}")),
             _ => (16, format!(", {a}, {b}")),
         };
         let (n, name) = (self.columns, name(self.dtype));
@@ -179,14 +213,14 @@ impl Wgmma {
              {{{sums}}}, {left}, b, keep, 1, 1{turns};}}",
             at + 1
         );
-        let inputs = [rows, &[columns, keep]].concat();
+        let inputs = [rows, &["$2".into(), keep.into()]].concat();
         let inputs = list(inputs.len(), |at| format!("'r'({})", inputs[at]));
-        ptx(&text, &accumulators(count), &inputs)
+        ptx(&text, &accumulators(count, access), &inputs)
     }
 }
 
-fn accumulators(count: usize) -> String {
-    list(count, |at| format!("'+f'($0[{at}])"))
+fn accumulators(count: usize, access: char) -> String {
+    list(count, |at| format!("'{access}f'($0[{at}])"))
 }
 
 /// PTX's name for what tensor cores make of a type.

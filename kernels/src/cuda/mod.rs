@@ -14,6 +14,8 @@ const MARK: &str = "burn-jet:";
 const GUARD: &str =
     "*/\n#error a kernel with statements of our own must be launched by a recording\n/*";
 
+const BOUNDS: &str = "__launch_bounds__(";
+
 /// Adds a statement, which has `$0`, `$1`, ... for its `operands` and single quotes for double ones.
 fn emit(scope: &mut Scope, statement: &str, operands: Vec<Variable>) {
     scope.register(NonSemantic::Comment {
@@ -51,6 +53,16 @@ pub(crate) fn finished(source: String) -> Result<String, String> {
     if source.contains(MARK) {
         whole = whole.replace("\nfor (", "\n_Pragma(\"unroll 1\") for (");
     }
+    // The assembler moves registers between planes only in a kernel that has its multiprocessor to itself.
+    if source.contains("setmaxnreg") {
+        let bounds = whole
+            .find(BOUNDS)
+            .and_then(|at| Some(at + whole[at..].find(')')?));
+        whole.insert_str(
+            bounds.ok_or("cubecl no longer prints a cube's size")?,
+            ", 1",
+        );
+    }
     Ok(headers::lightened(whole))
 }
 
@@ -67,6 +79,14 @@ mod tests {
         let source = printed("asm('x' :: 'r'($1), 'r'($0))", ", l_3,uint32(7)");
         let expected = "before;\nasm(\"x\" :: \"r\"(uint32(7)), \"r\"(l_3));\nafter;";
         assert_eq!(finished(source).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_kernel_that_moves_registers_runs_alone() {
+        let moving = printed("setmaxnreg", "");
+        let source = finished(format!("void {BOUNDS}384) f() {moving}")).unwrap();
+        assert!(source.starts_with("void __launch_bounds__(384, 1) f()"));
+        assert!(finished(moving).is_err());
     }
 
     #[test]

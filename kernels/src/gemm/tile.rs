@@ -7,6 +7,9 @@ use crate::{Limits, compat::*, dtype};
 /// The units that own a part of a tile. Without tensor cores they need not be a real plane.
 pub(crate) const PLANE: usize = 32;
 
+/// The rows and the columns of a cooperative matrix.
+pub(crate) const MATRIX: usize = 16;
+
 /// More chunks than any device has in shared memory.
 const MOST_CHUNKS: usize = 1 << 16;
 
@@ -70,6 +73,8 @@ pub(crate) struct TileConfig {
     /// For each operand, whether its chunks run across the depth, or along it.
     pub across: [bool; 2],
     pub tensor_cores: bool,
+    /// Whether those are reached through cooperative matrices, in place of `mma`.
+    pub cooperative: bool,
     /// Whether chunks go to shared memory without passing through registers.
     pub asynchronous: bool,
 }
@@ -83,6 +88,8 @@ pub(crate) struct Side {
     /// The chunks in a line, and in a line of a panel.
     pub width: usize,
     pub panel: usize,
+    /// Whether each line lies whole and is followed by a spare chunk, where panels would be shuffled.
+    pub padded: bool,
     /// The pieces of a chunk.
     pub pieces: usize,
     /// The neighbouring units that copy one line, and the lines that the cube copies at once.
@@ -110,13 +117,17 @@ impl TileConfig {
     ) -> Self {
         let as_stored = tensor_cores || dtype == dtype::F32;
         let chunk = if as_stored { 16 / dtype.size() } else { 4 };
+        let cooperative =
+            tensor_cores && !limits.tensor_cores && limits.multiplies_on_tensor_cores(dtype);
         Self {
             tile,
             chunk,
-            piece: chunk,
+            // A shader's vectors have four elements.
+            piece: if cooperative { 4 } else { chunk },
             across,
             tensor_cores,
-            asynchronous: as_stored && limits.asynchronous_copies,
+            cooperative,
+            asynchronous: as_stored && limits.asynchronous_copies && !cooperative,
         }
     }
 
@@ -143,10 +154,11 @@ impl TileConfig {
             false => width * pieces,
         };
         Side {
-            start: side * tile.cube[0] * tile.slab,
+            start: if side == 0 { 0 } else { self.side(0).end() },
             lines,
             width,
             panel,
+            padded: self.cooperative,
             pieces,
             reach,
             sweep: units / reach,
@@ -163,6 +175,7 @@ impl TileConfig {
     pub(crate) fn run(&self) -> usize {
         match self.across[1] && !self.by_chunks(1) {
             true => 2,
+            false if self.cooperative => self.piece,
             false => self.chunk.min(self.tile.plane[1] / 4),
         }
     }
@@ -188,6 +201,10 @@ impl TileConfig {
             true => limits.tma && self.tensor_cores,
             false => tile.stages <= 3 && (0..2).all(|side| by_units(self.side(side))),
         };
+        let shared_bytes = match self.cooperative {
+            true => 16 * tile.stages * self.side(1).end() + 4 * MATRIX * MATRIX * tile.planes(),
+            false => tile.shared_bytes(),
+        };
         [4, 8, 16].contains(&tile.slab)
             && tile.stages >= 2
             && (0..2).all(nests)
@@ -196,8 +213,10 @@ impl TileConfig {
             && self.run().is_power_of_two()
             && tile.plane[1].is_multiple_of(4 * self.run())
             && tile.units() <= limits.units
-            && tile.shared_bytes() <= limits.shared_bytes
-            && (limits.tensor_cores && self.asynchronous || !self.tensor_cores)
+            && shared_bytes <= limits.shared_bytes
+            && (limits.tensor_cores && self.asynchronous
+                || !self.tensor_cores
+                || self.cooperative && tile.stages == 2)
     }
 }
 
@@ -205,7 +224,15 @@ impl Side {
     /// How far a chunk lies from one that is whole eights of `lines`, and whole panels of
     /// `columns`, before it.
     pub fn distance(&self, lines: usize, columns: usize) -> usize {
-        lines * self.panel + columns * self.lines
+        match self.padded {
+            true => lines * (self.width + 1) + columns,
+            false => lines * self.panel + columns * self.lines,
+        }
+    }
+
+    /// The chunk after its last.
+    pub fn end(&self) -> usize {
+        self.start + self.lines * (self.width + usize::from(self.padded))
     }
 
     pub fn panels(&self) -> usize {
@@ -226,9 +253,13 @@ impl Side {
 /// that are read together fall in different banks.
 #[cube]
 pub(crate) fn place(stage: usize, line: usize, column: usize, #[comptime] side: Side) -> usize {
-    let shuffle = line / comptime!(8 / side.panel) % side.panel;
-    let panel = column / side.panel * side.lines;
-    let within = (panel + line) * side.panel + ((column % side.panel) ^ shuffle);
+    let within = if comptime!(side.padded) {
+        line * comptime!(side.width + 1) + column
+    } else {
+        let shuffle = line / comptime!(8 / side.panel) % side.panel;
+        let panel = column / side.panel * side.lines;
+        (panel + line) * side.panel + ((column % side.panel) ^ shuffle)
+    };
     // The masks change nothing. They show that no sum wraps, so a constant can join the instruction.
     stage % MOST_CHUNKS + within % MOST_CHUNKS + side.start
 }

@@ -64,7 +64,8 @@ const BUSY_UNITS: usize = 768;
 pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
     let product = problem.product(false);
     let [rows, columns, depth] = product.sizes();
-    let tensor_cores = limits.tensor_cores && (tf32 || problem.dtype != dtype::F32);
+    let tensor_cores =
+        limits.multiplies_on_tensor_cores(problem.dtype) && (tf32 || problem.dtype != dtype::F32);
     let products = [columns, depth, product.batch()]
         .into_iter()
         .fold(rows, usize::saturating_mul);
@@ -338,6 +339,7 @@ mod tests {
             shared_bytes: 16 << 10,
             vector: 4,
             tensor_cores: false,
+            cooperative_matrices: false,
             asynchronous_copies: false,
             tma: false,
             ..Limits::H100
@@ -348,7 +350,16 @@ mod tests {
             ..shaders
         });
         let lens = [1, 3, 16, 100, 768, 50257];
-        for limits in devices.chain([Limits::H100]) {
+        let vulkan = Limits {
+            shared_bytes: 48 << 10,
+            cooperative_matrices: true,
+            ..shaders
+        };
+        assert_eq!(
+            plan(&problem(dtype::F16, [768; 3]), &vulkan, true).to_string()[..3],
+            *"mma"
+        );
+        for limits in devices.chain([vulkan, Limits::H100]) {
             for at in 0..lens.len().pow(3) {
                 let sizes = [1, 6, 36].map(|step| lens[at / step % 6]);
                 let problem = problem(dtype::F16, sizes);

@@ -19,6 +19,14 @@ const ON_TENSOR_CORES: [Tile; 6] = [
     Tile::new([32, 32], [32, 32], 8, 3),
 ];
 
+/// They fit the 48 KiB that Vulkan gives a cube.
+const COOPERATIVE: [Tile; 4] = [
+    Tile::new([128, 128], [64, 64], 4, 2),
+    Tile::new([128, 64], [64, 32], 4, 2),
+    Tile::new([64, 64], [32, 32], 8, 2),
+    Tile::new([32, 64], [32, 32], 4, 2),
+];
+
 /// The first two are for asynchronous copies. Through Vulkan, an H200 is faster with the third.
 const IN_REGISTERS: [Tile; 6] = [
     Tile::new([128, 128], [64, 64], 4, 3),
@@ -60,6 +68,7 @@ pub fn tiled_plans(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Ve
     let (product, mut plans) = (problem.product(false), Vec::new());
     // With the units of `Tile::cost` that pass in a cycle.
     let (tiles, per_cycle) = match tensor_cores {
+        true if !limits.tensor_cores => (&COOPERATIVE[..], 280.0),
         true => (&ON_TENSOR_CORES[..], 280.0),
         false if limits.asynchronous_copies => (&IN_REGISTERS[..], 40.0),
         false => (&IN_REGISTERS[2..], 40.0),

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     ops::{
-        attention, batch_norm, bce,
+        attention, batch_norm, bce, bernoulli,
         cross_entropy::{self, smoothed},
         layer_norm::pattern as norm,
         softmax,
@@ -156,7 +156,17 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         float_full(value) => value;
     }
 
-    random!(float_random: FloatDType);
+    fn float_random(
+        shape: Shape,
+        of: Distribution,
+        device: &B::Device,
+        dtype: FloatDType,
+    ) -> JetTensor<B> {
+        bernoulli::random((shape, dtype.into()), of, |shape: Shape, of, dtype| {
+            let dtype = FloatDType::from(dtype);
+            random!(float_random(shape, of, device, dtype))
+        })
+    }
 
     fn float_gather(dim: usize, tensor: JetTensor<B>, indices: JetTensor<B>) -> JetTensor<B> {
         cross_entropy::gather(dim, tensor, indices)

@@ -98,7 +98,14 @@ impl<B: Inner> IntTensorOps<Self> for Jet<B> {
         int_full(value) => value;
     }
 
-    random!(int_random: IntDType);
+    fn int_random(
+        shape: Shape,
+        of: Distribution,
+        device: &B::Device,
+        dtype: IntDType,
+    ) -> JetTensor<B> {
+        random!(int_random(shape, of, device, dtype))
+    }
 
     indexing! {
         int_gather => gather;

@@ -247,19 +247,17 @@ macro_rules! of_every_kind {
     };
 }
 
-/// Makes random tensors, with a type of the given kind.
+/// Has burn make a random tensor, by its operator of this name.
 macro_rules! random {
-    ($name:ident: $kind:ty) => {
-        fn $name(shape: Shape, of: Distribution, device: &B::Device, dtype: $kind) -> JetTensor<B> {
-            let open = creating::<B>(device, dtype.into());
-            if shape.contains(&0) {
-                return JetTensor::filled(open, (shape, dtype.into()), 0.into());
-            }
-            // Dropout draws in the middle of a chain, so this settles nothing.
-            crate::graph::burn::count(stringify!($name));
-            by_burn!($name(shape, of, device, dtype) on open)
+    ($name:ident($shape:ident, $of:ident, $device:ident, $dtype:ident)) => {{
+        let open = creating::<B>($device, $dtype.into());
+        if $shape.contains(&0) {
+            return JetTensor::filled(open, ($shape, $dtype.into()), 0.into());
         }
-    };
+        // Dropout draws in the middle of a chain, so this settles nothing.
+        crate::graph::burn::count(stringify!($name));
+        by_burn!($name($shape, $of, $device, $dtype) on open)
+    }};
 }
 
 mod activation;

@@ -7,7 +7,7 @@ use burn_backend::{
 };
 use burn_jet_kernels::{
     Limits, View,
-    attention::{self as kernel, Pass, Plan, Problem, Saved},
+    attention::{self as kernel, Change, Pass, Plan, Problem, Saved},
     softmax::Form,
 };
 use cubecl::{Runtime, client::ComputeClient};
@@ -59,7 +59,7 @@ fn step<B: Inner, C: CheckpointStrategy>(
         return Some(Tracked::<B>::new(attention.forward().0));
     }
     let (job, limits) = (&attention.job, attention.tensors[0].device().limits());
-    let plan = |pass| kernel::plan(&job.problem, pass, limits, job.plan.tensor_cores);
+    let plan = |pass| kernel::plan(&job.problem, pass, limits, job.plan.has_tensor_cores());
     let plans = [plan(Pass::Queries)?, plan(Pass::Keys)?];
     let shapes = parents.map(|parent| parent.shape());
     Some(steps::of::<B, C, 4, _>(parents.map(Clone::clone), |_| {
@@ -165,7 +165,9 @@ fn links<B: Inner, C: CheckpointStrategy>(node: &TapeNode<B, C>) -> Vec<Link<B, 
         match &op {
             &Op::Scalar(op, scalar) => Link::of_scalar(x, op, scalar, node.dtype()),
             &Op::Binary(op) if !operands[1 - at].is_tracked() => {
-                Link::of_tensor(x, op, || operands[1 - at].value().primitive.clone())
+                Link::of_tensor(x, op, node.dims(), || {
+                    operands[1 - at].value().primitive.clone()
+                })
             }
             Op::MaskFill(mask, fill) => Some(Link::of_mask(x, mask.clone(), *fill, node.dtype())),
             _ => None,
@@ -188,18 +190,38 @@ pub(crate) fn softmax<B: Inner, C: CheckpointStrategy>(
     softmax::call(input, axis, Form::Softmax)
 }
 
+/// Scores, and the nodes from their softmax on.
+type Weighed<B, C> = (Scores<B, TapeNode<B, C>>, Vec<TapeNode<B, C>>);
+
+/// The scores whose weights `node` holds, as they are or after burn's dropout.
+fn weighed<B: Inner, C: CheckpointStrategy>(node: &TapeNode<B, C>) -> Option<Weighed<B, C>> {
+    let of_softmax = |node: &TapeNode<B, C>| match node.behind()? {
+        (Op::Weights(_), scores) => Scores::of(&scores, links),
+        _ => None,
+    };
+    if let Some(scores) = of_softmax(node) {
+        return Some((scores, vec![node.clone()]));
+    }
+    let Link::Change(dropped, Change::Scale(factor), _) = links(node).pop()? else {
+        return None;
+    };
+    let Link::Change(weights, Change::Drop(keep), Some(seed)) = links(&dropped).pop()? else {
+        return None;
+    };
+    let mut scores = of_softmax(&weights)?;
+    scores.thin([keep, factor], seed);
+    Some((scores, vec![weights, dropped, node.clone()]))
+}
+
 /// The product of `a` and `b`. It ends attention's chain, or is held back if it may start one.
 pub(crate) fn matmul<B: Inner, C: CheckpointStrategy>(
     a: Tensor<B, C>,
     b: Tensor<B, C>,
 ) -> Tensor<B, C> {
-    let attended = || {
-        let Some((Op::Weights(_), scores)) =
-            a.behind().filter(|_| a.rank() == 4 && may_end(&a, &b))
-        else {
-            return None;
-        };
-        let scores = Scores::of(&scores, links)?;
+    let mut waiting = Vec::new();
+    let mut attended = || {
+        let (scores, chain) = (a.rank() == 4 && may_end(&a, &b)).then(|| weighed(&a))??;
+        waiting = chain;
         let [query, key] = scores.operands.clone();
         let [query, key, value] = [&query, &key, &*b].map(|node| node.value());
         let attention = scores.attention([query, key, value].map(|x| x.primitive.clone()))?;
@@ -207,7 +229,7 @@ pub(crate) fn matmul<B: Inner, C: CheckpointStrategy>(
         step::<B, C>(attention, [query, key, value, &none], true)
     };
     if let Some(output) = attended() {
-        a.let_wait();
+        waiting.iter().for_each(|node| node.let_wait());
         tape::flush();
         return Tensor::tracked(output);
     }

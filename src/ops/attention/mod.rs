@@ -49,7 +49,7 @@ fn report_parts() {
 #[derive(Clone)]
 struct Attention<B: Inner> {
     job: Attending,
-    /// The queries, the keys, the values, and the tensors of the changes.
+    /// The queries, the keys, the values, the tensors of the changes, and the seeds.
     tensors: Vec<JetTensor<B>>,
 }
 
@@ -77,6 +77,7 @@ impl<B: Inner> Attention<B> {
             changes,
             is_causal: options.is_causal,
             unseeing: 0.0.into(),
+            thinning: None,
         };
         Self::new(
             operands.iter().chain(mask).chain(bias).cloned().collect(),
@@ -90,6 +91,11 @@ impl<B: Inner> Attention<B> {
             check::same_device(NAME, query, other);
         }
         let shapes = [0, 1, 2].map(|at| &tensors[at].dims()[..]);
+        let changing = scoring
+            .changes
+            .iter()
+            .filter(|change| change.has_tensor())
+            .count();
         let problem = Problem::new(element(query.dtype()), shapes, scoring);
         let problem = problem.unwrap_or_else(|error| panic!("burn-jet: {NAME}: {error}"));
         let limits = query.device().limits();
@@ -102,12 +108,10 @@ impl<B: Inner> Attention<B> {
             && check::is_kernel_float(query.dtype())
             && !config.is_disabled(Family::Attention)
             && limits.address_type(sizes.max()?).is_ok()
-            && tensors[3..]
-                .iter()
-                .all(|tensor| problem.spreads(tensor.dims()));
+            && (tensors[3..].iter().take(changing)).all(|tensor| problem.spreads(tensor.dims()));
         let plan = is_ours.then(|| kernel::plan(&problem, Pass::Output, limits, config.tf32))??;
         let job = Attending { problem, plan };
-        let pays = plan.tensor_cores || query.dims()[2] >= PLAIN_QUERIES;
+        let pays = plan.has_tensor_cores() || query.dims()[2] >= PLAIN_QUERIES;
         for tensor in &mut tensors[1..3] {
             *tensor = repeated_heads::distinct(tensor);
         }

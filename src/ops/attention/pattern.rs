@@ -5,9 +5,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use burn_backend::{DType, Scalar, TensorMetadata};
+use burn_backend::{DType, Scalar, Shape, TensorMetadata};
 use burn_jet_kernels::{
-    attention::{Change, Scoring},
+    attention::{Change, Number, Scoring},
     softmax::Form,
     transform::{Binary, Expression, Unary},
 };
@@ -19,7 +19,7 @@ use crate::{
         Anchor, Elementwise, Inner, Jet, JetNode, JetTensor, Layer, Node, Op, is_ours, rounded,
         views::swap,
     },
-    ops::{matmul, parts, softmax},
+    ops::{bernoulli, matmul, parts, softmax},
     runtime::Engine,
 };
 
@@ -29,7 +29,7 @@ const MOST_CHANGES: usize = 8;
 /// One way to see a waiting operation, whose nodes are of type `N`.
 pub(super) enum Link<B: Inner, N> {
     Product([N; 2]),
-    /// A change of the scores in a node, with its tensor if it has one.
+    /// A change of the scores in a node, with its tensor or its seed if it has one.
     Change(N, Change, Option<JetTensor<B>>),
 }
 
@@ -43,13 +43,18 @@ impl<B: Inner, N> Link<B, N> {
         Some(Self::Change(x, Change::Scale(factor.into()), None))
     }
 
-    pub fn of_tensor(x: N, op: Binary, other: impl FnOnce() -> JetTensor<B>) -> Option<Self> {
-        let change = match op {
-            Binary::Mul => Change::Times,
-            Binary::Add => Change::Plus,
-            _ => return None,
-        };
-        Some(Self::Change(x, change, Some(other())))
+    pub fn of_tensor(
+        x: N,
+        op: Binary,
+        shape: &Shape,
+        other: impl FnOnce() -> JetTensor<B>,
+    ) -> Option<Self> {
+        let other = matches!(op, Binary::Mul | Binary::Add).then(other)?;
+        Some(match (op, bernoulli::waiting(&other, shape)) {
+            (Binary::Mul, Some((keep, seed))) => Self::Change(x, Change::Drop(keep), Some(seed)),
+            (Binary::Mul, None) => Self::Change(x, Change::Times, Some(other)),
+            _ => Self::Change(x, Change::Plus, Some(other)),
+        })
     }
 
     pub fn of_mask(x: N, mask: JetTensor<B>, fill: Scalar, dtype: DType) -> Self {
@@ -63,6 +68,8 @@ pub(super) struct Scores<B: Inner, N> {
     pub operands: [N; 2],
     changes: Vec<Change>,
     tensors: Vec<JetTensor<B>>,
+    seeds: Vec<JetTensor<B>>,
+    thinning: Option<[Number; 2]>,
 }
 
 impl<B: Inner, N> Scores<B, N> {
@@ -77,14 +84,26 @@ impl<B: Inner, N> Scores<B, N> {
                 operands,
                 changes: Vec::new(),
                 tensors: Vec::new(),
+                seeds: Vec::new(),
+                thinning: None,
             }),
             Link::Change(x, change, tensor) => {
                 let mut scores = Self::within(&x, links, most.checked_sub(1)?)?;
                 scores.changes.push(change);
-                scores.tensors.extend(tensor);
+                match change.has_tensor() {
+                    true => scores.tensors.extend(tensor),
+                    false => scores.seeds.extend(tensor),
+                }
                 Some(scores)
             }
         })
+    }
+
+    /// Has dropout keep a share of their weights, times a factor.
+    #[cfg(feature = "autodiff")]
+    pub fn thin(&mut self, thinning: [Number; 2], seed: JetTensor<B>) {
+        self.thinning = Some(thinning);
+        self.seeds.push(seed);
     }
 
     /// Their attention, given the values of the queries, the transposed keys, and the values.
@@ -95,8 +114,16 @@ impl<B: Inner, N> Scores<B, N> {
             changes: self.changes,
             is_causal: false,
             unseeing: f32::NAN.into(),
+            thinning: self.thinning,
         };
-        Attention::new(operands.into_iter().chain(self.tensors).collect(), scoring)
+        Attention::new(
+            operands
+                .into_iter()
+                .chain(self.tensors)
+                .chain(self.seeds)
+                .collect(),
+            scoring,
+        )
     }
 }
 
@@ -126,7 +153,9 @@ fn links<B: Inner>(node: &JetNode<B>) -> Vec<Link<B, JetNode<B>>> {
         let x = (x.dims() == node.dims()).then(|| x.clone())?;
         match (&op, at) {
             (&Elementwise::Scalar(op, scalar), _) => Link::of_scalar(x, op, scalar, node.dtype()),
-            (&Elementwise::Binary(op), _) => Link::of_tensor(x, op, || operands[1 - at].held()),
+            (&Elementwise::Binary(op), _) => {
+                Link::of_tensor(x, op, node.dims(), || operands[1 - at].held())
+            }
             (&Elementwise::MaskFill(fill), 0) => {
                 Some(Link::of_mask(x, operands[1].held(), fill, node.dtype()))
             }

@@ -2,13 +2,13 @@
 //!
 //! The accelerator fills in zeros past each end, swizzles the lines, and rounds f32 to TF32.
 
-use cubecl::server::Handle;
+use cubecl::{ir::ElemType, server::Handle};
 
 use crate::{
     compat::*,
     cuda::hopper::copy_box,
     dtype,
-    gemm::mainloop::wgmma::{Stage, WgmmaConfig},
+    gemm::mainloop::wgmma::{LINE, Stage, WgmmaConfig},
     layout::{Axis, Indexer, indexer},
 };
 
@@ -91,6 +91,31 @@ pub(crate) fn map<R: Runtime>(
     operand: usize,
     config: WgmmaConfig,
 ) -> Arg<R, TensorMap<u32, Tiled>> {
+    let element = match config.dtype {
+        dtype::F32 => dtype::TF32,
+        half => half,
+    };
+    map_of_lines::<R>(handle, axes, config.side(operand).lines, element)
+}
+
+/// The same for boxes of so many swizzled `lines`.
+pub(crate) fn map_of_lines<R: Runtime>(
+    handle: Handle,
+    axes: &[(usize, usize)],
+    lines: usize,
+    element: ElemType,
+) -> Arg<R, TensorMap<u32, Tiled>> {
+    map_of_boxes::<R>(handle, axes, [lines, LINE / element.size()], element)
+        .with_swizzle(TensorMapSwizzle::B128)
+}
+
+/// The same for boxes of any rows and columns, which keep their order.
+pub(crate) fn map_of_boxes<R: Runtime>(
+    handle: Handle,
+    axes: &[(usize, usize)],
+    sides: [usize; 2],
+    element: ElemType,
+) -> Arg<R, TensorMap<u32, Tiled>> {
     // The accelerator wants an aligned stride even where nothing moves.
     let fixed = |&(len, stride): &(usize, usize)| match len == 1 || stride == 0 {
         true => (1, 16),
@@ -98,15 +123,10 @@ pub(crate) fn map<R: Runtime>(
     };
     let (shape, strides): (Vec<_>, Vec<_>) = axes.iter().rev().map(fixed).unzip();
     let mut tile_size = vec![1; axes.len() - 2];
-    tile_size.extend([config.side(operand).lines, config.depth()]);
-    let element = match config.dtype {
-        dtype::F32 => dtype::TF32,
-        half => half,
-    };
+    tile_size.extend(sides);
     // SAFETY: the axes cover elements of the operand alone.
     let tensor = unsafe { TensorArg::from_raw_parts(handle, strides.into(), shape.into()) };
     let tile_size = tile_size.into();
     TensorMapArg::new(TiledArgs { tile_size }, tensor, StorageType::from(element))
-        .with_swizzle(TensorMapSwizzle::B128)
         .with_prefetch(TensorMapPrefetch::B128)
 }

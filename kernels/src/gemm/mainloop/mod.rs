@@ -1,5 +1,7 @@
 //! The loops along the depth.
 
+#[cfg(not(cubecl_0_11))]
+pub(crate) mod cooperative;
 pub(crate) mod multiply;
 pub(crate) mod pipeline;
 pub(crate) mod tma;

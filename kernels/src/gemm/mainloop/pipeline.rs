@@ -164,7 +164,7 @@ fn copy<E: Float, S: Float, N: Size>(
 }
 
 #[cube]
-fn fetch<E: Float, N: Size>(
+pub(super) fn fetch<E: Float, N: Size>(
     operand: &Global<Vector<E, N>>,
     transfers: &Sequence<Transfer>,
 ) -> Sequence<Vector<E, N>> {
@@ -177,7 +177,7 @@ fn fetch<E: Float, N: Size>(
 }
 
 #[cube]
-fn put<E: Float, S: Float, N: Size>(
+pub(super) fn put<E: Float, S: Float, N: Size>(
     stages: &mut SharedMemory<Vector<S, N>>,
     transfers: &Sequence<Transfer>,
     pieces: &Sequence<Vector<E, N>>,

@@ -2,7 +2,7 @@
 //!
 //! It is fitted to the linear layers of GPT-2, ViT-B and Llama-7B on an H200.
 
-use super::{LINE, WgmmaConfig, tile::GROUP_ROWS};
+use super::{WgmmaConfig, tile::GROUP_ROWS};
 use crate::{Limits, gemm::schedule::Cut};
 
 /// Widths of 160 and 192 fill an H100's 132 multiprocessors where a model is 768 wide.
@@ -27,6 +27,9 @@ const LINE_ALONE: f64 = 2.4;
 const SLAB: f64 = 250.0;
 /// How much faster a multiprocessor is when the others idle, and leave it their power and bandwidth.
 const IDLE_GAIN: f64 = 0.3;
+/// Where tiles share both operands, the cache is what they wait for. A multiprocessor that has it alone takes this
+/// part of the time for a line.
+const OWN_LIMIT: f64 = 0.6;
 /// For each sum, to hand it over.
 const HANDOVER: f64 = 0.02;
 /// The instructions that store a sum, beside the epilogue's.
@@ -41,11 +44,21 @@ impl WgmmaConfig {
         let turns = cut.count().div_ceil(limits.multiprocessors);
         let idle = 1.0 - cut.count() as f64 / (turns * limits.multiprocessors) as f64;
         let sums = (rows.max(GROUP_ROWS) * columns) as f64;
-        let lines = (self.stage_bytes() / LINE) as f64;
-        let slab = (sums / 32.0 + LINE_BESIDE * lines)
-            .max(LINE_ALONE * lines)
-            .max(SLAB);
-        let multiplying = cut.share() as f64 * slab * (1.0 - IDLE_GAIN * idle) + HANDOVER * sums;
+        // A panel that begins within a line of the cache reads two.
+        let lines = |side: usize| {
+            let straddles = self.across[side] && !self.tile[side].is_multiple_of(self.depth());
+            (self.side(side).panels * self.side(side).lines * (1 + usize::from(straddles))) as f64
+        };
+        let (lines, eased) = (lines(0) + lines(1), 1.0 - IDLE_GAIN * idle);
+        let is_shared = cut.tiles.iter().all(|&tiles| tiles > 1);
+        let loading = if is_shared {
+            (1.0 - idle).max(OWN_LIMIT)
+        } else {
+            eased
+        };
+        let slab = ((sums / 32.0 + LINE_BESIDE * lines).max(SLAB) * eased)
+            .max(LINE_ALONE * lines * loading);
+        let multiplying = cut.share() as f64 * slab + HANDOVER * sums;
 
         // A plane of 32 units issues in about every other cycle.
         let issued = 16.0 * self.storers() as f64;

@@ -39,23 +39,30 @@ pub(crate) fn multiply_group(
     let group = plane / 4 * comptime!((GROUP_ROWS * LINE / 16) as u32);
     let mut previous = 0u32;
     for slab in 0..slabs {
-        ring.wait_until_full();
-        let stage = ring.address() / 16;
+        let address = ring.filled().address;
+        let stage = address / 16;
         if comptime!(config.dtype == dtype::F32 && config.across[0]) {
             // One step's registers are loaded while those of the step before are multiplied.
             #[unroll]
             for step in 0..STEPS {
-                let rows = load_rows(ring.address(), plane, step, config);
+                let rows = load_rows(address, plane, step, config);
                 let columns = stage + comptime!(config.descriptor(1, step));
                 wgmma_fence();
-                wgmma_from_registers(sums, &rows, columns, slab | comptime!(step as u32), shape);
+                wgmma_from_registers(
+                    sums,
+                    &rows,
+                    columns,
+                    slab | comptime!(step as u32),
+                    0usize,
+                    shape,
+                );
                 wgmma_commit();
                 if comptime!(step + 1 == STEPS) {
                     fence_proxy();
                 }
                 wgmma_wait_for_earlier();
                 if comptime!(step == 0) && slab > 0 {
-                    ring.release(previous);
+                    ring.stage(previous).release();
                 }
             }
         } else {
@@ -69,14 +76,14 @@ pub(crate) fn multiply_group(
             wgmma_commit();
             wgmma_wait_for_earlier();
             if slab > 0 {
-                ring.release(previous);
+                ring.stage(previous).release();
             }
         }
         previous = ring.current();
         ring.advance();
     }
-    wgmma_wait(sums, count);
-    ring.release(previous);
+    wgmma_wait(sums, count, 0usize);
+    ring.stage(previous).release();
 }
 
 /// A lane's f32 for a `step` of a slab whose lines run across the depth: two rows at two depths.

@@ -7,15 +7,35 @@ use crate::{
     gemm::tile::PLANE,
 };
 
-/// A stage that is to be filled, and the barrier for its copies.
+/// Where a ring lies in the cube's shared memory, in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct RingShape {
+    pub start: usize,
+    pub stages: usize,
+    pub stage_bytes: usize,
+    /// Each stage has 16 bytes from here on.
+    pub barriers_start: usize,
+    /// The planes that read each stage.
+    pub planes: usize,
+}
+
+/// A stage, and the barrier for its copies.
 #[derive(CubeType)]
 pub(crate) struct Stage {
-    address: u32,
+    pub address: u32,
+    /// It opens when the stage is full. The next one opens when it is free.
     pub full: u32,
 }
 
 #[cube]
 impl Stage {
+    /// Tells the producer that this plane has done with it.
+    pub fn release(&self) {
+        if UNIT_POS.is_multiple_of(PLANE as u32) {
+            arrive(self.full + 8);
+        }
+    }
+
     /// The address of a `panel` of one `side`.
     pub fn panel(
         &self,
@@ -35,31 +55,37 @@ pub(crate) struct Ring {
     stage: u32,
     parity: u32,
     #[cube(comptime)]
-    config: WgmmaConfig,
+    shape: RingShape,
 }
 
 #[cube]
 impl Ring {
-    /// The ring at the start of the cube's shared `memory`. The cube must meet before it is used.
-    pub fn new(memory: u32, #[comptime] config: WgmmaConfig) -> Ring {
+    /// A ring in the cube's shared `memory`. The cube must meet before it is used.
+    pub fn new(memory: u32, #[comptime] shape: RingShape) -> Ring {
         #[allow(unused_mut, reason = "cubecl makes variables of its fields")]
         let mut ring = Ring {
             memory,
             stage: 0,
             parity: 0,
-            config,
+            shape,
         };
-        if UNIT_POS < comptime!(config.stages as u32) {
-            let planes = comptime!((4 * config.groups()) as u32);
-            init_barrier(ring.full(UNIT_POS), 1u32);
-            init_barrier(ring.full(UNIT_POS) + 8, planes);
+        if UNIT_POS < comptime!(shape.stages as u32) {
+            let stage = ring.stage(UNIT_POS);
+            init_barrier(stage.full, 1u32);
+            init_barrier(stage.full + 8, comptime!(shape.planes as u32));
         }
         ring
     }
 
-    /// A stage's barrier that opens when it is full. The next one opens when it is free.
-    fn full(&self, stage: u32) -> u32 {
-        self.memory + stage * 16 + comptime!(self.config.barriers_start() as u32 + 16)
+    /// The stage of this `number`.
+    pub fn stage(&self, number: u32) -> Stage {
+        let shape = comptime!(self.shape);
+        Stage {
+            address: self.memory
+                + number * comptime!(shape.stage_bytes as u32)
+                + comptime!(shape.start as u32),
+            full: self.memory + number * 16 + comptime!(shape.barriers_start as u32),
+        }
     }
 
     /// The number of the current stage.
@@ -67,14 +93,9 @@ impl Ring {
         self.stage
     }
 
-    /// Its address.
-    pub fn address(&self) -> u32 {
-        self.memory + self.stage * comptime!(self.config.stage_bytes() as u32)
-    }
-
     pub fn advance(&mut self) {
         self.stage += 1;
-        if self.stage == comptime!(self.config.stages as u32) {
+        if self.stage == comptime!(self.shape.stages as u32) {
             self.stage = 0;
             self.parity ^= 1;
         }
@@ -82,21 +103,24 @@ impl Ring {
 
     /// Waits until the stage is free, and moves on to the next.
     pub fn acquire(&mut self) -> Stage {
-        let (full, address) = (self.full(self.stage), self.address());
-        wait(full + 8, self.parity ^ 1);
-        arrive_and_expect(full, comptime!(self.config.stage_bytes() as u32));
+        let stage = self.stage(self.stage);
+        wait(stage.full + 8, self.parity ^ 1);
+        arrive_and_expect(stage.full, comptime!(self.shape.stage_bytes as u32));
         self.advance();
-        Stage { address, full }
+        stage
     }
 
-    pub fn wait_until_full(&self) {
-        wait(self.full(self.stage), self.parity);
+    /// The current stage, once it is full.
+    pub fn filled(&self) -> Stage {
+        let stage = self.stage(self.stage);
+        wait(stage.full, self.parity);
+        stage
     }
 
-    /// Tells the producer that this plane has done with a `stage`.
-    pub fn release(&self, stage: u32) {
-        if UNIT_POS.is_multiple_of(PLANE as u32) {
-            arrive(self.full(stage) + 8);
-        }
+    /// The same, after which it moves on to the next.
+    pub fn take(&mut self) -> Stage {
+        let stage = self.filled();
+        self.advance();
+        stage
     }
 }

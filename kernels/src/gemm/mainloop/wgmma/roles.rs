@@ -44,7 +44,7 @@ pub(crate) fn take_roles<S: Float, N: Size, P: Producer>(
     if plane == multipliers {
         P::prefetch(producer);
     }
-    let mut ring = Ring::new(address, config);
+    let mut ring = Ring::new(address, comptime!(config.ring()));
     let mut handover = Handover::new(address, config);
     fence_proxy();
     sync_cube();

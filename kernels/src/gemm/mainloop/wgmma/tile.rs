@@ -2,6 +2,7 @@
 
 use cubecl::ir::ElemType;
 
+use super::RingShape;
 use crate::{
     Limits,
     cuda::hopper::Wgmma,
@@ -12,7 +13,7 @@ use crate::{
 /// The bytes in a line of a stage, over which the accelerator swizzles.
 pub(crate) const LINE: usize = 128;
 /// The rows that a group of four planes multiplies.
-pub(super) const GROUP_ROWS: usize = 64;
+pub(crate) const GROUP_ROWS: usize = 64;
 const MOST_STAGES: usize = 16;
 /// Two for each stage, and two for the hand-over.
 const BARRIER_BYTES: usize = 16 * (MOST_STAGES + 1);
@@ -138,6 +139,16 @@ impl WgmmaConfig {
 
     pub fn stage_bytes(&self) -> usize {
         self.side(1).end()
+    }
+
+    pub(super) fn ring(&self) -> RingShape {
+        RingShape {
+            start: 0,
+            stages: self.stages,
+            stage_bytes: self.stage_bytes(),
+            barriers_start: self.barriers_start() + 16,
+            planes: 4 * self.groups(),
+        }
     }
 
     pub(super) fn wgmma(&self) -> Wgmma {
