@@ -408,10 +408,7 @@ impl Case {
             matches!(self.steps.last(), Some(Step::Plus(_))),
         ];
         for turn in 0..queries.len().max(keys.len()) {
-            let plans = [&queries, &keys].map(|plans| Plan {
-                variant: if dtype == DType::F16 { 2 } else { 0 },
-                ..plans[turn % plans.len()]
-            });
+            let plans = [&queries, &keys].map(|plans| plans[turn % plans.len()]);
             let results = launched(&all, |client, views| {
                 let (inputs, [output, totals, gradient]) = views.split_last_chunk().unwrap();
                 let tensors = (

@@ -2,7 +2,7 @@
 
 use burn_jet_kernels::{
     Layout, Limits, View,
-    attention::{self, Change, Cores, Pass, Plan, Problem, Saved, Scoring},
+    attention::{self, Change, Pass, Plan, Problem, Saved, Scoring},
     dtype,
 };
 use cubecl::ir::{ElemType, UIntKind};
@@ -72,16 +72,6 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
         splits: first.splits,
         ..plan
     }));
-    if first.cores == Cores::Wgmma {
-        plans.retain(|plan| (plan.tile.planes == 4) == (first.tile.planes == 4));
-        plans = plans
-            .into_iter()
-            .flat_map(|plan| {
-                (0..if pass == Pass::Output { 1 } else { 4 })
-                    .map(move |variant| Plan { variant, ..plan })
-            })
-            .collect();
-    }
     if let Some(splits) = first.splits {
         let others = [splits.div_ceil(2), 2 * splits, 4 * splits];
         plans.extend(others.map(|splits| Plan {

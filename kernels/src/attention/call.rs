@@ -162,19 +162,24 @@ impl<'a, R: Runtime> Attention<'a, R> {
             .address_type(extents.chain(counts).max().unwrap_or(0))
     }
 
-    /// The tensors of the changes as a `pass` reads them, with the masks packed.
-    pub fn changes(&self, pass: Pass) -> Result<Vec<View>, Error> {
+    /// The tensors of the changes, with the rows and the columns of a `pass`.
+    pub fn turned(&self, pass: Pass) -> impl Iterator<Item = View> {
         let order = match pass {
             Pass::Keys => [0, 1, 3, 2],
             _ => [0, 1, 2, 3],
         };
+        self.tensors.iter().map(move |view| view.permuted(&order))
+    }
+
+    /// The same with the masks packed.
+    pub fn changes(&self, pass: Pass) -> Result<Vec<View>, Error> {
         let changes = self.problem.scoring.changes.iter();
-        let read = |(change, view): (&Change, &View)| match change {
-            Change::Fill(_) => packed(self.client, self.limits, &view.permuted(&order)),
-            _ => Ok(view.permuted(&order)),
+        let read = |(change, view): (&Change, View)| match change {
+            Change::Fill(_) => packed(self.client, self.limits, &view),
+            _ => Ok(view),
         };
         let with_tensors = changes.filter(|change| change.has_tensor());
-        with_tensors.zip(self.tensors).map(read).collect()
+        with_tensors.zip(self.turned(pass)).map(read).collect()
     }
 
     /// The argument for a pass, given the `tensors` of its [changes](Self::changes).

@@ -33,18 +33,27 @@ fn pack_mask(
     }
 }
 
-/// The words of a `mask` of four axes. An axis along which it repeats has length 1 in them, and the bits
-/// past the end of a row repeat its last.
+/// The distinct elements along each axis of a `mask` of four.
+pub(super) fn distinct(mask: &View) -> [usize; 4] {
+    let Layout { shape, strides, .. } = &mask.layout;
+    [0, 1, 2, 3].map(|axis| if strides[axis] == 0 { 1 } else { shape[axis] })
+}
+
+/// Room for its words. The bits past the end of a row are to repeat its last.
+pub(super) fn room<R: Runtime>(client: &ComputeClient<R>, mask: &View) -> View {
+    let mut shape = distinct(mask);
+    shape[3] = shape[3].div_ceil(WORD);
+    View::empty(client, Layout::row_major(dtype::U32, &shape))
+}
+
+/// Its words.
 pub(super) fn packed<R: Runtime>(
     client: &ComputeClient<R>,
     limits: &Limits,
     mask: &View,
 ) -> Result<View, Error> {
-    let Layout { shape, strides, .. } = &mask.layout;
-    let mut own = [0, 1, 2, 3].map(|axis| if strides[axis] == 0 { 1 } else { shape[axis] });
-    let last = own[3] - 1;
-    own[3] = own[3].div_ceil(WORD);
-    let words = View::empty(client, Layout::row_major(dtype::U32, &own));
+    let (strides, words) = (&mask.layout.strides, room(client, mask));
+    let (own, last) = (&words.layout.shape, distinct(mask)[3] - 1);
     let axis = |axis: usize| Axis {
         len: own[axis],
         strides: match axis {

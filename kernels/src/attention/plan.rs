@@ -42,7 +42,6 @@ pub struct Plan {
     pub cores: Cores,
     /// The cubes that share the keys of an output, and whose sums a second launch merges.
     pub splits: Option<usize>,
-    pub variant: usize,
 }
 
 impl fmt::Display for Plan {
@@ -96,7 +95,6 @@ pub(super) struct Config {
     pub dtype: ElemType,
     pub tensor_cores: bool,
     pub wgmma: bool,
-    pub variant: usize,
     pub asynchronous: bool,
     /// The elements in 16 bytes of shared memory.
     pub chunk: usize,
@@ -114,7 +112,6 @@ impl Config {
             dtype: problem.dtype,
             tensor_cores,
             wgmma,
-            variant: plan.variant,
             asynchronous: as_stored && limits.asynchronous_copies,
             chunk: if as_stored {
                 16 / problem.dtype.size()
@@ -246,7 +243,6 @@ pub fn plans(
         },
         cores,
         splits: None,
-        variant: 0,
     };
     tiles.iter().map(plan).filter(move |plan| {
         (cores == Cores::Wgmma || Config::new(problem, pass, plan, limits).registers() <= REGISTERS)

@@ -1,5 +1,5 @@
-//! The gradients, with [the operands of the other kernel](crate::attention::backward). A group takes the
-//! exponentials while it multiplies the second operands, and the slopes while it adds to the values' gradient.
+//! The gradients, with [the operands of the other kernel](crate::attention::backward). In its turn, a group takes the
+//! exponentials while it multiplies the second operands. It takes the slopes while it adds to the values' gradient.
 
 use super::{
     changes::Changes,
@@ -18,10 +18,7 @@ use crate::{
         scores::Scores,
     },
     compat::*,
-    cuda::hopper::{
-        copy_box, fence_proxy, load_two, load_word, wgmma_wait, wgmma_wait_for_earlier,
-    },
-    gemm::tile::PLANE,
+    cuda::hopper::{copy_box, fence_proxy, load_two, load_word, wgmma_wait},
     layout::Buffer,
 };
 
@@ -78,10 +75,12 @@ pub(super) fn attention_gradients_wgmma(
                 );
             }
         }
-    } else if cube.begin_producing() && UNIT_POS.is_multiple_of(PLANE as u32) {
+    } else if cube.begin_producing() {
         for step in 0..steps {
             let work = schedule.work(scores, step, scores.columns, true, false, config);
-            produce(&mut cube, operands, mapped_facts, scores, &work, config);
+            if cube.is_producer() {
+                produce(&mut cube, operands, mapped_facts, scores, &work, config);
+            }
         }
     }
 }
@@ -160,8 +159,6 @@ fn differentiate(
     let mut rounded_slopes = Array::<u32>::new(comptime!(columns / 4));
     clear(&mut of_first, config);
     clear(&mut of_values, config);
-    let turns = comptime!(config.variant % 2);
-    let late = comptime!(config.variant / 2 == 1);
 
     if work.begin < work.end {
         let mut known = Sequence::<Vector<f32, Const<4>>>::new();
@@ -175,34 +172,19 @@ fn differentiate(
         }
         let own = cube.own.take();
         let rows = cube.rows(own.address);
-        let mut previous = 0u32;
         for tile in work.begin..work.end {
-            let stage = cube.ring.filled();
+            let stage = cube.ring.take();
             let lines = stage.address;
             let staged =
                 lines + UNIT_POS % 4 * comptime!(2 * FACT_BYTES as u32) + comptime!(2 * second);
-            if comptime!(turns == 1) {
-                cube.take_turn();
-            }
             start_products(&mut firsts, rows, lines, config);
-            if late {
-                wgmma_wait_for_earlier();
-                if tile > work.begin {
-                    cube.ring.stage(previous).release();
-                }
-            }
             if comptime!(wanted.first) {
                 let rows = rows + comptime!(config.bytes(config.tile.rows()) as u32);
                 start_products(&mut seconds, rows, lines + second, config);
             }
-            if comptime!(turns == 1) {
-                cube.pass_turn();
-            }
             let changes = Changes::new(scores, schedule, work, tile, config);
             wgmma_wait(&mut firsts, count, comptime!(usize::from(wanted.first)));
-            if comptime!(turns == 0) {
-                cube.take_turn();
-            }
+            cube.take_turn();
 
             let mut weights = Pairs::of(&firsts, columns, config);
             let scale = Vector::new(changes.apply(&mut weights, scores, work));
@@ -227,9 +209,7 @@ fn differentiate(
                     weights.set(row, at, pair * factors);
                 }
             }
-            if comptime!(turns == 0) {
-                cube.pass_turn();
-            }
+            cube.pass_turn();
             if comptime!(wanted.other) {
                 changes.round(&mut rounded_weights, &weights, scores);
                 start_weighted(&mut of_values, &rounded_weights, lines + second, config);
@@ -264,16 +244,13 @@ fn differentiate(
                 round(&mut rounded_slopes, &slopes, config);
                 start_weighted(&mut of_first, &rounded_slopes, lines, config);
             }
-            if !late {
-                settle(&mut of_first, &mut of_values, wanted, config);
-                stage.release();
+            if comptime!(wanted.first) {
+                wgmma_wait(&mut of_first, comptime!(depth / 2), 0usize);
             }
-            previous = cube.ring.current();
-            cube.ring.advance();
-        }
-        if late {
-            settle(&mut of_first, &mut of_values, wanted, config);
-            cube.ring.stage(previous).release();
+            if comptime!(wanted.other) {
+                wgmma_wait(&mut of_values, comptime!(depth / 2), 0usize);
+            }
+            stage.release();
         }
     }
     let mut sums = Sequence::<Pairs>::new();
@@ -284,22 +261,6 @@ fn differentiate(
         sums.push(Pairs::of(&of_values, depth, config));
     }
     sums
-}
-
-/// Waits until the `wanted` sums are whole.
-#[cube]
-fn settle(
-    of_first: &mut Array<f32>,
-    of_values: &mut Array<f32>,
-    #[comptime] wanted: Wanted,
-    #[comptime] config: Config,
-) {
-    if comptime!(wanted.first) {
-        wgmma_wait(of_first, comptime!(config.depths[0] / 2), 0usize);
-    }
-    if comptime!(wanted.other) {
-        wgmma_wait(of_values, comptime!(config.depths[0] / 2), 0usize);
-    }
 }
 
 /// Those of the two queries whose facts begin at `address`.

@@ -44,7 +44,7 @@ impl Changes {
         );
         let mut is_masked = false;
         if has_masks {
-            if schedule.is_masked(work, tile) {
+            if schedule.survey.is_masked(&work.matrix, work.row_tile, tile) {
                 let mut hidden = 0u32;
                 #[unroll]
                 for row in 0..2usize {

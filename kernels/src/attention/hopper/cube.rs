@@ -59,6 +59,10 @@ impl Cube {
         self.plane == comptime!(self.config.tile.planes as u32)
     }
 
+    pub fn is_producer(&self) -> bool {
+        UNIT_POS == comptime!(self.config.tile.units() as u32)
+    }
+
     pub fn begin_multiplying(&self) {
         if comptime!(self.config.shares().is_some()) {
             set_registers(comptime!(self.config.shares().unwrap()[1]), true);

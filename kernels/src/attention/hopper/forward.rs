@@ -21,7 +21,6 @@ use crate::{
     },
     compat::*,
     cuda::hopper::{multiply_apart, wgmma_wait},
-    gemm::tile::PLANE,
     layout::Buffer,
 };
 
@@ -175,11 +174,10 @@ pub(super) fn attention_output_wgmma(
         }
     } else if cube.begin_producing() {
         for round in 0..rounds {
-            if UNIT_POS.is_multiple_of(PLANE as u32) {
-                for step in 0..select(wanted == 0, 0, steps) {
-                    let is_wanted = wanted & bit_of(step) != 0;
-                    let work =
-                        schedule.work(scores, step, splits.share, is_wanted, round > 0, config);
+            for step in 0..select(wanted == 0, 0, steps) {
+                let is_wanted = wanted & bit_of(step) != 0;
+                let work = schedule.work(scores, step, splits.share, is_wanted, round > 0, config);
+                if cube.is_producer() {
                     produce(&mut cube, operands, &work, config);
                 }
             }

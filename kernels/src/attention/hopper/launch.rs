@@ -35,7 +35,7 @@ fn prepare<R: Runtime>(
     splits: usize,
     facts: Option<&View>,
 ) -> Result<(Arg<R, Scores>, Arg<R, Schedule>, CubeCount), Error> {
-    let (problem, masks) = (call.problem, call.changes(config.pass)?);
+    let (problem, (masks, survey)) = (call.problem, survey(call, config, address, facts)?);
     let [rows, _] = problem.sides(config.pass);
     let counts = [
         problem.scores[0] * problem.scores[1],
@@ -44,7 +44,6 @@ fn prepare<R: Runtime>(
     ];
     let varies = |mask: &View| mask.layout.shape[2] > 1;
     let is_uneven = problem.scoring.is_causal || masks.iter().any(varies);
-    let survey = survey(call, config, address, &masks, facts);
     let (schedule, cubes) = schedule::<R>(counts, is_uneven, survey, call.limits.multiprocessors);
     Ok((call.scores(config, &masks), schedule, cubes))
 }

@@ -21,13 +21,13 @@ pub(super) struct Schedule {
     /// 1 for pairs, and else 0.
     paired: usize,
     last_tile: usize,
-    /// One, if there are masks.
-    surveys: Sequence<Survey>,
+    pub survey: Survey,
 }
 
 #[derive(CubeType)]
 pub(super) struct Work {
     pub matrix: Matrix,
+    pub row_tile: usize,
     pub first: usize,
     pub split: usize,
     /// The tiles of its columns.
@@ -35,8 +35,6 @@ pub(super) struct Work {
     pub end: usize,
     /// Whether the masks have taken any from those.
     pub is_narrowed: bool,
-    /// Its row of the survey.
-    surveyed: usize,
 }
 
 /// The bit of a cube's `step`th work.
@@ -54,7 +52,7 @@ impl Schedule {
     }
 
     /// The cube's `step`th work, with a `share` of the tiles. One that is not `wanted` has no rows and no columns.
-    /// Unless it is `whole`, it leaves out the tiles at each end that the masks hide.
+    /// Unless it is `whole`, it leaves out the tiles at each end that the masks hide. A whole plane must ask.
     pub fn work(
         &self,
         scores: &Scores,
@@ -76,33 +74,24 @@ impl Schedule {
         );
 
         let (from, to) = scores.tiles(first, config);
-        let (from, to) = (max(from, split * share), min(to, (split + 1) * share));
-        let mut begin = from;
-        let mut end = to;
-        let mut surveyed = usize::cast_from(0u32);
-        #[unroll]
-        for at in 0..self.surveys.len() {
-            let survey = self.surveys.index(at);
-            surveyed = survey.row(&matrix, row_tile);
-            let (shown_from, shown_to) = survey.shown(surveyed);
-            let whole = whole || survey.is_weak(number);
-            begin = select(whole, from, max(from, shown_from));
-            end = select(whole, to, min(to, shown_to));
-        }
+        let from = max(from, split * share);
+        let to = max(from, min(to, (split + 1) * share));
+        let has_masks = scores.has_last_masks();
+        let (begin, end) = if has_masks {
+            self.survey
+                .shown(&matrix, number, row_tile, from, to, whole)
+        } else {
+            (from, to)
+        };
         Work {
             matrix,
+            row_tile,
             first: select(is_real, first, scores.rows),
             split,
             begin,
             end: select(is_real, end, begin),
             is_narrowed: is_real && (begin > from || end < to),
-            surveyed,
         }
-    }
-
-    /// Whether a mask hides any of a `tile` from the cube's rows of a `work`.
-    pub fn is_masked(&self, work: &Work, tile: usize) -> bool {
-        self.surveys.index(0usize).is_masked(work.surveyed, tile)
     }
 }
 
@@ -110,14 +99,13 @@ impl Schedule {
 pub(super) fn schedule<R: Runtime>(
     [matrices, row_tiles, splits]: [usize; 3],
     is_uneven: bool,
-    survey: Option<Arg<R, Survey>>,
+    survey: Arg<R, Survey>,
     multiprocessors: usize,
 ) -> (Arg<R, Schedule>, CubeCount) {
     let is_paired = is_uneven && row_tiles > 1 && matrices * row_tiles * splits > multiprocessors;
     let ranks = row_tiles.div_ceil(1 + usize::from(is_paired));
     let count = matrices * ranks * splits;
     let cubes = count.min(multiprocessors);
-    let surveys = survey.into_iter().collect();
     (
         ScheduleLaunch::new(
             count,
@@ -126,7 +114,7 @@ pub(super) fn schedule<R: Runtime>(
             cubes,
             is_paired.into(),
             row_tiles - 1,
-            surveys,
+            survey,
         ),
         CubeCount::new_1d(cubes as u32),
     )

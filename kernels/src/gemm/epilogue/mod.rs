@@ -84,6 +84,32 @@ impl Epilogue {
         }
     }
 
+    /// Whether a `row` lies within the bounds, or if that is `fixed`, the first.
+    fn is_within(&self, origins: &Sequence<usize>, row: usize, #[comptime] fixed: bool) -> bool {
+        let mut is_within = true;
+        #[unroll]
+        for bound in 0..self.bounds.len() {
+            let at = comptime!(self.accesses.len() + bound);
+            let coordinate = if fixed {
+                *origins.index(at)
+            } else {
+                *origins.index(at) + self.lines.offset(row, at)
+            };
+            is_within = is_within && coordinate < *self.bounds.index(bound);
+        }
+        is_within
+    }
+
+    /// Where a tensor is read for a `row`. One beyond the bounds reads its first line.
+    fn source(&self, origins: &Sequence<usize>, row: usize, #[comptime] at: usize) -> usize {
+        let is_within = self.is_within(origins, row, comptime!(self.accesses[at].fixed));
+        select(
+            is_within,
+            self.line(origins, row, at),
+            usize::cast_from(0u32),
+        )
+    }
+
     /// Each tensor's run from `column` on: of those that are `fixed`, or else of the others.
     fn runs<W: Size>(
         &self,
@@ -99,9 +125,9 @@ impl Epilogue {
             if comptime!(self.accesses[at].fixed != fixed) {
                 runs.push(Vector::new(0.0));
             } else if comptime!(self.accesses[at].whole) {
-                runs.push(buffer.read::<f32, W>(self.line(origins, row, at) + column));
+                runs.push(buffer.read::<f32, W>(self.source(origins, row, at) + column));
             } else {
-                let line = self.line(origins, row, at);
+                let line = self.source(origins, row, at);
                 let mut run = Vector::<f32, W>::empty();
                 #[unroll]
                 for k in 0..W::value() {
@@ -206,13 +232,7 @@ impl Epilogue {
         let product = Vector::cast_from(Vector::<Rounded, W>::cast_from(sums));
         let values = self.values::<W>(product, fetched, shared, false);
         let line = self.line(origins, row, 0usize);
-        let mut is_within = true;
-        #[unroll]
-        for bound in 0..self.bounds.len() {
-            let at = comptime!(self.accesses.len() + bound);
-            let coordinate = *origins.index(at) + self.lines.offset(row, at);
-            is_within = is_within && coordinate < *self.bounds.index(bound);
-        }
+        let is_within = self.is_within(origins, row, false);
         if comptime!(self.accesses[0].whole) {
             if is_within {
                 outputs.write::<f32, W>(line + column, &values);
