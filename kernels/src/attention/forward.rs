@@ -76,7 +76,9 @@ pub(super) fn attention_output<E: Float, S: Float, M: Float, N: Size>(
     let mut sums = Pairs::new(comptime!(config.depths[1]), config);
     let mut most = Array::<f32>::new(rows);
     let mut total = Array::<f32>::new(rows);
-    loop {
+    // cubecl's SPIR-V compiler panics on a `loop` that always breaks.
+    let mut again = true;
+    while again {
         #[unroll]
         for row in 0..rows {
             most[row] = lowest;
@@ -153,7 +155,7 @@ pub(super) fn attention_output<E: Float, S: Float, M: Float, N: Size>(
         stages.meet();
 
         // A mask with a finite value gives weight to what it hides, in a row that has nothing greater.
-        let mut again = false;
+        again = false;
         if masked {
             let mut weak = pair_of(0.0, 0.0);
             #[unroll]
@@ -166,18 +168,17 @@ pub(super) fn attention_output<E: Float, S: Float, M: Float, N: Size>(
             again =
                 exchange.most(weak).extract(0usize) > 0.0 && (begin > all_begin || end < all_end);
         }
-        if !again {
-            break;
-        }
-        begin = all_begin;
-        end = all_end;
-        #[unroll]
-        for at in 0..comptime!(rows * config.depths[1] / 8) {
-            sums.set(
-                comptime!(at % rows),
-                comptime!(at / rows),
-                pair_of(0.0, 0.0),
-            );
+        if again {
+            begin = all_begin;
+            end = all_end;
+            #[unroll]
+            for at in 0..comptime!(rows * config.depths[1] / 8) {
+                sums.set(
+                    comptime!(at % rows),
+                    comptime!(at / rows),
+                    pair_of(0.0, 0.0),
+                );
+            }
         }
     }
 

@@ -2,7 +2,10 @@
 
 use cubecl::{
     intrinsic,
-    ir::{BarrierLevel, BarrierOps, ElemType, OpaqueType, Type},
+    ir::{
+        BarrierLevel, BarrierOps, ElemType, Instruction, OpaqueType, Operator, Type,
+        VectorInitOperator,
+    },
     prelude::barrier::Barrier,
     server::Handle,
     unexpanded,
@@ -112,8 +115,29 @@ impl<E: Scalar, N: Size> ElementsExpand<E> for NativeExpand<Vector<E, N>> {
         self.expand_index(scope, at)
     }
 
+    /// A shader builds the vector anew. Once a variable is assigned by elements, cubecl's SPIR-V optimiser
+    /// may fill it from a value that is computed later.
     fn __expand_insert_method(self, scope: &mut Scope, at: Place, value: NativeExpand<E>) {
-        self.expand_index_mut(scope, at, value);
+        let vector = *self.expand;
+        let is_shader = crate::device::may_use_fast_math::expand(scope);
+        match at.constant() {
+            Some(at) if is_shader && vector.ty.vector_size() > 1 => {
+                let elements = (0..vector.ty.vector_size()).map(|k| match k == at.as_usize() {
+                    true => value.clone(),
+                    false => self.clone().expand_index(scope, k.into()),
+                });
+                let elements = Vec::from_iter(elements);
+                let inputs = elements.iter().map(|element| *element.expand).collect();
+                let whole = Operator::InitVector(VectorInitOperator { inputs });
+                let built = scope.create_local(vector.ty);
+                scope.register(Instruction::new(whole, *built));
+                scope.register(Instruction::new(
+                    cubecl::ir::Operation::Copy(*built),
+                    vector,
+                ));
+            }
+            _ => self.expand_index_mut(scope, at, value),
+        }
     }
 }
 
