@@ -11,7 +11,7 @@ use super::{Terms, plan::UNITS};
 use crate::{
     compat::*,
     layout::{Buffer, Divisor},
-    transform::Reader,
+    transform::{Reader, unless_nan},
 };
 
 /// The channels in a cube of the second launch: a sector of each split's sums.
@@ -152,7 +152,9 @@ pub(super) fn finishing_kernel(
         let distance = sums.first / Vector::new(count);
         let variance = sums.second / Vector::new(count) - distance * distance;
         sums.first = pivot + distance;
-        sums.second = select_many(less_than::<f32, Const<1>>(variance, zero), zero, variance);
+        let is_negative = less_than::<f32, Const<1>>(variance, zero);
+        let is_negative = unless_nan::<f32, Const<1>>(is_negative, variance, zero);
+        sums.second = select_many(is_negative, zero, variance);
     }
     if lane == 0 && own < channels {
         #[unroll]

@@ -1,6 +1,6 @@
 use crate::{
     compat::*,
-    transform::{Binary, Expression, Step, Unary, Value, log_of_normal, log1p},
+    transform::{Binary, Expression, Step, Unary, Value, log_of_normal, log1p, unless_nan},
 };
 
 /// The floor of each logarithm in binary cross-entropy, as in burn and PyTorch.
@@ -156,5 +156,6 @@ pub(crate) fn bce_of<A: Float, N: Size>(
 
 #[cube]
 fn floored<A: Float, N: Size>(log: Vector<A, N>, floor: Vector<A, N>) -> Vector<A, N> {
-    select_many(less_than::<A, N>(log, floor), floor, log)
+    let is_below = unless_nan::<A, N>(less_than::<A, N>(log, floor), log, floor);
+    select_many(is_below, floor, log)
 }

@@ -3,15 +3,13 @@
 use super::{
     Exact, Expression, Step, Value,
     ops::{binary, clamped, indicator, unary},
+    rounded,
 };
 use crate::{
     compat::*,
     device::may_use_fast_math,
     loss::{LOG_FLOOR, bce_of},
 };
-
-define_scalar!(Narrow);
-define_size!(NarrowSize);
 
 #[derive(CubeType, CubeLaunch)]
 pub(crate) struct Constants {
@@ -131,12 +129,7 @@ fn step<A: Float, N: Size>(
             value_or::<A, N>(values, floor, LOG_FLOOR),
             comptime!(floor.is_some()),
         ),
-        Step::Round(dtype, x) => {
-            set_polyfill::<Narrow, NarrowSize>(comptime!(vector_type(dtype, 1)));
-            Vector::cast_from(Vector::<Narrow, N>::cast_from(
-                *values.index(comptime!(x.0)),
-            ))
-        }
+        Step::Round(dtype, x) => rounded::<A, N>(*values.index(comptime!(x.0)), dtype),
         Step::Same(x) => *values.index(comptime!(x.0)),
         Step::NonPositive(x) => non_positive::<A, N>(*values.index(comptime!(x.0))),
     }

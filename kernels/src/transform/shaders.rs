@@ -62,7 +62,7 @@ fn either<N: Size>(a: Vector<bool, N>, b: Vector<bool, N>) -> Vector<bool, N> {
 /// The comparison `holds` of `a` and `b`, false where either is NaN. NVIDIA's shader compiler turns a
 /// plain comparison and a choice into `min` or `max`, which drop a NaN.
 #[cube]
-pub(super) fn unless_nan<A: Float, N: Size>(
+pub(crate) fn unless_nan<A: Float, N: Size>(
     holds: Vector<bool, N>,
     a: Vector<A, N>,
     b: Vector<A, N>,

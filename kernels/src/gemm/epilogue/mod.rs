@@ -13,7 +13,7 @@ use super::{accumulator::Accumulator, tile::TileConfig};
 use crate::{
     compat::*,
     layout::{Buffer, Indexer},
-    transform::{Outputs, Program, Step, uniform},
+    transform::{Outputs, Program, Step, rounded, uniform},
 };
 
 /// An expression of which more steps differ between rows is compiled once, in a loop over a lane's rows.
@@ -60,9 +60,6 @@ fn shared_steps(steps: &[Step], accesses: &[Access], product: usize) -> Vec<bool
 fn tensor_of(input: usize, product: usize) -> usize {
     input - usize::from(input > product)
 }
-
-define_scalar!(Rounded);
-define_size!(RoundedSize);
 
 #[cube]
 impl Epilogue {
@@ -228,8 +225,7 @@ impl Epilogue {
         } else {
             sums
         };
-        set_polyfill::<Rounded, RoundedSize>(comptime!(vector_type(self.rounded, 1)));
-        let product = Vector::cast_from(Vector::<Rounded, W>::cast_from(sums));
+        let product = rounded::<f32, W>(sums, comptime!(self.rounded));
         let values = self.values::<W>(product, fetched, shared, false);
         let line = self.line(origins, row, 0usize);
         let is_within = self.is_within(origins, row, false);
