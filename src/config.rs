@@ -51,7 +51,7 @@ pub enum Family {
     Matmul,
     /// Attention, called as such or written as its products and softmax.
     Attention,
-    /// The operators that are always burn's, such as random numbers.
+    /// The operators that are always burn's, such as 3-D convolutions.
     Other,
 }
 

@@ -151,7 +151,8 @@ impl Limits {
                 && multiplies(dtype::F16, 16)
                 && multiplies(dtype::BF16, 16)
                 && multiplies(dtype::TF32, 8),
-            cooperative_matrices: [hardware.plane_size_min, hardware.plane_size_max] == [32; 2]
+            cooperative_matrices: cfg!(not(cubecl_0_11))
+                && [hardware.plane_size_min, hardware.plane_size_max] == [32; 2]
                 && features.matmul.cmma.contains(&product(dtype::F16, 16, 16)),
             any_tensor_cores: !features.matmul.cmma.is_empty() || !features.matmul.mma.is_empty(),
             any_tf32_cores: (features.matmul.cmma.iter())
@@ -166,7 +167,7 @@ impl Limits {
         }
     }
 
-    /// Whether our matmul has tensor cores for `dtype`.
+    /// Whether our products have tensor cores for `dtype`.
     pub fn multiplies_on_tensor_cores(&self, dtype: ElemType) -> bool {
         self.tensor_cores || self.cooperative_matrices && dtype == dtype::F16
     }

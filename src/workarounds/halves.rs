@@ -1,8 +1,9 @@
-//! burn's running sums and products of f16 and bf16 round after every term, so that a sum of ones
-//! stops at 256 in bf16, and its Fourier transforms panic for them on the device's thread.
+//! burn's running sums, running products and 3-D convolutions of f16 and bf16 round after every term, so that
+//! a sum of ones stops at 256 in bf16. Its Fourier transforms panic for them on the device's thread.
 
 use burn_backend::{DType, FloatDType, ops::FloatTensorOps};
 
+use super::strides;
 use crate::graph::{Inner, Jet, JetTensor};
 
 /// `tensor` in at least 32 bits.
@@ -28,4 +29,15 @@ pub(crate) fn wide<B: Inner>(
 ) -> JetTensor<B> {
     let dtype = tensor.dtype();
     narrowed(operation(widened(tensor)), dtype)
+}
+
+/// The convolution of `operands` and a `bias` that `by_burn` computes, in at least 32 bits.
+pub(crate) fn convolution<B: Inner, const N: usize>(
+    operands: [JetTensor<B>; N],
+    bias: Option<JetTensor<B>>,
+    by_burn: impl FnOnce([JetTensor<B>; N], Option<JetTensor<B>>) -> JetTensor<B>,
+) -> JetTensor<B> {
+    let dtype = operands[0].dtype();
+    let bias = strides::bias(bias.map(widened));
+    narrowed(by_burn(operands.map(widened), bias), dtype)
 }

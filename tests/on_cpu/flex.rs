@@ -4,8 +4,7 @@ use burn::{
     prelude::*,
     tensor::{
         DType::{self, F16, F32},
-        IndexingUpdateOp, module,
-        ops::ConvOptions,
+        IndexingUpdateOp,
         quantization::{QuantLevel, QuantScheme, QuantValue},
         s,
     },
@@ -19,13 +18,10 @@ use super::{
 };
 use crate::{Jet, reference::Array};
 
-type Fused = burn_jet::Autodiff<Jet>;
-
 trials! {
     an_assignment_to_a_tensor_of_its_own_copies_none_of_it for [F32, F16],
     an_assignment_leaves_other_holders_alone,
     matrices_of_any_int_multiply for [DType::U8, DType::I16, DType::U32, DType::U64],
-    a_3d_convolutions_gradient_is_summed_in_f32,
     blocks_survive_reshapes_and_may_span_rows,
     quantization_that_would_be_wrong_is_refused,
 }
@@ -63,17 +59,6 @@ fn matrices_of_any_int_multiply(dtype: DType) {
     let x = ints::<2>(&Array::new(&[2, 2], [1.0, 2.0, 3.0, 20.0]), dtype);
     let last = if dtype == DType::U8 { 150.0 } else { 406.0 };
     assert_eq!(values(x.clone().matmul(x)), [7.0, 42.0, 63.0, last]);
-}
-
-fn a_3d_convolutions_gradient_is_summed_in_f32() {
-    let ones = |shape| Tensor::<Fused, 5>::ones(shape, (&device(), F16));
-    let weight = ones([1; 5]).require_grad();
-    let options = ConvOptions::new([1; 3], [0; 3], [1; 3], 1);
-    let output = module::conv3d(ones([1, 1, 1, 64, 64]), weight.clone(), None, options);
-    assert_eq!(
-        values(weight.grad(&output.sum().backward()).unwrap()),
-        [4096.0]
-    );
 }
 
 fn blocks_survive_reshapes_and_may_span_rows() {

@@ -4,8 +4,11 @@ use burn::{
     prelude::*,
     tensor::{
         BasicOps, DType, Transaction, activation,
-        module::{avg_pool2d, conv2d, ctc_loss},
-        ops::{ConvOptions, GridSampleOptions, GridSamplePaddingMode, InterpolateMode},
+        module::{avg_pool2d, conv_transpose3d, conv2d, conv3d, ctc_loss},
+        ops::{
+            ConvOptions, ConvTransposeOptions, GridSampleOptions, GridSamplePaddingMode,
+            InterpolateMode,
+        },
         quantization::QuantScheme,
     },
 };
@@ -42,6 +45,7 @@ trials! {
     a_grid_may_reach_infinity,
     a_grid_of_halves_tells_pixels_apart for [DType::F16, DType::BF16],
     running_sums_of_halves_are_taken_in_f32 for [DType::F16, DType::BF16],
+    convolutions_of_volumes_sum_halves_in_f32 for [DType::F16, DType::BF16],
     a_loss_without_parameters_has_no_gradients,
     f64_is_right_or_refused_by_name for [DType::F64],
     a_default_dtype_that_the_program_sets_is_kept,
@@ -360,6 +364,29 @@ fn a_grid_of_halves_tells_pixels_apart(dtype: DType) {
 
 fn running_sums_of_halves_are_taken_in_f32(dtype: DType) {
     assert_eq!(values(row(&[1.0; 4096], dtype).cumsum(0))[4095], 4096.0);
+}
+
+fn convolutions_of_volumes_sum_halves_in_f32(dtype: DType) {
+    let ones = |shape| Tensor::<Fused, 5>::ones(shape, (&device(), dtype)).require_grad();
+    let plain = |x, weight| conv3d(x, weight, None, ConvOptions::new([1; 3], [0; 3], [1; 3], 1));
+    let transposed = |x, weight| {
+        let options = ConvTransposeOptions::new([1; 3], [0; 3], [0; 3], [1; 3], 1);
+        conv_transpose3d(x, weight, None, options)
+    };
+    let gradient = |leaf: &Tensor<Fused, 5>, output: Tensor<Fused, 5>| {
+        leaf.grad(&output.sum().backward()).unwrap()
+    };
+    let [one, volume] = [[1; 5], [1, 1, 4, 32, 32]].map(ones);
+    let [filters, channels] = [[4096, 1, 1, 1, 1], [1, 4096, 1, 1, 1]].map(ones);
+    let sums = [
+        plain(channels.clone(), channels.clone()).inner(),
+        gradient(&one, plain(one.clone(), filters.clone())),
+        gradient(&one, plain(volume.clone(), one.clone())),
+        transposed(channels.clone(), filters).inner(),
+        gradient(&one, transposed(one.clone(), channels)),
+        gradient(&one, transposed(volume, one.clone())),
+    ];
+    assert_eq!(sums.map(values), [[4096.0]; 6]);
 }
 
 fn a_loss_without_parameters_has_no_gradients() {

@@ -27,7 +27,7 @@ trials! {
     tf32_rounds_without_bias,
     tma_takes_views_and_another_threads_tensors,
     an_image_gives_the_same_alone_and_in_a_batch,
-    tensor_cores_that_only_burn_can_use_go_to_burn_except_in_strict_mode,
+    a_deep_convolution_sums_halves_in_f32 for [DType::F16, DType::BF16],
     an_empty_batch_gives_an_empty_result,
     bad_shapes_panic,
 }
@@ -226,22 +226,12 @@ fn an_image_gives_the_same_alone_and_in_a_batch() {
     tf32(&sizes).check(&read(batch.narrow(0, 5, 1)), &read(alone));
 }
 
-fn tensor_cores_that_only_burn_can_use_go_to_burn_except_in_strict_mode() -> Skippable {
-    if limits().tensor_cores || !limits().any_tensor_cores {
-        return Err("the device has no such tensor cores");
-    }
-    let sizes = padded([1, 160, 4, 4], 8);
-    for (strict, route) in [
-        (false, "conv2d: burn: ours is not known to be faster"),
-        (true, "conv2d: jet: implicit GEMM"),
-    ] {
-        Config::default().strict(strict).install();
-        let (actual, calls) = traced(|| convolve::<Jet>(&sizes, DType::F16, false));
-        assert!(calls.len() == 1 && calls[0].starts_with(route), "{calls:?}");
-        Tolerance::of_rounded_sum(DType::F16, DType::F16, depth(&sizes), 1.0)
-            .check(&actual, &expected(&sizes, DType::F16));
-    }
-    Ok(())
+fn a_deep_convolution_sums_halves_in_f32(dtype: DType) {
+    let ones = || Tensor::<Jet, 4>::ones([1, 1024, 2, 2], (&device(), dtype));
+    let sum = by_kernels(&["conv2d"], || {
+        read(conv2d(ones(), ones(), None, in_groups(1)))
+    });
+    assert_eq!(sum.values, [4096.0]);
 }
 
 fn zeros(shape: [usize; 4]) -> Tensor<Jet, 4> {

@@ -82,7 +82,8 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
     if is_direct(problem) {
         return direct(problem, limits, tiny);
     }
-    let tensor_cores = limits.tensor_cores && (problem.dtype != dtype::F32 || tf32 && !tiny);
+    let tensor_cores = limits.multiplies_on_tensor_cores(problem.dtype)
+        && (problem.dtype != dtype::F32 || tf32 && !tiny);
     #[cfg(not(cubecl_0_11))]
     if tensor_cores
         && tiles::suits_tma(problem)

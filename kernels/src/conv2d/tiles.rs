@@ -3,7 +3,7 @@
 use super::{Pass, Plan, Problem, gemm::configured};
 use crate::{
     Limits,
-    gemm::{Tile, TileConfig},
+    gemm::{Tile, TileConfig, tile::COOPERATIVE},
 };
 
 const ON_TENSOR_CORES: [Tile; 13] = [
@@ -65,6 +65,7 @@ pub(super) fn suits_tma(problem: &Problem) -> bool {
 /// Every plan for a matrix product that the device can run, the likely fastest first.
 pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<Plan> {
     let tiles = match tensor_cores {
+        true if !limits.tensor_cores => COOPERATIVE.to_vec(),
         true => [&WITH_TMA[..], &ON_TENSOR_CORES[..]].concat(),
         false => IN_REGISTERS.to_vec(),
     };

@@ -10,6 +10,14 @@ pub(crate) const PLANE: usize = 32;
 /// The rows and the columns of a cooperative matrix.
 pub(crate) const MATRIX: usize = 16;
 
+/// The tiles for such matrices. They fit the 48 KiB that Vulkan gives a cube.
+pub(crate) const COOPERATIVE: [Tile; 4] = [
+    Tile::new([128, 128], [64, 64], 4, 2),
+    Tile::new([128, 64], [64, 32], 4, 2),
+    Tile::new([64, 64], [32, 32], 8, 2),
+    Tile::new([32, 64], [32, 32], 4, 2),
+];
+
 /// More chunks than any device has in shared memory.
 const MOST_CHUNKS: usize = 1 << 16;
 

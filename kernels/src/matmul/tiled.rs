@@ -7,7 +7,7 @@ use crate::{
         TileConfig,
         epilogue::{Epilogue, Stores},
         load::strided::{Lines, Strided},
-        mainloop::{cooperative::cooperative_product, pipeline::product},
+        mainloop::product,
         schedule::Schedule,
     },
     layout::{Indexer, indexer, wrapped},
@@ -71,11 +71,7 @@ fn matmul_tiled<E: Float, S: Float, M: Float, N: Size>(
         first_slab: work.first_slab,
         end: min(end, operands.depth),
     };
-    let sums = if comptime!(config.cooperative) {
-        cooperative_product::<E, N, Strided>(left, right, &feed, work.slabs, config)
-    } else {
-        product::<E, S, M, N, Strided>(left, right, &feed, work.slabs, config)
-    };
+    let sums = product::<E, S, M, N, Strided>(left, right, &feed, work.slabs, config);
     epilogue.apply_to_tile(outputs, work.part, row, column, &sums, config);
 }
 

@@ -7,6 +7,7 @@ use crate::{
         Tile,
         mainloop::wgmma::{TILES, WgmmaConfig},
         schedule::Cut,
+        tile::COOPERATIVE,
     },
 };
 
@@ -17,14 +18,6 @@ const ON_TENSOR_CORES: [Tile; 6] = [
     Tile::new([128, 32], [32, 32], 8, 3),
     Tile::new([32, 128], [32, 32], 8, 3),
     Tile::new([32, 32], [32, 32], 8, 3),
-];
-
-/// They fit the 48 KiB that Vulkan gives a cube.
-const COOPERATIVE: [Tile; 4] = [
-    Tile::new([128, 128], [64, 64], 4, 2),
-    Tile::new([128, 64], [64, 32], 4, 2),
-    Tile::new([64, 64], [32, 32], 8, 2),
-    Tile::new([32, 64], [32, 32], 4, 2),
 ];
 
 /// The first two are for asynchronous copies. Through Vulkan, an H200 is faster with the third.

@@ -9,9 +9,8 @@ use crate::{
         pool::Pooling,
     },
     workarounds::{
-        deformable, flex,
-        halves::{narrowed, wide, widened},
-        strides,
+        deformable,
+        halves::{self, narrowed, wide, widened},
     },
 };
 
@@ -262,8 +261,9 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
     ) -> JetTensor<B> {
         let steps = [options.stride, options.padding, options.dilation];
         empty::convolution([&x, &weight], &bias, steps).unwrap_or_else(|| {
-            let bias = strides::bias(bias);
-            pass_on!(conv3d(x, weight, bias, options))
+            halves::convolution([x, weight], bias, |[x, weight], bias| {
+                pass_on!(conv3d(x, weight, bias, options))
+            })
         })
     }
 
@@ -274,7 +274,7 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         options: ConvOptions<3>,
     ) -> JetTensor<B> {
         empty::product(&[&x, &gradient], || x.shape()).unwrap_or_else(|| {
-            flex::convolution([x, weight, gradient], None, |[x, weight, gradient], _| {
+            halves::convolution([x, weight, gradient], None, |[x, weight, gradient], _| {
                 pass_on!(conv3d_x_backward(x, weight, gradient, options))
             })
         })
@@ -287,7 +287,7 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         options: ConvOptions<3>,
     ) -> JetTensor<B> {
         empty::product(&[&weight, &gradient], || weight.shape()).unwrap_or_else(|| {
-            flex::convolution([x, weight, gradient], None, |[x, weight, gradient], _| {
+            halves::convolution([x, weight, gradient], None, |[x, weight, gradient], _| {
                 pass_on!(conv3d_weight_backward(x, weight, gradient, options))
             })
         })
@@ -300,7 +300,7 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         options: ConvTransposeOptions<3>,
     ) -> JetTensor<B> {
         empty::conv_transpose3d([&x, &weight], &bias, &options).unwrap_or_else(|| {
-            flex::convolution([x, weight], strides::bias(bias), |[x, weight], bias| {
+            halves::convolution([x, weight], bias, |[x, weight], bias| {
                 pass_on!(conv_transpose3d(x, weight, bias, options))
             })
         })

@@ -5,12 +5,12 @@
 mod launch;
 
 use burn_backend::{
-    DType, Shape, TensorMetadata,
+    Shape, TensorMetadata,
     ops::{ConvOptions, ConvTransposeOptions, FloatTensorOps},
 };
 use burn_jet_kernels::{
-    Error, Limits,
-    conv2d::{self as kernel, Options, Pass, Plan, Problem},
+    Error,
+    conv2d::{Options, Pass, Problem},
 };
 use launch::Convolving;
 
@@ -102,8 +102,7 @@ impl Convolution {
         let largest = sizes.into_iter().max().unwrap_or(0);
         let fallback = Fallback::common(Family::Conv2d, name, limits, largest, &config)
             .or((!check::is_kernel_float(dtype)).then_some(Fallback::Dtype(dtype)))
-            .or(sizes.contains(&0).then_some(Fallback::Empty))
-            .or_else(|| slower(&problem, dtype, limits, &config));
+            .or(sizes.contains(&0).then_some(Fallback::Empty));
         queue::flush();
         if let Some(fallback) = fallback {
             fallback.record(Family::Conv2d, name, &config);
@@ -198,13 +197,4 @@ fn in_rank(shape @ [a, b, _, width]: [usize; 4], rank: usize) -> Shape {
         3 => Shape::new([a, b, width]),
         _ => Shape::new(shape),
     }
-}
-
-/// The fallback where burn's kernel may be the faster, and is right.
-fn slower(problem: &Problem, dtype: DType, limits: &Limits, config: &Config) -> Option<Fallback> {
-    let theirs = limits.any_tensor_cores && !limits.tensor_cores && dtype != DType::F32;
-    let dense = || matches!(kernel::plan(problem, limits, false), Plan::Gemm { .. });
-    (theirs && !config.strict && problem.pass() == Pass::Output && dense()).then_some(
-        Fallback::Slower("half precision on tensor cores that only burn can use"),
-    )
 }

@@ -318,6 +318,14 @@ pub fn tensor_core_trials() -> Vec<Trial> {
             }
         }
     }
+    for (at, sizes) in wide().into_iter().enumerate() {
+        trials.extend(PASSES.map(|pass| {
+            let name = format!("plans::conv2d::cmma::shape_{at}::{pass:?}");
+            trial(name, Some(DType::F16), move || {
+                cooperatively(Case::new(sizes, DType::F16, pass))
+            })
+        }));
+    }
     let ([_, padded, stem, _], [.., every_option]) = (wide(), in_whole_panels());
     let mut cases = vec![("tma", every_option, DType::F32, Pass::WeightGradient)];
     for (name, sizes) in [("padded", padded), ("stem", stem)] {
@@ -346,6 +354,16 @@ fn on_tensor_cores(case: Case, tma: bool) -> Skippable {
         return Err("the device has no tensor memory accelerator");
     }
     case.check_tiles(true, tma);
+    Ok(())
+}
+
+fn cooperatively(mut case: Case) -> Skippable {
+    if !case.limits.cooperative_matrices {
+        return Err("the device has no cooperative matrices");
+    }
+    case.limits.tensor_cores = false;
+    case.is_fused = case.pass == Pass::Output;
+    case.check_tiles(true, false);
     Ok(())
 }
 

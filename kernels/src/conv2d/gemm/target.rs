@@ -7,7 +7,8 @@ use crate::{
         accumulator::column_in,
         epilogue::Epilogue,
         mainloop::{
-            pipeline::{Feed, Transfers, product},
+            pipeline::{Feed, Transfers},
+            product,
             transfer::Transfer,
         },
         tile::{TileConfig, first_copy, first_place},

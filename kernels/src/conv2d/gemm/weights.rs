@@ -9,7 +9,8 @@ use crate::{
     gemm::{
         accumulator::Accumulator,
         mainloop::{
-            pipeline::{Feed, Transfers, product},
+            pipeline::{Feed, Transfers},
+            product,
             transfer::Transfer,
         },
         tile::{TileConfig, first_copy, first_place},

@@ -3,7 +3,7 @@
 
 use cubecl::prelude::cmma::{self, Matrix, MatrixLayout};
 
-use super::pipeline::{Feed, fetch, put};
+use super::pipeline::{self, Feed, fetch, put};
 use crate::{
     compat::*,
     gemm::{
@@ -12,9 +12,25 @@ use crate::{
     },
 };
 
-/// The product over `slabs` slabs, through two stages. The next slab waits in registers while one is multiplied.
+/// The product over `slabs` slabs: by this loop if the `config` is cooperative, or else by the pipeline's.
 #[cube]
-pub(crate) fn cooperative_product<E: Float, N: Size, F: Feed>(
+pub(crate) fn product<E: Float, S: Float, M: Float, N: Size, F: Feed>(
+    rows: &Global<Vector<E, N>>,
+    columns: &Global<Vector<E, N>>,
+    feed: &F,
+    slabs: usize,
+    #[comptime] config: TileConfig,
+) -> Accumulator {
+    if comptime!(config.cooperative) {
+        cooperative_product::<E, N, F>(rows, columns, feed, slabs, config)
+    } else {
+        pipeline::product::<E, S, M, N, F>(rows, columns, feed, slabs, config)
+    }
+}
+
+/// It has two stages. The next slab waits in registers while one is multiplied.
+#[cube]
+fn cooperative_product<E: Float, N: Size, F: Feed>(
     rows: &Global<Vector<E, N>>,
     columns: &Global<Vector<E, N>>,
     feed: &F,

@@ -1,10 +1,15 @@
 //! The loops along the depth.
 
 #[cfg(not(cubecl_0_11))]
-pub(crate) mod cooperative;
+mod cooperative;
 pub(crate) mod multiply;
 pub(crate) mod pipeline;
 pub(crate) mod tma;
 pub(crate) mod transfer;
 #[cfg(not(cubecl_0_11))]
 pub(crate) mod wgmma;
+
+#[cfg(not(cubecl_0_11))]
+pub(crate) use cooperative::product;
+#[cfg(cubecl_0_11)]
+pub(crate) use pipeline::product;
