@@ -231,7 +231,7 @@ def main() -> int:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = True
     # The deterministic mode would also fill each new tensor, which changes no result.
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.utils.deterministic.fill_uninitialized_memory = False
     # Handing each backward pass to another thread can take longer than its kernels.
     torch.autograd.set_multithreading_enabled(False)
     if options.compile:

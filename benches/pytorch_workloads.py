@@ -210,7 +210,9 @@ def attention(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
 
     def of_rows(first: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         seen = torch.ones(q.shape[2], length, dtype=torch.bool, device=q.device)
-        return functional.scaled_dot_product_attention(q, k, v, seen.tril(first) if is_causal else None)
+        return functional.scaled_dot_product_attention(
+            q, k, v, seen.tril(first) if is_causal else None
+        )
 
     def attend(*operands: Tensor) -> Tensor:
         if operands[0].dtype != torch.float64:
