@@ -27,14 +27,17 @@ pub(in crate::attention) fn in_words(view: &View) -> BufferArg {
     BufferArg::new(&view.handle, dtype::U32, 4)
 }
 
-/// The scores and the schedule of a pass, and its cubes. With `facts`, hidden keys are left out only where they have no weight.
+/// The scores and the schedule of a pass, and its cubes.
+type Prepared<R> = (Arg<R, Scores>, Arg<R, Schedule>, CubeCount);
+
+/// With `facts`, hidden keys are left out only where they have no weight.
 fn prepare<R: Runtime>(
     call: &Attention<R>,
     config: Config,
     address: AddressType,
     splits: usize,
     facts: Option<&View>,
-) -> Result<(Arg<R, Scores>, Arg<R, Schedule>, CubeCount), Error> {
+) -> Result<Prepared<R>, Error> {
     let (problem, (masks, survey)) = (call.problem, survey(call, config, address, facts)?);
     let [rows, _] = problem.sides(config.pass);
     let counts = [

@@ -2,6 +2,8 @@
 //! the next. One unit has the accelerator fill two rings, of the cube's own rows and of the columns. Groups of
 //! four planes own 64 rows each, and take turns, so that one's exponentials run under another's products.
 
+#![allow(clippy::collapsible_if, reason = "CubeCL evaluates both sides of &&")]
+
 mod backward;
 mod changes;
 mod cube;

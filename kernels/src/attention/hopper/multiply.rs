@@ -30,12 +30,12 @@ impl Config {
 /// What takes an operand's address over 16 to the descriptor of a `step` along its lines.
 fn along(lines: usize, step: usize) -> u32 {
     let steps = LINE / 2 / STEP;
-    (1 << 16 | (step / steps * lines * LINE + step % steps * 2 * STEP) / 16) as u32
+    ((1 << 16) | ((step / steps * lines * LINE + step % steps * 2 * STEP) / 16)) as u32
 }
 
 /// The same for a step across them.
 fn across(lines: usize, step: usize) -> u32 {
-    ((lines * LINE / 16) << 16 | step * STEP * LINE / 16) as u32
+    (((lines * LINE / 16) << 16) | (step * STEP * LINE / 16)) as u32
 }
 
 /// Starts the products of the group's `rows` and a tile's `lines`.
