@@ -69,11 +69,12 @@ fn elementwise<B: Backend>(dtype: DType) -> Vec<Array> {
 }
 
 fn elementwise_operations_match_stock_burn(dtype: DType) {
-    compare(
-        elementwise::<Jet>(dtype),
-        elementwise::<Stock>(dtype),
-        dtype,
-    );
+    // Under NVIDIA's shader compiler, stock burn's powers of f16 are off by more than a rounding.
+    let wide = match dtype {
+        DType::F16 => DType::F32,
+        _ => dtype,
+    };
+    compare(elementwise::<Jet>(dtype), elementwise::<Stock>(wide), dtype);
 }
 
 fn tour<B: Backend>() -> Vec<Array> {
