@@ -118,15 +118,16 @@ impl Operands {
             let all = Reference::sum(keys, |row| {
                 total.map_or(0.0, |total| total.at(at + row * depth))
             });
-            let (value, scale) = (all.value - others.value, others.scale + own.at(at).abs());
+            let size = others.scale + own.at(at).abs();
             // Zeros would balance too.
-            (
-                at,
-                Reference {
-                    value: if scale == 0.0 { f64::NAN } else { value },
-                    scale,
-                },
-            )
+            let value = if size == 0.0 {
+                f64::NAN
+            } else {
+                all.value - others.value
+            };
+            // The terms of the total are rounded as operands, even where they cancel.
+            let scale = size + all.scale;
+            (at, Reference { value, scale })
         };
         Expected::new(
             name,
