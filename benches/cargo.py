@@ -9,7 +9,16 @@ from table import ROOT
 
 def build(*arguments: str) -> dict[str, Path]:
     """The programs that `cargo test` or `cargo bench` would run, by their targets' names."""
-    command = ["cargo", *arguments, "--no-run", "--message-format=json-render-diagnostics"]
+    return programs(*arguments, "--no-run")
+
+
+def folded_test(name: str) -> dict[str, Path]:
+    """A test's program with its identical functions merged by lld, which saves up to a fifth."""
+    return programs("rustc", "--profile=test", f"--test={name}", "--", "-Clink-arg=-Wl,--icf=all")
+
+
+def programs(job: str, *arguments: str) -> dict[str, Path]:
+    command = ["cargo", job, "--message-format=json-render-diagnostics", *arguments]
     try:
         built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
     except (OSError, subprocess.CalledProcessError) as error:

@@ -52,7 +52,7 @@ def main() -> None:
     options, commit = parse_options(), cargo.commit()
     programs: dict[str, Path] = {}
     if options.only != "bench":
-        programs |= cargo.build("test", "--workspace", "--test=cuda", "--test=burn_suite_cuda")
+        programs |= cargo.folded_test("cuda") | cargo.folded_test("burn_suite_cuda")
     if options.only != "check":
         features = ["--features=autotune"] if options.autotune else []
         programs |= cargo.build("bench", "--bench=operators", *features)
