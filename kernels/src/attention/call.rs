@@ -69,8 +69,7 @@ impl<'a, R: Runtime> Attention<'a, R> {
         problem: &'a Problem,
         inputs: &'a [View],
     ) -> Result<Self, Error> {
-        let changes = problem.scoring.changes.iter();
-        let seeds = 3 + changes.filter(|change| change.has_tensor()).count();
+        let seeds = 3 + problem.scoring.with_tensors().count();
         let (given, needed) = (inputs.len(), seeds + problem.scoring.dropouts().count());
         ensure!(
             given == needed,
@@ -173,12 +172,11 @@ impl<'a, R: Runtime> Attention<'a, R> {
 
     /// The same with the masks packed.
     pub fn changes(&self, pass: Pass) -> Result<Vec<View>, Error> {
-        let changes = self.problem.scoring.changes.iter();
         let read = |(change, view): (&Change, View)| match change {
             Change::Fill(_) => packed(self.client, self.limits, &view),
             _ => Ok(view),
         };
-        let with_tensors = changes.filter(|change| change.has_tensor());
+        let with_tensors = self.problem.scoring.with_tensors();
         with_tensors.zip(self.turned(pass)).map(read).collect()
     }
 

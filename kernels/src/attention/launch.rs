@@ -101,7 +101,7 @@ pub fn forward<R: Runtime>(
                 shares,
                 unseeing,
                 config,
-                config.types(problem),
+                config.types(),
             );
         }
     }
@@ -298,7 +298,7 @@ impl<R: Runtime> Attention<'_, R> {
                 scores,
                 wanted,
                 config,
-                config.types(self.problem),
+                config.types(),
             );
         }
         Ok(())

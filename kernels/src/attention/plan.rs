@@ -126,8 +126,8 @@ impl Config {
     }
 
     /// The types of the operands, of shared memory, and of what tensor cores multiply.
-    pub fn types(&self, problem: &Problem) -> [StorageType; 3] {
-        crate::gemm::tile::types(problem.dtype, self.tensor_cores)
+    pub fn types(&self) -> [StorageType; 3] {
+        crate::gemm::tile::types(self.dtype, self.tensor_cores)
     }
 
     /// The chunks in a line of the first (0) or the second operand.
@@ -205,18 +205,14 @@ impl Plan {
             Cores::Mma => fits && limits.tensor_cores && columns >= 16,
             Cores::Wgmma => hopper::takes(problem, config, limits),
         };
-        let tensors = problem
-            .scoring
-            .changes
-            .iter()
-            .filter(|change| change.has_tensor());
+        let buffers = problem.scoring.with_tensors().count() + problem.scoring.dropouts().count();
         ensure!(
             problem.has_kernel()
                 && suits
                 && self
                     .splits
                     .is_none_or(|splits| splits > 0 && pass == Pass::Output)
-                && tensors.count() + problem.scoring.dropouts().count() + 8 <= limits.buffers,
+                && buffers + 8 <= limits.buffers,
             Plan,
             "the device cannot run {self:?}"
         );

@@ -54,6 +54,11 @@ pub struct Scoring {
 }
 
 impl Scoring {
+    /// The changes that have a tensor, in the order of those tensors.
+    pub fn with_tensors(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(|change| change.has_tensor())
+    }
+
     /// The share that each dropout keeps. Their seeds follow the tensors of the changes.
     pub(super) fn dropouts(&self) -> impl Iterator<Item = f32> {
         let of_scores = self.changes.iter().filter_map(|change| match change {

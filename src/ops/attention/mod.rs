@@ -91,11 +91,7 @@ impl<B: Inner> Attention<B> {
             check::same_device(NAME, query, other);
         }
         let shapes = [0, 1, 2].map(|at| &tensors[at].dims()[..]);
-        let changing = scoring
-            .changes
-            .iter()
-            .filter(|change| change.has_tensor())
-            .count();
+        let changing = scoring.with_tensors().count();
         let problem = Problem::new(element(query.dtype()), shapes, scoring);
         let problem = problem.unwrap_or_else(|error| panic!("burn-jet: {NAME}: {error}"));
         let limits = query.device().limits();
