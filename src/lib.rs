@@ -96,6 +96,10 @@ pub use graph::OnGpu;
 pub use graph::{Inner, Jet};
 pub use pending::report;
 pub use report::{Report, Route, Row};
+// The suite launches its forced plans through this, as the backend does.
+#[cfg(feature = "gpu")]
+#[doc(hidden)]
+pub use runtime::Checked;
 
 /// In place of `burn::backend::Flex`, with the same device type. It runs on rayon's threads.
 #[cfg(feature = "cpu")]

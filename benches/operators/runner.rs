@@ -8,12 +8,13 @@ use burn::tensor::{
     backend::{AutodiffBackend, Backend},
 };
 use burn_cubecl::CubeRuntime;
-use cubecl::MemoryAllocationMode;
+use burn_jet::Checked;
+use cubecl::{MemoryAllocationMode, Runtime};
 
 use crate::{
-    Device, Half, Options,
+    Half, Options,
     cases::Case,
-    driver::{Bench, Flags},
+    driver::{Bench, Flags, Peer},
     endurance,
     host::Host,
     latency,
@@ -32,10 +33,6 @@ pub fn run<B: AutodiffBackend, R: CubeRuntime>(
 ) -> Result<ExitCode> {
     if let Some(steps) = options.endurance {
         return endurance::run::<B, R>(options, cases, steps);
-    }
-    if options.device == Device::Cuda {
-        // burn-jet's kernel cache serves a device that the backend itself has opened.
-        B::name(&Default::default());
     }
     let machine = Machine::measure::<R>(options)?;
     let shared = Row {
@@ -111,7 +108,10 @@ impl<B: AutodiffBackend, R: CubeRuntime> Bench for Runner<'_, B, R> {
             Work::Model => {}
         }
         B::memory_cleanup(device);
-        let bytes = allocated_bytes::<R, _>(call, sync)?;
+        let bytes = match self.flags.backend {
+            Peer::Jet => allocated_bytes::<Checked<R>, _>(call, sync)?,
+            Peer::Stock => allocated_bytes::<R, _>(call, sync)?,
+        };
         row.allocated_mib = Some(rounded(bytes as f64 / f64::from(1 << 20), 2));
         Ok(())
     }
@@ -148,7 +148,7 @@ fn check(outputs: Outputs, expect: Expect, row: &mut Row) -> Result<()> {
 ///
 /// cubecl records no peak. But in its persistent mode it allocates exact sizes, and keeps each block
 /// for another of the same size, so that what it reserves is at least the peak.
-fn allocated_bytes<R: CubeRuntime, T>(
+fn allocated_bytes<R: Runtime, T>(
     call: impl FnOnce() -> T,
     sync: impl Fn() -> Result<()>,
 ) -> Result<u64> {

@@ -16,9 +16,6 @@ use super::{Device, Handle};
 
 pub fn open() -> Result<Device> {
     let device = CudaDevice::default();
-    // A device has a kernel cache only if burn-jet is the first to open it. The probes below
-    // tell the causes of a failure apart.
-    _ = quietly(|| <burn_jet::Cuda as Backend>::name(&device));
     quietly(|| <Cuda as Backend>::name(&device))
         .context("no CUDA: there is no usable NVIDIA driver and GPU")?;
     quietly(|| run_a_kernel(&device)).flatten().context(

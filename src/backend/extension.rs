@@ -110,6 +110,7 @@ impl<B: OnGpu> CubeScope<B> {
         );
         let Stored { tensor, outcome } = self.caller.executes(|| tensor.into_value());
         self.operands.borrow_mut().push(outcome);
+        self.device.hand_over();
         with_client(tensor, self.client.clone())
     }
 

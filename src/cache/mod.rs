@@ -1,105 +1,69 @@
-//! Keeps compiled CUDA kernels between runs, ours and burn's alike.
-//!
-//! cubecl's own cache is the only way past NVRTC. But it knows a kernel by its id alone, checks
-//! nothing that it reads, and panics if it cannot write. So cubecl gets a [`Spool`] in memory, which
-//! is filled from a [`Store`] on disk when a device opens, and copied back at each read.
+//! Keeps compiled CUDA kernels between runs.
 
 mod binaries;
 mod key;
-mod server;
-mod spool;
 mod store;
 
 use std::{
-    any::TypeId,
-    env, io,
+    fs, io,
     path::{self, PathBuf},
 };
 
 use cubecl::{
-    Runtime,
     config::{CubeClRuntimeConfig, RuntimeConfig, compilation::CompilationLogLevel},
-    device::{Device, DeviceId},
-    device_handle::DeviceHandle,
+    device::DeviceId,
 };
-use cubecl_cuda::CudaRuntime;
-use parking_lot::Mutex;
+pub(crate) use store::Store;
 
-use self::{spool::Spool, store::Store};
 use crate::{Config, config::CachePlace};
 
-type CudaServer = <CudaRuntime as Runtime>::Server;
-
-/// The cache of each device that has one.
-static CACHES: Mutex<Vec<(Spool, Store)>> = Mutex::new(Vec::new());
-
-/// Opens a CUDA device with its cache. Any other device is left for cubecl to open, as is one that
-/// cannot have a cache.
-pub(crate) fn open<R: Runtime>(device: &R::Device) {
-    if TypeId::of::<R>() != TypeId::of::<CudaRuntime>() {
-        return;
-    }
+/// The kernels of this program on `device`, unless it is to have no cache.
+pub(crate) fn open(device: DeviceId) -> Option<Store> {
     // The first operator reports a bad variable.
-    let Ok(config) = Config::try_current() else {
-        return;
-    };
-    let root = root(&config.cache, &CubeClRuntimeConfig::get());
-    match root.and_then(|root| attach(device.to_id(), root)) {
-        Ok(cache) => CACHES.lock().push(cache),
+    let config = Config::try_current().ok()?;
+    let store = root(&config.cache, &CubeClRuntimeConfig::get()).and_then(|root| {
+        // A write past such a limit ends the process.
+        if limits_files(&fs::read_to_string("/proc/self/limits").unwrap_or_default()) {
+            return Err(io::Error::other("the process has a limit on file sizes"));
+        }
+        Ok(Store::new(&root, key::of(device)?))
+    });
+    match &store {
+        Ok(store) => {
+            let folder = store.folder().display();
+            tracing::info!(target: "burn_jet", ?device, %folder, "kernel cache");
+        }
         Err(reason) => tracing::info!(target: "burn_jet", ?device, %reason, "no kernel cache"),
     }
-}
-
-/// Stores the kernels that were compiled since the last call.
-pub(crate) fn save() {
-    for (spool, store) in CACHES.lock().iter_mut() {
-        for kernel in spool.take_new() {
-            match store.save(kernel.id, &kernel.entry) {
-                Ok(()) => tracing::debug!(target: "burn_jet", name = kernel.name, "kernel stored"),
-                Err(error) => tracing::debug!(target: "burn_jet", %error, "kernel not stored"),
-            }
-        }
-    }
+    store.ok()
 }
 
 /// The cache's folder, or why there is none.
 fn root(place: &CachePlace, cubecl: &CubeClRuntimeConfig) -> io::Result<PathBuf> {
-    if cubecl.compilation.cache.is_some() {
-        return Err(io::Error::other("cubecl's configuration names its own"));
-    }
     if matches!(cubecl.compilation.logger.level, CompilationLogLevel::Full) {
         return Err(io::Error::other("cubecl is to log every kernel's source"));
     }
-    match place {
-        CachePlace::Off => Err(io::Error::other("it is turned off")),
-        CachePlace::Folder(folder) => path::absolute(folder),
-        CachePlace::UserFolder => dirs::cache_dir()
+    match (place, &cubecl.compilation.cache) {
+        (CachePlace::Off, _) => Err(io::Error::other("it is turned off")),
+        (CachePlace::Folder(folder), _) => path::absolute(folder),
+        (CachePlace::UserFolder, Some(theirs)) => path::absolute(theirs.root().join("burn-jet")),
+        (CachePlace::UserFolder, None) => dirs::cache_dir()
             .map(|folder| folder.join("burn-jet"))
             .ok_or_else(|| io::Error::other("the user has no cache folder")),
     }
 }
 
-fn attach(device: DeviceId, root: PathBuf) -> io::Result<(Spool, Store)> {
-    let store = Store::new(&root, key::of(device)?);
-    let mut spool = Spool::new()?;
-    let mut kernels = 0;
-    for entry in store.load() {
-        spool.offer(&entry)?;
-        kernels += 1;
-    }
-    let links = spool.link_in(&env::temp_dir());
-    let links = links.or_else(|_| spool.link_in(&root))?;
-    let server = server::start::<CudaServer>(device, links.path());
-    spool.clear()?;
-    DeviceHandle::insert(device, server)
-        .map_err(|_| io::Error::other("the device was opened before burn-jet used it"))?;
-    let folder = store.folder().display();
-    tracing::info!(target: "burn_jet", %folder, kernels, "kernel cache loaded");
-    Ok((spool, store))
+/// Whether the text of `/proc/self/limits` bounds the size of a file.
+fn limits_files(limits: &str) -> bool {
+    let mut lines = limits.lines();
+    let limit = lines.find_map(|line| line.strip_prefix("Max file size"));
+    limit.is_some_and(|limit| !limit.trim_start().starts_with("unlimited"))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::env;
+
     use cubecl::config::cache::CacheConfig;
 
     use super::*;
@@ -115,19 +79,22 @@ mod tests {
     }
 
     #[test]
-    fn cubecls_configuration_comes_first() {
-        let has_root = |change: fn(&mut CubeClRuntimeConfig)| {
-            let mut cubecl = CubeClRuntimeConfig::default();
-            change(&mut cubecl);
-            root(&Config::default().cache_dir("here").cache, &cubecl).is_ok()
-        };
-        assert!(has_root(|c| c.autotune.cache = CacheConfig::Local));
-        assert!(has_root(
-            |c| c.compilation.logger.level = CompilationLogLevel::Basic
-        ));
-        assert!(!has_root(
-            |c| c.compilation.logger.level = CompilationLogLevel::Full
-        ));
-        assert!(!has_root(|c| c.compilation.cache = Some(CacheConfig::Local)));
+    fn cubecls_configuration_counts() {
+        let mut cubecl = CubeClRuntimeConfig::default();
+        cubecl.compilation.cache = Some(CacheConfig::File("/theirs".into()));
+        cubecl.compilation.logger.level = CompilationLogLevel::Basic;
+        let ours = CachePlace::Folder("/ours".into());
+        assert_eq!(root(&ours, &cubecl).ok(), Some("/ours".into()));
+        let theirs = root(&CachePlace::UserFolder, &cubecl);
+        assert_eq!(theirs.ok(), Some("/theirs/burn-jet".into()));
+        cubecl.compilation.logger.level = CompilationLogLevel::Full;
+        assert!(root(&ours, &cubecl).is_err());
+    }
+
+    #[test]
+    fn a_limit_on_file_sizes_is_seen() {
+        let with = |soft| format!("Max cpu time  9  9\nMax file size  {soft}  unlimited  bytes\n");
+        assert!(limits_files(&with("4096")));
+        assert!(!limits_files(&with("unlimited")) && !limits_files(""));
     }
 }

@@ -1,6 +1,6 @@
 //! The cache on disk: a folder for each key, and in it a file for each kernel.
 //!
-//! A file gets its name only when it is whole, and begins with a checksum of its key and contents.
+//! A file gets its name only when it is whole, and begins with a checksum of its key, id and contents.
 //! So processes need no locks, and any file may be lost or damaged at any time.
 
 use std::{
@@ -13,12 +13,12 @@ use std::{
 };
 
 use cubecl_common::hash::{StableHash, StableHasher};
+use parking_lot::Mutex;
 
 /// Sizes in bytes.
 #[derive(Clone, Copy)]
 struct Bounds {
     all_keys: u64,
-    /// A device loads all the kernels of its key when it opens.
     one_key: u64,
     /// What a process writes before it measures the cache again.
     unmeasured: u64,
@@ -34,45 +34,45 @@ const BOUNDS: Bounds = Bounds {
 const BLOCK: u64 = 4096;
 
 /// The kernels of one key.
-pub(super) struct Store {
+pub(crate) struct Store {
     key: StableHash,
     folder: PathBuf,
     bounds: Bounds,
     /// The bytes that may be written before the next trim.
-    allowance: u64,
+    allowance: Mutex<u64>,
 }
 
 impl Store {
-    pub fn new(root: &Path, key: StableHash) -> Self {
+    /// The key counts as just used.
+    pub(super) fn new(root: &Path, key: StableHash) -> Self {
+        let folder = root.join("kernels").join(name_of(key));
+        if folder.is_dir() {
+            _ = File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now()));
+        }
         Self {
             key,
-            folder: root.join("ptx").join(name_of(key)),
+            folder,
             bounds: BOUNDS,
-            allowance: 0,
+            allowance: Mutex::new(0),
         }
     }
 
-    pub fn folder(&self) -> &Path {
+    pub(super) fn folder(&self) -> &Path {
         &self.folder
     }
 
-    /// The entries that are intact. The key then counts as just used.
-    pub fn load(&self) -> impl Iterator<Item = Vec<u8>> {
-        if self.folder.is_dir() {
-            _ = File::open(&self.folder).and_then(|folder| folder.set_modified(SystemTime::now()));
-        }
-        let (kept, _) = newest_within(self.bounds.one_key, files(&self.folder));
-        kept.into_iter().filter_map(|file| {
-            let bytes = fs::read(file.path).ok()?;
-            let (checksum, entry) = bytes.split_first_chunk()?;
-            (*checksum == self.checksum(entry)).then(|| entry.to_vec())
-        })
+    /// The entry of this `id`, if it is there and intact.
+    pub fn load(&self, id: StableHash) -> Option<Vec<u8>> {
+        let bytes = fs::read(self.folder.join(name_of(id))).ok()?;
+        let (checksum, entry) = bytes.split_first_chunk()?;
+        (*checksum == self.checksum(id, entry)).then(|| entry.to_vec())
     }
 
-    pub fn save(&mut self, id: StableHash, entry: &[u8]) -> io::Result<()> {
+    pub fn save(&self, id: StableHash, entry: &[u8]) -> io::Result<()> {
         let written = self.write(id, entry);
         let size = (entry.len() as u64).next_multiple_of(BLOCK);
-        self.allowance = self.allowance.checked_sub(size).unwrap_or_else(|| {
+        let mut allowance = self.allowance.lock();
+        *allowance = allowance.checked_sub(size).unwrap_or_else(|| {
             self.trim();
             self.bounds.unmeasured
         });
@@ -85,14 +85,14 @@ impl Store {
         let mut file = tempfile::Builder::new()
             .permissions(PermissionsExt::from_mode(0o666))
             .tempfile_in(&self.folder)?;
-        file.write_all(&self.checksum(entry))?;
+        file.write_all(&self.checksum(id, entry))?;
         file.write_all(entry)?;
         file.persist(self.folder.join(name_of(id)))?;
         Ok(())
     }
 
-    fn checksum(&self, entry: &[u8]) -> [u8; 16] {
-        StableHasher::hash_one(&(self.key, entry)).to_le_bytes()
+    fn checksum(&self, id: StableHash, entry: &[u8]) -> [u8; 16] {
+        StableHasher::hash_one(&(self.key, id, entry)).to_le_bytes()
     }
 
     /// Removes this key's oldest kernels, and the keys that were used longest ago.
@@ -176,17 +176,18 @@ mod tests {
         vec![id; 100]
     }
 
-    fn save(store: &mut Store, id: u8) -> PathBuf {
+    fn save(store: &Store, id: u8) -> PathBuf {
         store.save(id.into(), &entry(id)).unwrap();
         store.folder.join(name_of(id.into()))
     }
 
     /// The ids of the entries that load, each of which must be whole.
     fn loaded(store: &Store) -> Vec<u8> {
-        let whole = store.load().inspect(|e| assert_eq!(*e, entry(e[0])));
-        let mut ids = Vec::from_iter(whole.map(|entry| entry[0]));
-        ids.sort();
-        ids
+        let loads = |&id: &u8| {
+            let found = store.load(id.into());
+            found.inspect(|it| assert_eq!(*it, entry(id))).is_some()
+        };
+        (0..32).filter(loads).collect()
     }
 
     fn date(path: &Path, day: u64) {
@@ -208,11 +209,12 @@ mod tests {
     }
 
     #[test]
-    fn a_kernel_loads_only_under_its_key() {
+    fn a_kernel_loads_only_under_its_key_and_id() {
         let root = tempdir().unwrap();
-        let [mut first, mut second] = [1, 2].map(|key| Store::new(root.path(), key));
-        let file = save(&mut first, 1);
-        fs::copy(file, save(&mut second, 2).with_file_name(name_of(1))).unwrap();
+        let [first, second] = [1, 2].map(|key| Store::new(root.path(), key));
+        let file = save(&first, 1);
+        fs::copy(&file, save(&second, 2).with_file_name(name_of(1))).unwrap();
+        fs::copy(&file, file.with_file_name(name_of(3))).unwrap();
         assert_eq!(loaded(&Store::new(root.path(), 1)), [1]);
         assert_eq!(loaded(&second), [2]);
     }
@@ -220,8 +222,8 @@ mod tests {
     #[test]
     fn any_damage_loses_that_kernel_until_it_is_saved_again() {
         let root = tempdir().unwrap();
-        let mut store = Store::new(root.path(), 1);
-        let (file, _) = (save(&mut store, 1), save(&mut store, 2));
+        let store = Store::new(root.path(), 1);
+        let (file, _) = (save(&store, 1), save(&store, 2));
         fs::create_dir(store.folder.join(name_of(3))).unwrap();
         let bytes = fs::read(&file).unwrap();
         for place in 0..bytes.len() {
@@ -232,7 +234,7 @@ mod tests {
                 assert_eq!(loaded(&store), [2]);
             }
         }
-        save(&mut store, 1);
+        save(&store, 1);
         assert_eq!(loaded(&store), [1, 2]);
     }
 
@@ -241,10 +243,10 @@ mod tests {
         let parent = tempdir().unwrap();
         let root = parent.path().join("cache");
         fs::write(&root, "a file in the way").unwrap();
-        let mut store = Store::new(&root, 1);
+        let store = Store::new(&root, 1);
         assert!(store.save(1, &entry(1)).is_err() && loaded(&store).is_empty());
         fs::remove_file(&root).unwrap();
-        save(&mut store, 2);
+        save(&store, 2);
         assert_eq!(loaded(&store), [2]);
     }
 
@@ -252,9 +254,9 @@ mod tests {
     fn writers_and_readers_share_a_key() {
         let root = tempdir().unwrap();
         let work = || {
-            let mut store = Store::new(root.path(), 1);
+            let store = Store::new(root.path(), 1);
             for id in 0..20 {
-                save(&mut store, id);
+                save(&store, id);
                 loaded(&store);
             }
         };
@@ -267,9 +269,9 @@ mod tests {
     #[test]
     fn a_full_key_loses_its_oldest_kernels() {
         let root = tempdir().unwrap();
-        let mut store = small(root.path(), 1);
+        let store = small(root.path(), 1);
         for id in 1..=5 {
-            date(&save(&mut store, id), id.into());
+            date(&save(&store, id), id.into());
         }
         assert_eq!(loaded(&Store::new(root.path(), 1)), [4, 5]);
     }
@@ -277,16 +279,16 @@ mod tests {
     #[test]
     fn a_full_cache_loses_the_key_that_was_used_longest_ago_and_nothing_else() {
         let root = tempdir().unwrap();
-        let users = root.path().join("ptx/cafe");
+        let users = root.path().join("kernels/cafe");
         fs::create_dir_all(&users).unwrap();
         date(&users, 0);
-        let mut stores = [1, 2, 3, 4].map(|key| small(root.path(), key));
-        for (day, store) in (1..).zip(&mut stores[..3]) {
+        let stores = [1, 2, 3, 4].map(|key| small(root.path(), key));
+        for (day, store) in (1..).zip(&stores[..3]) {
             save(store, 1);
             date(&store.folder, day);
         }
-        loaded(&stores[0]);
-        save(&mut stores[3], 1);
+        Store::new(root.path(), 1);
+        save(&stores[3], 1);
         let left = stores.map(|store| store.folder.exists());
         assert_eq!(left, [true, false, true, true]);
         assert!(users.exists());

@@ -16,7 +16,9 @@ pub(crate) use device::{Device, wait_for_all};
 pub(crate) use engine::{Engine, Primitive};
 pub(crate) use failure::{Failure, Outcome};
 #[cfg(feature = "gpu")]
-pub(crate) use gpu::{Checked, Gpu};
+pub use gpu::Checked;
+#[cfg(feature = "gpu")]
+pub(crate) use gpu::Gpu;
 pub(crate) use job::{Job, Launch, Launched, Request};
 pub(crate) use spare::Spare;
 

@@ -1,6 +1,7 @@
 //! What the suite asks of a GPU.
 
 use burn::{prelude::Backend, tensor::DType};
+use burn_jet::Checked;
 use burn_jet_kernels::{
     Error, Limits, View,
     replay::{Recorder, Taped},
@@ -11,8 +12,9 @@ use crate::{Runtime, Stock, suite::harness::device};
 
 pub const IS_GPU: bool = true;
 
-pub fn client() -> ComputeClient<Runtime> {
-    Runtime::client(&device())
+/// The client through which the backend launches.
+pub fn client() -> ComputeClient<Checked<Runtime>> {
+    Checked::client(&device())
 }
 
 /// The outputs of `launch` on `inputs`. As in the backend, it is recorded and then replayed.

@@ -65,7 +65,8 @@ fn its_results_fail_with_its_operands_and_allocations() {
 }
 
 fn a_tensor_from_another_stream_is_refused() {
-    let make = || numeric::empty_device_dtype(client(), device(), [2].into(), DType::F32);
+    let stock = <Runtime as cubecl::Runtime>::client(&device());
+    let make = move || numeric::empty_device_dtype(stock.clone(), device(), [2].into(), DType::F32);
     let foreign = thread::spawn(make).join().unwrap();
     assert_panics(&["made within `with_cube`"], || {
         apply(row(&[1.0], DType::F32), |_| foreign)

@@ -31,7 +31,6 @@ trials! {
     a_cache_that_cannot_be_written_costs_time_alone,
     processes_that_start_together_share_the_cache,
     cubecls_configuration_still_counts,
-    a_device_that_stock_burn_opened_works_without_the_cache,
     a_second_device_finds_its_own_kernels,
 }
 
@@ -39,11 +38,11 @@ trials! {
 const FIRST: &str = "BURN_JET_TEST_FIRST";
 const CACHE: &str = "BURN_JET_CACHE";
 
-/// A kernel of the user's, whose source changes with a variable while its id does not.
+/// A kernel whose source changes with a variable while its id does not.
 mod custom {
     use cubecl::prelude::*;
 
-    use crate::{Runtime, suite::harness::client};
+    use crate::suite::harness::client;
 
     pub const EDIT: &str = "BURN_JET_TEST_EDIT";
 
@@ -63,7 +62,7 @@ mod custom {
         // SAFETY: the buffer holds one `u32`.
         let array = unsafe { ArrayArg::from_raw_parts(output.clone(), 1) };
         let (count, dim) = (CubeCount::new_single(), CubeDim::new_single());
-        write_constant::launch::<Runtime>(&client, count, dim, array);
+        write_constant::launch(&client, count, dim, array);
         assert_eq!(
             client.read_one(output).unwrap()[..],
             constant().to_le_bytes()
@@ -71,7 +70,7 @@ mod custom {
     }
 }
 
-/// Runs and checks kernels of ours, of burn's and of the user's, with cubecl's log on.
+/// Runs and checks kernels of ours and of burn's, with all logs on.
 pub fn work() {
     tracing_subscriber::fmt()
         .with_ansi(false)
@@ -91,6 +90,7 @@ pub fn work() {
     let x = row(&numbers, DType::F32);
     custom::check();
     assert_eq!(values(x.clone() * 2 + 1), numbers.map(|x| x * 2.0 + 1.0));
+    assert_eq!(values(x.clone().cumsum(0)), [1.0, 3.0, 7.0]);
     assert_eq!(values(x.clone().sum()), [numbers.iter().sum::<f64>()]);
     let image = x.clone().reshape([1, 1, 1, 3]);
     let options = ConvOptions::new([1; 2], [0; 2], [1; 2], 1);
@@ -114,7 +114,6 @@ impl User {
             return Err("the kernel cache is for CUDA on Linux");
         }
         let (home, program) = (tempfile::tempdir().unwrap(), env::current_exe().unwrap());
-        fs::create_dir(home.path().join("tmp")).unwrap();
         Ok(Self { home, program })
     }
 
@@ -126,19 +125,18 @@ impl User {
         files(&self.path("cache/burn-jet"))
     }
 
-    /// Runs the program, and counts the kernels that cubecl gave to NVRTC.
+    /// Runs the program, and counts the kernels that NVRTC compiled.
     #[track_caller]
     fn compiles(&self, variables: &[(&str, &str)]) -> usize {
         let mut command = Command::new(&self.program);
         command
             .current_dir(self.home.path())
             .env_remove(CACHE)
-            .env("XDG_CACHE_HOME", self.path("cache"))
-            .env("TMPDIR", self.path("tmp"));
+            .env("XDG_CACHE_HOME", self.path("cache"));
         let (success, log, errors) = child::run_as(command, "use the cache", variables);
         assert!(success && !errors.contains("panicked"), "{errors}");
         assert!(!log.contains("ERROR") && !log.contains("WARN"), "{log}");
-        log.matches("Compiling kernel").count()
+        log.matches("kernel compiled").count()
     }
 }
 
@@ -154,10 +152,9 @@ fn a_second_start_compiles_nothing() -> Skippable {
     let cold = user.compiles(&[]);
     assert!(cold > 0);
     assert_eq!(user.stored().len(), cold);
-    for first in ["seed", "count devices", "allocate"] {
+    for first in ["seed", "count devices", "allocate", "open stock"] {
         assert_eq!(user.compiles(&[(FIRST, first)]), 0, "{first}");
     }
-    assert_eq!(fs::read_dir(user.path("tmp")).unwrap().count(), 0);
     Ok(())
 }
 
@@ -224,8 +221,7 @@ fn a_cache_that_cannot_be_written_costs_time_alone() -> Skippable {
     fs::write(user.path("file"), "").unwrap();
     let cold = user.compiles(&[(CACHE, "file/cache")]);
     assert!(cold > 0);
-    let nowhere = [(CACHE, "file/cache"), ("TMPDIR", "file/tmp")];
-    assert_eq!(user.compiles(&nowhere), cold);
+    assert_eq!(user.compiles(&[(CACHE, "file/cache")]), cold);
     Ok(())
 }
 
@@ -241,19 +237,16 @@ fn cubecls_configuration_still_counts() -> Skippable {
     let configure = |text| fs::write(user.path("cubecl.toml"), text).unwrap();
     configure("[compilation]\ncache = { file = \"theirs\" }\n");
     let cold = user.compiles(&[]);
-    assert!(user.stored().is_empty() && !files(&user.path("theirs")).is_empty());
+    assert!(user.stored().is_empty());
+    assert_eq!(files(&user.path("theirs/burn-jet")).len(), cold);
+    assert_eq!(user.compiles(&[]), 0);
 
     assert_eq!(user.compiles(&[(FIRST, "configure cubecl")]), cold);
     configure("[compilation.logger]\nlevel = \"basic\"\nfile = \"compiled.log\"\n");
     assert_eq!(user.compiles(&[]), 0);
     assert!(user.path("compiled.log").exists());
-    Ok(())
-}
-
-fn a_device_that_stock_burn_opened_works_without_the_cache() -> Skippable {
-    let user = User::new()?;
-    assert!(user.compiles(&[(FIRST, "open stock")]) > 0);
-    assert!(user.stored().is_empty());
+    configure("[compilation]\ncheck_mode = \"enforce\"\n");
+    assert!(user.compiles(&[]) > 0);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use burn_jet_kernels::View;
 use cubecl::prelude::*;
 
 use super::plans::{layout, read};
-use crate::{Runtime, suite::harness::client};
+use crate::suite::harness::client;
 
 /// The elements in 512 bytes, to which cubecl pads an allocation on CUDA.
 const LEN: usize = 128;
@@ -32,7 +32,7 @@ pub fn commit(tool: &str) {
         let handle = client.empty(4 * LEN);
         // SAFETY: it is not safe, and only a process under a sanitizer is asked for it.
         unsafe {
-            reverse::launch_unchecked::<Runtime>(
+            reverse::launch_unchecked(
                 &client,
                 CubeCount::new_single(),
                 CubeDim::new_1d(LEN as u32),

@@ -13,7 +13,9 @@ use cubecl::{
     backtrace::BackTrace,
     device::{Device, DeviceId},
     prelude::*,
-    server::{Handle, KernelArguments, MetadataBindingInfo, TensorMapBinding, TensorMapMeta},
+    server::{
+        Binding, Handle, KernelArguments, MetadataBindingInfo, TensorMapBinding, TensorMapMeta,
+    },
 };
 use cubecl_runtime::kernel::CompiledKernel;
 
@@ -122,6 +124,35 @@ impl<R: Runtime> Recording<R> {
         self.outputs.iter().map(|(_, layout)| layout)
     }
 
+    /// The bytes of each buffer that the call allocates.
+    pub fn allocations(&self) -> &[usize] {
+        &self.allocations
+    }
+
+    /// The place of each output among the buffers.
+    pub fn places(&self) -> impl Iterator<Item = usize> {
+        self.outputs.iter().map(|&(place, _)| place)
+    }
+
+    /// The launches on `buffers`, which are the inputs and then the allocations.
+    pub fn launches(&self, buffers: &[Binding]) -> impl Iterator<Item = tape::Launch<R>> {
+        let map = |(place, skipped, map): &(usize, u64, TensorMapMeta)| {
+            let mut binding = buffers[*place].clone();
+            *binding.offset_start.get_or_insert(0) += skipped;
+            let map = map.clone();
+            TensorMapBinding { binding, map }
+        };
+        self.launches.iter().map(move |launch| {
+            let arguments = KernelArguments {
+                buffers: (launch.buffers.iter().map(|&place| buffers[place].clone())).collect(),
+                info: MetadataBindingInfo::new(launch.scalars.clone(), launch.scalars.len()),
+                tensor_maps: launch.maps.iter().map(map).collect(),
+            };
+            let task: Box<dyn CubeTask<_>> = Box::new(Replayed(launch.kernel.clone()));
+            (task, launch.count.clone(), arguments)
+        })
+    }
+
     /// Runs the call on the tensors in `buffers`, and returns its outputs.
     ///
     /// # Safety
@@ -133,23 +164,12 @@ impl<R: Runtime> Recording<R> {
         mut buffers: Vec<Handle>,
     ) -> impl Iterator<Item = Handle> {
         buffers.extend(self.allocations.iter().map(|&size| client.empty(size)));
-        for launch in &self.launches {
-            let binding = |&place: &usize| buffers[place].clone().binding();
-            let map = |(place, skipped, map): &(usize, u64, TensorMapMeta)| TensorMapBinding {
-                binding: buffers[*place].clone().offset_start(*skipped).binding(),
-                map: map.clone(),
-            };
-            let arguments = KernelArguments {
-                buffers: launch.buffers.iter().map(binding).collect(),
-                info: MetadataBindingInfo::new(launch.scalars.clone(), launch.scalars.len()),
-                tensor_maps: launch.maps.iter().map(map).collect(),
-            };
-            let kernel = Box::new(Replayed(launch.kernel.clone()));
+        let bindings = Vec::from_iter(buffers.iter().cloned().map(Handle::binding));
+        for (task, count, arguments) in self.launches(&bindings) {
             // SAFETY: the recorded launch was sound for buffers of these sizes.
-            unsafe { client.launch_unchecked(kernel, launch.count.clone(), arguments) };
+            unsafe { client.launch_unchecked(task, count, arguments) };
         }
-        let output = move |&(place, _): &(usize, Layout)| buffers[place].clone();
-        self.outputs.iter().map(output)
+        self.places().map(move |place| buffers[place].clone())
     }
 }
 

@@ -30,7 +30,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub struct Taped<R>(PhantomData<R>);
 
 type Task<R> = Box<dyn CubeTask<<R as Runtime>::Compiler>>;
-pub(super) type Launch<R> = (Task<R>, CubeCount, KernelArguments);
+pub type Launch<R> = (Task<R>, CubeCount, KernelArguments);
 
 /// What one call has done so far.
 pub(super) struct Notes<R: Runtime> {

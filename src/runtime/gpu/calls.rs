@@ -2,23 +2,22 @@
 
 use std::{
     any::Any,
-    hash::{BuildHasher, Hash, RandomState},
+    hash::{BuildHasher, Hash},
     num::NonZero,
     sync::Arc,
 };
 
 use burn_backend::{DType, Shape};
-use burn_cubecl::CubeRuntime;
 use burn_jet_kernels::{
     Error, Layout, Limits, View, map,
     replay::{Recorder, Recording, Taped},
 };
 use burn_std::Strides;
 use cubecl::{Runtime, client::ComputeClient, server::Handle};
+use hashbrown::DefaultHashBuilder;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::Checked;
 use crate::{
     Family,
     report::Counter,
@@ -43,15 +42,15 @@ pub(super) struct Signature {
 pub(super) struct Calls<R: Runtime> {
     limits: Limits,
     recorder: Recorder<R>,
-    hasher: RandomState,
+    hasher: DefaultHashBuilder,
     known: Mutex<LruCache<u64, Arc<Prepared<R>>>>,
 }
 
 /// A call, and its launches.
 pub(super) struct Prepared<R: Runtime> {
-    signature: Signature,
+    pub signature: Signature,
     job: Box<dyn Any + Send + Sync>,
-    recording: Recording<R>,
+    pub recording: Recording<R>,
     /// The rows of the report that each call adds one to.
     counters: Vec<Counter>,
 }
@@ -61,7 +60,7 @@ impl<R: Runtime> Calls<R> {
         Self {
             limits,
             recorder: Recorder::new(device),
-            hasher: RandomState::new(),
+            hasher: DefaultHashBuilder::default(),
             known: Mutex::new(LruCache::new(MOST_CALLS)),
         }
     }
@@ -122,13 +121,9 @@ impl<R: Runtime> Calls<R> {
     }
 }
 
-impl<R: CubeRuntime> Prepared<R> {
-    /// Launches the call on `buffers`, and returns its outputs.
-    pub fn run(
-        &self,
-        client: &ComputeClient<Checked<R>>,
-        buffers: Vec<Handle>,
-    ) -> impl Iterator<Item = (Handle, &Layout)> {
+impl<R: Runtime> Prepared<R> {
+    /// Counts one more call, and panics unless `buffers` fit it: they are aligned, and have the recorded sizes.
+    pub fn admit(&self, buffers: &[Handle]) {
         let fits = |(buffer, (.., size)): (&Handle, &(_, _, _, u64))| {
             buffer.size_in_used() == *size && buffer.offset_start.unwrap_or(0).is_multiple_of(16)
         };
@@ -138,8 +133,5 @@ impl<R: CubeRuntime> Prepared<R> {
             self.signature.operator
         );
         self.counters.iter().for_each(Counter::count);
-        // SAFETY: the buffers are aligned, and have the recorded sizes.
-        let handles = unsafe { self.recording.replay(client, buffers) };
-        handles.zip(self.recording.layouts())
     }
 }

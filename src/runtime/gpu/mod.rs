@@ -2,9 +2,18 @@
 
 mod calls;
 mod checked;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod cuda;
+mod driver;
+mod executor;
 mod server;
 mod tensor;
 mod tuning;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 #[cfg(feature = "distributed")]
 use burn_backend::distributed::{DistributedBackend, ReduceOperation};
@@ -12,18 +21,21 @@ use burn_backend::{DType, ExecutionError, Scalar, Shape, TensorData};
 use burn_cubecl::{CubeRuntime, ops::numeric::full_device_dtype, tensor::CubeTensor};
 use burn_jet_kernels::{Layout, Limits};
 use burn_std::Metadata;
-use calls::{Calls, Signature};
-pub(crate) use checked::Checked;
+use calls::{Calls, Prepared, Signature};
+pub use checked::Checked;
 use cubecl::{
     client::ComputeClient,
+    config::compilation::BoundsCheckMode,
     device::{Device as _, DeviceService},
     device_handle::DeviceHandle,
     future::block_on,
-    prelude::InputScalar,
-    server::{Binding, Handle, ServerCommunication},
+    prelude::{ExecutionMode, InputScalar},
+    server::{Binding, ComputeServer, Handle, ServerCommunication},
     stream_id::StreamId,
 };
+use executor::Executor;
 use server::Server;
+use smallvec::SmallVec;
 
 use super::{
     Engine, Job, Outcome, Request, element,
@@ -32,12 +44,18 @@ use super::{
 };
 use crate::report;
 
+/// The calls that the device's thread is given at once. cubecl would wait for 32.
+const BATCH: usize = 8;
+
 /// An open device of the runtime `R`.
 pub struct Gpu<R: CubeRuntime> {
     name: R::Device,
     client: ComputeClient<Checked<R>>,
     limits: Limits,
     runs_shaders: bool,
+    /// Whether cubecl is set to time launches or to check their bounds, which only its client does.
+    is_watched: bool,
+    replays: AtomicUsize,
     /// The stream of the thread that opened it, which all threads share.
     pub(crate) stream: StreamId,
     calls: Calls<R>,
@@ -64,21 +82,63 @@ impl<R: CubeRuntime> Gpu<R> {
         CubeTensor::new(self.client.clone(), handle, meta, self.name.clone(), kind.1)
     }
 
-    /// See [`Server::verify`].
+    fn submit(&self, step: impl FnOnce(&mut Executor<R>) + Send + 'static) {
+        self.server.submit(|server| server.in_order(step));
+    }
+
+    /// Lets what goes straight to cubecl from now on run after everything so far.
+    pub(crate) fn hand_over(&self) {
+        self.server.submit(|server| _ = server.caught_up());
+    }
+
+    /// See [`Executor::verify`].
     pub(crate) fn verify(&self, results: Vec<Binding>, thorough: bool) {
-        self.server
-            .submit(move |server| server.verify(results, thorough));
+        self.submit(move |executor| executor.verify(results, thorough));
+    }
+
+    /// Sends `call` on `buffers` to the device's thread as one task, and returns its outputs.
+    ///
+    /// Each further task, and each allocation that the other thread frees, would cost this one more than
+    /// it takes to record the call. So the task holds its lists inline.
+    fn replay(
+        &self,
+        call: Arc<Prepared<R>>,
+        mut buffers: Vec<Handle>,
+        (operands, outcome): (Vec<Outcome>, Outcome),
+    ) -> Vec<Handle> {
+        let (inputs, recording) = (buffers.len(), &call.recording);
+        let alignment = self.client.properties().memory.alignment;
+        buffers.extend(recording.allocations().iter().map(|&size| {
+            let padded = (size as u64).next_multiple_of(alignment);
+            let whole = Handle::new(self.stream, padded).offset_start(0);
+            whole.offset_end(padded - size as u64)
+        }));
+        let outputs = Vec::from_iter(recording.places().map(|place| buffers[place].clone()));
+        let allocation = |buffer: &Handle| (buffer.memory.clone(), buffer.size());
+        let allocations = SmallVec::<[_; 4]>::from_iter(buffers[inputs..].iter().map(allocation));
+        let buffers = SmallVec::<[_; 8]>::from_iter(buffers.into_iter().map(Handle::binding));
+        let operands = SmallVec::<[_; 8]>::from_iter(operands);
+        let (operator, stream) = (call.signature.operator, self.stream);
+        self.server.submit(move |server| {
+            server.in_order(move |executor| executor.begin(&operands));
+            for (memory, size) in allocations {
+                server.initialize_memory(memory, size, stream);
+            }
+            for (task, count, arguments) in call.recording.launches(&buffers) {
+                // SAFETY: the buffers fit the call.
+                unsafe { server.launch(task, count, arguments, ExecutionMode::Unchecked, stream) };
+            }
+            server.in_order(move |executor| executor.end(operator, &outcome));
+        });
+        if self.replays.fetch_add(1, Relaxed).is_multiple_of(BATCH) {
+            self.server.flush_queue();
+        }
+        outputs
     }
 
     pub(crate) fn client(&self) -> &ComputeClient<Checked<R>> {
         &self.client
     }
-}
-
-/// Stores the kernels that were compiled since the last call.
-fn save_kernels() {
-    #[cfg(all(feature = "cuda", target_os = "linux"))]
-    crate::cache::save();
 }
 
 impl<R: CubeRuntime> Engine for Gpu<R> {
@@ -90,18 +150,20 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
 
     fn open(name: &R::Device) -> Self {
         let (id, stream) = (name.to_id(), StreamId::current());
-        let below = caught(|| {
-            #[cfg(all(feature = "cuda", target_os = "linux"))]
-            crate::cache::open::<R>(name);
-            R::client(name)
-        });
-        let below = below.unwrap_or_else(|lost| {
+        let below = caught(|| R::client(name)).unwrap_or_else(|lost| {
             // The cause stayed on cubecl's thread, so this one meets it again.
             let cause = caught(|| drop(R::Server::init(id))).err().unwrap_or(lost);
             panic!("burn-jet: cannot open {name:?}, for lack of that GPU or of its driver: {cause}")
         });
         let own_name = format!("{}{}", tuning::PREFIX, R::name(&below)).leak();
-        let server = Server::new(DeviceHandle::new(id), own_name, stream);
+        #[cfg(all(feature = "cuda", target_os = "linux"))]
+        let driver = cuda::open::<R>(id, stream);
+        #[cfg(not(all(feature = "cuda", target_os = "linux")))]
+        let driver = None;
+        let server = Server::new(DeviceHandle::new(id), driver, own_name, stream);
+        let utilities = ComputeServer::utilities(&server);
+        let is_watched = utilities.logger.profile_level().is_some()
+            || !matches!(utilities.check_mode, BoundsCheckMode::Auto);
         let mut client = ComputeClient::init(name, server);
         // SAFETY: the server puts every caller's work on this stream, in the order of its calls.
         unsafe { client.set_stream(stream) };
@@ -111,6 +173,8 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
             client,
             limits,
             runs_shaders: R::name(&below).starts_with("wgpu"),
+            is_watched,
+            replays: AtomicUsize::new(0),
             stream,
             calls: Calls::new(name, limits),
             server: DeviceHandle::new(id),
@@ -140,10 +204,9 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         outcome: &Outcome,
         work: impl FnOnce() -> T,
     ) -> T {
-        self.server.submit(move |server| server.begin(&operands));
+        self.submit(move |executor| executor.begin(&operands));
         let (result, outcome) = (work(), outcome.clone());
-        self.server
-            .submit(move |server| server.end(operator, &outcome));
+        self.submit(move |executor| executor.end(operator, &outcome));
         result
     }
 
@@ -170,25 +233,26 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
             is_shared: J::UPDATES_FIRST && !buffers[0].can_mut(),
         };
         let call = refusal.map_or_else(|| self.calls.prepared(signature, job, &buffers), Err);
-        self.operate(
-            operator,
-            request.operands,
-            &request.outcome,
-            || match call {
-                Ok(call) => {
-                    let results = call.run(&self.client, buffers).zip(&outputs);
-                    Vec::from_iter(
-                        results.map(|((handle, layout), kind)| {
-                            self.tensor(handle, Some(layout), kind)
-                        }),
-                    )
-                }
-                Err(cause) => {
-                    self.server.submit(|server| server.fail(cause));
-                    outputs.iter().map(|kind| self.placeholder(kind)).collect()
-                }
-            },
-        )
+        let (operands, outcome) = (request.operands, request.outcome);
+        let call = match call {
+            Ok(call) => call,
+            Err(cause) => {
+                let fail = || self.submit(|executor| executor.fail(cause));
+                self.operate(operator, operands, &outcome, fail);
+                return outputs.iter().map(|kind| self.placeholder(kind)).collect();
+            }
+        };
+        call.admit(&buffers);
+        let handles = match self.is_watched {
+            // SAFETY: the buffers fit the call.
+            true => self.operate(operator, operands, &outcome, || unsafe {
+                call.recording.replay(&self.client, buffers).collect()
+            }),
+            false => self.replay(call.clone(), buffers, (operands, outcome)),
+        };
+        let results = handles.into_iter().zip(call.recording.layouts());
+        let tensor = |((handle, layout), kind)| self.tensor(handle, Some(layout), kind);
+        results.zip(&outputs).map(tensor).collect()
     }
 
     fn fill(&self, kind: (Shape, DType), value: Scalar, outcome: &Outcome) -> Self::Tensor {
@@ -197,7 +261,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
                 return self.tensor(self.client.empty(0), None, &kind);
             }
             if let Some(cause) = self.refusal(kind.1) {
-                self.server.submit(|server| server.fail(cause));
+                self.submit(|executor| executor.fail(cause));
                 return self.placeholder(&kind);
             }
             report::count_passed_on("full");
@@ -227,7 +291,6 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         let read = self.operate("a read", vec![outcome.clone()], &Outcome::default(), read);
         async move {
             let bytes = read.await;
-            save_kernels();
             outcome.check()?;
             let bytes = bytes.map_err(|error| ExecutionError::WithContext {
                 reason: format!("burn-jet: a read failed: {error}"),
@@ -237,22 +300,21 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
     }
 
     fn catch_up(&self) {
-        let done = self.server.submit_blocking(|_| ());
+        let done = self.server.submit_blocking(|server| _ = server.caught_up());
         done.expect("the thread of an open device runs");
     }
 
     fn wait(&self) {
         if let Err(error) = block_on(self.client.sync()) {
             let failure = Failure::new("the device", error);
-            self.server.submit(|server| drop(server.keep(failure)));
+            self.submit(|executor| drop(executor.keep(failure)));
         }
     }
 
     fn sync(&self) -> Result<(), ExecutionError> {
-        let finish = self.server.submit_blocking(Server::finish);
+        let finish = (self.server).submit_blocking(|server| server.caught_up().finish());
         let (done, pending) = finish.expect("the thread of an open device runs");
         let done = block_on(done);
-        save_kernels();
         match pending {
             Some(failure) => Err(failure.report()),
             None => done.map_err(|error| Failure::new("the device", error).report()),

@@ -1,63 +1,56 @@
-//! Stands before cubecl's server on the device's thread, and tells which operation has failed.
+//! Stands before cubecl's server on the device's thread, and keeps the [`Executor`]'s work in order.
 //!
-//! cubecl only logs a panic there, and keeps an error for whoever reads next. Here each thread's
-//! allocations and launches lie between [`Server::begin`] and [`Server::end`]. After the first one
-//! that fails, the rest are skipped, and so are those of any operation on the results.
-//!
-//! A task runs under the `StreamId` of the thread that sent it, which is how callers are told apart.
-//! All of them share one stream of the device, so no buffer needs guarding between streams.
+//! While a launch waits for its kernel, it and all later steps go into a backlog. So the program runs
+//! on, and its further kernels compile side by side. Whatever has a result works off the backlog first.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fmt,
-    sync::Arc,
-};
+use std::{collections::VecDeque, fmt, sync::Arc};
 
 use cubecl::{
-    CompilationError, Compiler, CubeTask, MemoryUsage,
-    backtrace::BackTrace,
+    MemoryUsage,
     bytes::Bytes,
     device::{DeviceId, DeviceService, ServerUtilitiesHandle},
     device_handle::DeviceHandle,
-    future::{DynFut, block_on},
-    ir::{ElemType, StorageType},
-    prelude::{CubeCount, ExecutionMode, KernelId, KernelMetadata, Runtime},
+    future::DynFut,
+    ir::ElemType,
+    prelude::{CubeCount, ExecutionMode, Runtime},
     profile::ProfileDuration,
     server::*,
     stream_id::StreamId,
 };
 use cubecl_runtime::{
-    kernel::CompiledKernel,
     logging::ServerLogger,
     memory_management::{ManagedMemoryHandle, MemoryAllocationMode},
     storage::{ComputeStorage, ManagedResource},
 };
 
-use super::{checked::Below, tuning};
-use crate::runtime::failure::{Failure, Outcome, caught};
+use super::{
+    checked::Below,
+    driver::{Driver, Task},
+    executor::{Executor, Launch},
+};
 
-type Task<R> = Box<dyn CubeTask<<R as Runtime>::Compiler>>;
+/// The most steps in the backlog, and the most bytes that one of them uploads.
+const MOST_STEPS: usize = 1 << 14;
+const MOST_UPLOADED: usize = 16 << 10;
 
 pub struct Server<R: Runtime> {
     utilities: Arc<ServerUtilities<Self>>,
-    below: DeviceHandle<R::Server>,
-    stream: StreamId,
-    /// The callers whose operation at hand has failed.
-    failing: HashMap<StreamId, Cause>,
-    /// For each caller, a failure that its next `sync` returns unless a read has.
-    pending: HashMap<StreamId, Arc<Failure>>,
-    /// The kernels that have run. Asking cubecl for errors is slow, so only a first launch does.
-    launched: HashSet<KernelId>,
+    executor: Executor<R>,
+    /// The oldest first, each with its caller.
+    backlog: VecDeque<(StreamId, Step<R>)>,
 }
 
-enum Cause {
-    Operand(Arc<Failure>),
-    Own(String),
+type Action<R> = Box<dyn FnOnce(&mut Executor<R>) + Send>;
+
+enum Step<R: Runtime> {
+    Launch(Box<Launch<R>>),
+    Other(Action<R>),
 }
 
 impl<R: Runtime> Server<R> {
     pub(super) fn new(
         below: DeviceHandle<R::Server>,
+        driver: Option<Box<dyn Driver<R>>>,
         name: &'static str,
         stream: StreamId,
     ) -> Self {
@@ -69,185 +62,51 @@ impl<R: Runtime> Server<R> {
             utilities: utilities.clone(),
         };
         Self {
+            executor: Executor::new(below, driver, stream, &properties),
             utilities: Arc::new(ServerUtilities::new(properties, logger, known(), known())),
-            below,
-            stream,
-            failing: HashMap::new(),
-            pending: HashMap::new(),
-            launched: HashSet::new(),
+            backlog: VecDeque::new(),
         }
     }
 
-    /// Begins the caller's operation on `operands`.
-    pub(super) fn begin(&mut self, operands: &[Outcome]) {
-        let caller = StreamId::current();
-        match operands.iter().find_map(Outcome::failure) {
-            Some(failure) => _ = self.failing.insert(caller, Cause::Operand(failure.clone())),
-            None if self.failing.is_empty() => {}
-            None => _ = self.failing.remove(&caller),
+    /// Runs `step` after all earlier ones.
+    pub(super) fn in_order(&mut self, step: impl FnOnce(&mut Executor<R>) + Send + 'static) {
+        match self.backlog.is_empty() {
+            true => step(&mut self.executor),
+            false => self.defer(Step::Other(Box::new(step))),
         }
     }
 
-    /// Ends that operation, and gives its failure to `outcome`.
-    pub(super) fn end(&mut self, operator: &str, outcome: &Outcome) {
-        if self.failing.is_empty() {
-            return;
-        }
-        match self.failing.remove(&StreamId::current()) {
-            Some(Cause::Operand(failure)) => outcome.fail(failure),
-            Some(Cause::Own(cause)) => outcome.fail(self.keep(Failure::new(operator, cause))),
-            None => {}
-        }
+    /// The executor, once it has run all earlier steps.
+    pub(super) fn caught_up(&mut self) -> &mut Executor<R> {
+        self.work_off(0);
+        &mut self.executor
     }
 
-    /// Fails the caller's operation, unless it has failed already.
-    pub(super) fn fail(&mut self, cause: String) {
-        let entry = self.failing.entry(StreamId::current());
-        entry.or_insert(Cause::Own(cause));
+    fn defer(&mut self, step: Step<R>) {
+        self.backlog.push_back((StreamId::current(), step));
+        self.work_off(MOST_STEPS);
     }
 
-    /// Fails the caller's operation, which went past this server, if one of its `results` has no
-    /// memory. With `thorough`, it also takes the errors of its launches.
-    pub(super) fn verify(&mut self, results: Vec<Binding>, thorough: bool) {
-        for result in results.into_iter().filter(|result| result.size > 0) {
-            if self
-                .attempt(|below, stream| below.get_resource(result, stream))
-                .is_err()
-            {
-                self.fail("a result could not be allocated".into());
+    /// Runs the steps that are ready, and waits for others until at most so many are `left`.
+    fn work_off(&mut self, left: usize) {
+        while let Some((caller, step)) = self.backlog.pop_front() {
+            match step {
+                Step::Launch(ref launch)
+                    if self.backlog.len() < left && !self.executor.is_ready(launch) =>
+                {
+                    return self.backlog.push_front((caller, step));
+                }
+                // SAFETY: the promise of the caller of `launch`.
+                Step::Launch(launch) => {
+                    caller.executes(|| unsafe { self.executor.launch(*launch) })
+                }
+                Step::Other(step) => caller.executes(|| step(&mut self.executor)),
             }
         }
-        if (thorough || self.is_failing())
-            && let Err(cause) = self.attempt(|below, stream| below.flush(stream))
-        {
-            self.fail(cause);
-        }
     }
 
-    /// Keeps `failure` for the caller's next `sync`.
-    pub(super) fn keep(&mut self, failure: Arc<Failure>) -> Arc<Failure> {
-        self.pending.retain(|_, failure| !failure.is_reported());
-        let entry = self.pending.entry(StreamId::current());
-        entry.or_insert_with(|| failure.clone());
-        failure
-    }
-
-    /// Waits for the device. Also returns a failure of the caller's that no read has returned.
-    pub(super) fn finish(&mut self) -> (DynFut<Result<(), ServerError>>, Option<Arc<Failure>>) {
-        let pending = self.pending.remove(&StreamId::current());
-        let done = self.sync(self.stream);
-        (done, pending.filter(|failure| !failure.is_reported()))
-    }
-
-    fn is_failing(&self) -> bool {
-        !self.failing.is_empty() && self.failing.contains_key(&StreamId::current())
-    }
-
-    /// Calls cubecl's server, which lives on this thread too.
-    fn call<T: Send>(&self, task: impl FnOnce(&mut R::Server, StreamId) -> T + Send) -> T {
-        let stream = self.stream;
-        let result = self.below.submit_blocking(move |below| task(below, stream));
-        result.expect("cubecl's server has panicked")
-    }
-
-    /// As [`call`](Self::call), with the cause of an error or a panic.
-    fn attempt<T: Send>(
-        &self,
-        task: impl FnOnce(&mut R::Server, StreamId) -> Result<T, ServerError> + Send,
-    ) -> Result<T, String> {
-        self.call(|below, stream| caught(|| task(below, stream))?.map_err(cause_of))
-    }
-
-    fn allocate(&self, memory: ManagedMemoryHandle, size: u64) -> Result<(), String> {
-        let largest = self.utilities.properties.memory.max_page_size;
-        if size > largest {
-            return Err(format!(
-                "a tensor of {size} bytes is past the device's limit of {largest} for one buffer"
-            ));
-        }
-        let reserve = |memory| {
-            self.attempt(|below, stream| {
-                below.initialize_memory(memory, size, stream);
-                Ok(())
-            })
-        };
-        reserve(memory.clone())
-            .or_else(|_| {
-                crate::runtime::Spare::release_all();
-                self.attempt(|below, stream| {
-                    below.memory_cleanup(stream);
-                    below.flush(stream)?;
-                    block_on(below.sync(stream))
-                })?;
-                reserve(memory)
-            })
-            .map_err(|_| format!("the device is out of memory for a tensor of {size} bytes"))
-    }
-
-    /// # Safety
-    ///
-    /// As for [`ComputeServer::launch`].
-    unsafe fn try_launch(
-        &mut self,
-        task: Task<R>,
-        count: CubeCount,
-        arguments: KernelArguments,
-        mode: ExecutionMode,
-    ) -> Result<(), String> {
-        // wgpu would drop the launches around this one too.
-        let most = self.utilities.properties.hardware.max_cube_count;
-        if let CubeCount::Static(x, y, z) = count
-            && (x > most.0 || y > most.1 || z > most.2)
-        {
-            let cubes = (x, y, z);
-            return Err(format!(
-                "{cubes:?} cubes are past the device's limit of {most:?}"
-            ));
-        }
-        let id = caught(|| task.id())?;
-        let first = (!self.launched.contains(&id)).then(|| id.clone());
-        let is_first = first.is_some();
-        if is_first && let Some(cause) = tuning::refusal(task.name()) {
-            return Err(cause);
-        }
-        if is_first && let Err(cause) = self.attempt(|below, stream| below.flush(stream)) {
-            self.keep(Failure::new("an earlier launch", cause));
-        }
-        let task = Box::new(Identified { task, id });
-        let launched = self.attempt(|below, stream| {
-            // SAFETY: the caller's promise.
-            unsafe { below.launch(task, count, arguments, mode, stream) };
-            if is_first {
-                below.flush(stream)
-            } else {
-                Ok(())
-            }
-        });
-        launched.map_err(
-            |cause| match cause.strip_suffix(" is not a valid WgpuElement") {
-                Some(dtype) => format!("the device's shaders do not support {dtype}"),
-                None => cause,
-            },
-        )?;
-        self.launched.extend(first);
-        Ok(())
-    }
-}
-
-/// cubecl wraps the errors of launches in one that says the server is unhealthy.
-fn cause_of(error: ServerError) -> String {
-    match error {
-        ServerError::ServerUnhealthy { mut errors, .. } if !errors.is_empty() => {
-            cause_of(errors.remove(0))
-        }
-        error => error.to_string(),
-    }
-}
-
-fn error(reason: impl Into<String>) -> ServerError {
-    ServerError::Generic {
-        reason: reason.into(),
-        backtrace: BackTrace::default(),
+    fn call<T: Send>(&mut self, task: impl FnOnce(&mut R::Server, StreamId) -> T + Send) -> T {
+        self.caught_up().call(task)
     }
 }
 
@@ -276,11 +135,7 @@ impl<R: Runtime> ComputeServer for Server<R> {
     type Storage = <R::Server as ComputeServer>::Storage;
 
     fn initialize_memory(&mut self, memory: ManagedMemoryHandle, size: u64, _: StreamId) {
-        if !self.is_failing()
-            && let Err(cause) = self.allocate(memory, size)
-        {
-            self.fail(cause);
-        }
+        self.in_order(move |executor| executor.allocate(memory, size));
     }
 
     unsafe fn launch(
@@ -291,24 +146,19 @@ impl<R: Runtime> ComputeServer for Server<R> {
         mode: ExecutionMode,
         _: StreamId,
     ) {
-        if !self.is_failing()
+        let launch = self.executor.prepare(task, count, arguments, mode);
+        match self.backlog.is_empty() && self.executor.is_ready(&launch) {
             // SAFETY: the caller's promise.
-            && let Err(cause) = unsafe { self.try_launch(task, count, arguments, mode) }
-        {
-            self.fail(cause);
+            true => unsafe { self.executor.launch(launch) },
+            false => self.defer(Step::Launch(Box::new(launch))),
         }
     }
 
     fn write(&mut self, parts: Vec<(CopyDescriptor, Bytes)>, _: StreamId) {
-        let write = |below: &mut R::Server, stream| {
-            below.write(parts, stream);
-            Ok(())
-        };
-        if !self.is_failing()
-            && let Err(cause) = self.attempt(write)
-        {
-            self.fail(cause);
+        if parts.iter().map(|part| part.1.len()).sum::<usize>() > MOST_UPLOADED {
+            self.caught_up();
         }
+        self.in_order(|executor| executor.write(parts));
     }
 
     fn read(
@@ -316,18 +166,11 @@ impl<R: Runtime> ComputeServer for Server<R> {
         parts: Vec<CopyDescriptor>,
         _: StreamId,
     ) -> DynFut<Result<Vec<Bytes>, ServerError>> {
-        let read = match self.is_failing() {
-            true => Err("an operand has failed".into()),
-            false => self.attempt(|below, stream| Ok(below.read(parts, stream))),
-        };
-        read.unwrap_or_else(|cause| Box::pin(async { Err(error(cause)) }))
+        self.caught_up().read(parts)
     }
 
     fn start_profile(&mut self, _: StreamId) -> Result<ProfilingToken, ServerError> {
-        match self.is_failing() {
-            true => Err(error("the operation has failed")),
-            false => self.call(|below, stream| below.start_profile(stream)),
-        }
+        self.caught_up().start_profile()
     }
 
     fn end_profile(
@@ -335,12 +178,7 @@ impl<R: Runtime> ComputeServer for Server<R> {
         _: StreamId,
         token: ProfilingToken,
     ) -> Result<ProfileDuration, ProfileError> {
-        let duration = self.call(|below, stream| below.end_profile(stream, token));
-        // burn's autotuner takes another kernel in place of one that fails.
-        match self.failing.remove(&StreamId::current()) {
-            Some(Cause::Own(cause)) => Err(ProfileError::Server(Box::new(error(cause)))),
-            _ => duration,
-        }
+        self.caught_up().end_profile(token)
     }
 
     fn logger(&self) -> Arc<ServerLogger> {
@@ -352,7 +190,7 @@ impl<R: Runtime> ComputeServer for Server<R> {
     }
 
     fn staging(&mut self, sizes: &[usize], _: StreamId) -> Result<Vec<Bytes>, ServerError> {
-        self.call(|below, stream| below.staging(sizes, stream))
+        (self.executor).call(|below, stream| below.staging(sizes, stream))
     }
 
     fn sync(&mut self, _: StreamId) -> DynFut<Result<(), ServerError>> {
@@ -376,11 +214,11 @@ impl<R: Runtime> ComputeServer for Server<R> {
     }
 
     fn memory_cleanup(&mut self, _: StreamId) {
-        self.call(|below, stream| below.memory_cleanup(stream))
+        self.caught_up().clean_up()
     }
 
     fn allocation_mode(&mut self, mode: MemoryAllocationMode, _: StreamId) {
-        self.call(|below, stream| below.allocation_mode(mode, stream))
+        self.in_order(move |executor| executor.set_mode(mode))
     }
 }
 
@@ -429,34 +267,5 @@ impl<R: Runtime> ServerCommunication for Server<R> {
     }
 }
 
-/// A kernel with its id, which cubecl would otherwise build again.
-struct Identified<C: Compiler> {
-    task: Box<dyn CubeTask<C>>,
-    id: KernelId,
-}
-
-impl<C: Compiler> KernelMetadata for Identified<C> {
-    fn name(&self) -> &'static str {
-        self.task.name()
-    }
-
-    fn id(&self) -> KernelId {
-        self.id.clone()
-    }
-
-    fn address_type(&self) -> StorageType {
-        self.task.address_type()
-    }
-}
-
-impl<C: Compiler> CubeTask<C> for Identified<C> {
-    fn compile(
-        &self,
-        compiler: &mut C,
-        options: &C::CompilationOptions,
-        mode: ExecutionMode,
-        address: StorageType,
-    ) -> Result<CompiledKernel<C>, CompilationError> {
-        self.task.compile(compiler, options, mode, address)
-    }
-}
+#[cfg(all(test, feature = "wgpu"))]
+mod tests;

@@ -1,0 +1,121 @@
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use cubecl::{
+    CompilationError, Compiler, CubeTask,
+    device::Device,
+    ir::StorageType,
+    prelude::{KernelId, KernelMetadata},
+    wgpu::{WgpuDevice, WgpuRuntime},
+};
+use cubecl_runtime::kernel::CompiledKernel;
+use parking_lot::Mutex;
+
+use super::*;
+
+type Wgpu = <WgpuRuntime as Runtime>::Server;
+
+struct Unbuilt;
+
+impl KernelMetadata for Unbuilt {
+    fn id(&self) -> KernelId {
+        KernelId::new::<Self>()
+    }
+
+    fn address_type(&self) -> StorageType {
+        unreachable!()
+    }
+}
+
+impl<C: Compiler> CubeTask<C> for Unbuilt {
+    fn compile(
+        &self,
+        _: &mut C,
+        _: &C::CompilationOptions,
+        _: ExecutionMode,
+        _: StorageType,
+    ) -> Result<CompiledKernel<C>, CompilationError> {
+        unreachable!()
+    }
+}
+
+/// Notes what it is asked for. Its first kernels are `ready`.
+#[derive(Clone, Default)]
+struct Noting {
+    notes: Arc<Mutex<Vec<String>>>,
+    ready: Arc<AtomicUsize>,
+    kernels: usize,
+}
+
+impl Driver<WgpuRuntime> for Noting {
+    fn takes(&self, _: &KernelArguments) -> bool {
+        true
+    }
+
+    fn find(&self, _: &KernelId) -> Option<usize> {
+        None
+    }
+
+    fn compile(&mut self, _: KernelId, _: Task<WgpuRuntime>, _: ExecutionMode) -> usize {
+        self.notes.lock().push(format!("compile {}", self.kernels));
+        self.kernels += 1;
+        self.kernels - 1
+    }
+
+    fn is_ready(&self, kernel: usize) -> bool {
+        kernel < self.ready.load(Relaxed)
+    }
+
+    unsafe fn launch(
+        &mut self,
+        _: &mut Wgpu,
+        kernel: usize,
+        _: (u32, u32, u32),
+        _: KernelArguments,
+    ) -> Result<(), String> {
+        self.notes.lock().push(format!("launch {kernel}"));
+        Ok(())
+    }
+
+    fn allocate(
+        &mut self,
+        _: &mut Wgpu,
+        _: ManagedMemoryHandle,
+        size: u64,
+        _: MemoryAllocationMode,
+    ) -> Result<(), String> {
+        self.notes.lock().push(format!("allocate {size}"));
+        Ok(())
+    }
+
+    fn cleaned_up(&mut self) {}
+
+    fn is_flush_due(&mut self, _: &[(CopyDescriptor, Bytes)]) -> bool {
+        false
+    }
+}
+
+#[test]
+fn later_kernels_compile_while_the_steps_keep_their_order() {
+    let (device, driver) = (WgpuDevice::default(), Noting::default());
+    let (below, stream) = (DeviceHandle::new(device.to_id()), StreamId::current());
+    let mut server = Server::new(below, Some(Box::new(driver.clone())), "test", stream);
+    let call = |server: &mut Server<WgpuRuntime>, size| {
+        server.initialize_memory(ManagedMemoryHandle::new(), size, stream);
+        let task = Box::new(Unbuilt);
+        let (count, mode) = (CubeCount::new_single(), ExecutionMode::Checked);
+        // SAFETY: nothing runs.
+        unsafe { server.launch(task, count, KernelArguments::new(), mode, stream) };
+    };
+    let notes = || driver.notes.lock().split_off(0).join(", ");
+    call(&mut server, 10);
+    call(&mut server, 11);
+    assert_eq!(notes(), "allocate 10, compile 0, compile 1");
+    driver.ready.store(1, Relaxed);
+    call(&mut server, 12);
+    assert_eq!(notes(), "launch 0, allocate 11, compile 2");
+    server.caught_up();
+    assert_eq!(notes(), "launch 1, allocate 12, launch 2");
+
+    (0..MOST_STEPS as u64).for_each(|size| call(&mut server, size));
+    assert!(server.backlog.len() <= MOST_STEPS && notes().contains("launch 3,"));
+}
