@@ -83,7 +83,7 @@ mod tests {
         let mut cubecl = CubeClRuntimeConfig::default();
         cubecl.compilation.cache = Some(CacheConfig::File("/theirs".into()));
         cubecl.compilation.logger.level = CompilationLogLevel::Basic;
-        let ours = CachePlace::Folder("/ours".into());
+        let ours = CachePlace::Folder(path::Path::new("/ours").into());
         assert_eq!(root(&ours, &cubecl).ok(), Some("/ours".into()));
         let theirs = root(&CachePlace::UserFolder, &cubecl);
         assert_eq!(theirs.ok(), Some("/theirs/burn-jet".into()));

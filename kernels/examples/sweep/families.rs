@@ -11,7 +11,7 @@ use burn_jet_kernels::{
 };
 
 use crate::{
-    Candidate, Client, attentions,
+    Candidate, Client, attentions, batch_norms,
     case::{Case, random},
     convolutions, formulas, matmuls,
 };
@@ -24,6 +24,7 @@ pub fn candidates<'a>(client: &'a Client, case: &Case) -> Vec<Candidate<'a>> {
         "attention" | "attention_queries" | "attention_keys" => {
             attentions::candidates(client, limits, case)
         }
+        name if name.starts_with("batch_norm") => batch_norms::candidates(client, limits, case),
         _ => match formulas::over_rows(case) {
             Some((tensors, problem)) => over_rows(client, limits, tensors, problem),
             None => reductions(client, limits, case),

@@ -8,10 +8,12 @@
 //! stride, padding and groups. A product's shape is any batch axes, rows, depth and columns. Its
 //! parameters are 1 for each operand that is transposed, and then 1 for a bias or 2 for a GELU after
 //! it. Attention's shape is the batch, heads, queries, keys and the size of a head, and its parameter is 1
-//! for a causal flag or 2 for such a mask, and then 1 for dropout. A shape that ends in `+` is pitched as burn pitches it on CUDA.
+//! for a causal flag or 2 for such a mask, and then 1 for dropout. A batch norm's is 1 for a ReLU after it.
+//! A shape that ends in `+` is pitched as burn pitches it on CUDA.
 //! The test suite checks results; this only times them.
 
 mod attentions;
+mod batch_norms;
 mod case;
 mod convolutions;
 mod families;
@@ -36,7 +38,7 @@ struct Arguments {
     /// The cases to time. The operators are sum, max, any, argmax, mse, bce, bce_logits (both also
     /// with _fast), log_softmax, conv, conv_input and conv_weights; softmax, ce and layer_norm (all also with _backward), and
     /// bce_backward; matmul, matmul_mma (without wgmma) and matmul_f32 (without tensor cores); attention,
-    /// attention_queries and attention_keys.
+    /// attention_queries and attention_keys; batch_norm, and the same with _moments, _sums or _backward.
     #[arg(required = true)]
     cases: Vec<Case>,
     /// How many of the fastest plans to show. With 0, only the chosen plan is timed.

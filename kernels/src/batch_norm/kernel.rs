@@ -69,6 +69,7 @@ pub(super) fn sums_kernel<N: Size>(
         pivot = max(min(a, b), min(max(a, b), *samples.index(2usize)));
     }
 
+    let shared = reader.shared::<f32, N>(&origins);
     let mut sums = Pair::<N>::zeros();
     let mut next = split * work.chunk + lane;
     let end = select(works, min((split + 1) * work.chunk, work.rows), next);
@@ -78,11 +79,11 @@ pub(super) fn sums_kernel<N: Size>(
         #[unroll]
         for turn in 0..in_flight {
             let row = min(next + work.lanes * turn, end - 1);
-            fetched.push(reader.fetch::<f32, N>(&origins, row, false));
+            fetched.push(reader.fetch_some::<f32, N>(&origins, row, false));
         }
         #[unroll]
         for turn in 0..in_flight {
-            let values = reader.program.values::<f32, N>(fetched.index(turn));
+            let values = reader.values::<f32, N>(&shared, fetched.index(turn));
             let (first, second) = comptime!(match terms {
                 Terms::Products(first, second) => (first.0, second.0),
                 Terms::Moments => (

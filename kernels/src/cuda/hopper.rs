@@ -2,7 +2,7 @@
 
 use cubecl::{ir::ElemType, unexpanded};
 
-use super::emit;
+use super::{ROUND_TO_BF16, emit};
 use crate::{compat::*, dtype};
 
 /// Declares functions that are a statement each. It may use what follows the `;`, which must be known
@@ -52,6 +52,9 @@ instructions! {
 
     /// Two to the power of `x`, on any GPU. CUDA's own takes three instructions more, for subnormal results.
     fn exp2(x: &mut [f32]) = "asm('ex2.approx.ftz.f32 %0, %0;' : '+f'($0))".into();
+
+    /// Rounds `x` to bf16, from compute capability 8.0 on.
+    fn round_to_bf16(x: &mut [f32]) = ROUND_TO_BF16.into();
 
     /// A product that is rounded before anything is added to it.
     fn multiply_apart(x: &mut [f32], factor: [f32]) = "$0 = __fmul_rn($0, $1)".into();

@@ -14,6 +14,10 @@ const MARK: &str = "burn-jet:";
 const GUARD: &str =
     "*/\n#error a kernel with statements of our own must be launched by a recording\n/*";
 
+/// CUDA's own cast goes to the slow unit for special functions, and takes a shift to undo.
+const ROUND_TO_BF16: &str =
+    "asm('{.reg .b32 r; cvt.rn.bf16x2.f32 r, %0, 0f00000000; mov.b32 %0, r;}' : '+f'($0))";
+
 const BOUNDS: &str = "__launch_bounds__(";
 
 /// Adds a statement, which has `$0`, `$1`, ... for its `operands` and single quotes for double ones.
@@ -32,10 +36,12 @@ pub(crate) fn finished(source: String) -> Result<String, String> {
     let opening = format!("/* {GUARD} */\nprintf(\"{MARK}");
     let mut parts = source.split(&opening);
     let mut whole = String::from(parts.next().unwrap_or_default());
+    let mut is_tuned = false;
     for part in parts {
         let unknown = || format!("cubecl has printed a statement in a new way: {part:.200}");
         let (call, rest) = part.split_once(");\n").ok_or_else(unknown)?;
         let (statement, operands) = call.split_once('"').ok_or_else(unknown)?;
+        is_tuned |= statement != ROUND_TO_BF16;
         let operands = Vec::from_iter(operands.split(',').skip(1).enumerate());
         let place = |text: String, (at, operand): &(usize, &str)| {
             text.replace(&format!("${at}"), operand.trim())
@@ -50,7 +56,7 @@ pub(crate) fn finished(source: String) -> Result<String, String> {
         return Err("cubecl has printed a statement in a new way".into());
     }
     // Such a kernel has unrolled what gains by it. NVRTC would unroll the rest, and take longer.
-    if source.contains(MARK) {
+    if is_tuned {
         whole = whole.replace("\nfor (", "\n_Pragma(\"unroll 1\") for (");
     }
     // The assembler moves registers between planes only in a kernel that has its multiprocessor to itself.

@@ -41,6 +41,7 @@ pub(super) fn straight_kernel<A: Float, N: Size>(
     }
     let target = reader.kept.offset(first, place) + *work.firsts.index(place);
 
+    let shared = reader.shared::<A, N>(&origins);
     let mut next = lane;
     while next < work.rows {
         // A load past the end repeats the last one, so that no branch parts the loads.
@@ -48,12 +49,12 @@ pub(super) fn straight_kernel<A: Float, N: Size>(
         #[unroll]
         for turn in 0..in_flight {
             let row = min(next + work.lanes * turn, work.rows - 1);
-            fetched.push(reader.fetch::<A, N>(&origins, row, false));
+            fetched.push(reader.fetch_some::<A, N>(&origins, row, false));
         }
         #[unroll]
         for turn in 0..in_flight {
             let row = next + work.lanes * turn;
-            let values = reader.program.values::<A, N>(fetched.index(turn));
+            let values = reader.values::<A, N>(&shared, fetched.index(turn));
             if row < work.rows {
                 outputs.write::<A, N>(target + reader.reduced.offset(row, place), &values);
             }

@@ -55,13 +55,34 @@ impl Program {
         &self,
         inputs: &Sequence<Vector<A, N>>,
     ) -> Sequence<Vector<A, N>> {
+        let all = comptime!(vec![true; self.steps.len()]);
+        self.some_values::<A, N>(inputs, &Sequence::new(), all)
+    }
+
+    /// The value of each step that is `wanted`. The others are `known`, or else zero.
+    ///
+    /// NVRTC moves no square root or division out of a loop, so a kernel takes the steps that its rows
+    /// share beforehand.
+    #[allow(clippy::needless_range_loop, reason = "cubecl unrolls ranges alone")]
+    pub fn some_values<A: Float, N: Size>(
+        &self,
+        inputs: &Sequence<Vector<A, N>>,
+        known: &Sequence<Vector<A, N>>,
+        #[comptime] wanted: Vec<bool>,
+    ) -> Sequence<Vector<A, N>> {
         let mut values = Sequence::<Vector<A, N>>::new();
-        let count = comptime!(self.steps.len());
+        let count = known.len();
         #[unroll]
-        for at in 0..count {
-            let value =
-                self.step::<A, N>(at, inputs, &values, &Sequence::new(), Vector::new(false));
-            values.push(value);
+        for at in 0..comptime!(wanted.len()) {
+            if comptime!(wanted[at]) {
+                let (totals, hit) = (Sequence::new(), Vector::new(false));
+                let value = self.step::<A, N>(at, inputs, &values, &totals, hit);
+                values.push(value);
+            } else if comptime!(at < count) {
+                values.push(*known.index(at));
+            } else {
+                values.push(Vector::new(A::from_int(0)));
+            }
         }
         values
     }

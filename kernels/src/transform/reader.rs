@@ -2,7 +2,7 @@
 
 use cubecl::server::Handle;
 
-use super::{Program, Source, program, step::uniform};
+use super::{Program, Source, Step, program, step::uniform};
 use crate::{
     Direction,
     compat::*,
@@ -16,7 +16,7 @@ pub(crate) struct Access {
     gathered: bool,
     /// Its elements lie in falling order along the vectors.
     reversed: bool,
-    /// It has one value for each output, which the compiler then loads once.
+    /// It has one value for each output.
     fixed: bool,
     /// Its place among the singles, unless its own buffer is one of scalars.
     single: Option<usize>,
@@ -59,7 +59,7 @@ impl Reader {
 
     /// Whether a step of the program has one value for each output.
     pub fn is_uniform(&self, #[comptime] at: usize) -> comptime_type!(bool) {
-        comptime!(uniform(&self.program.steps, |tensor| self.accesses[tensor].fixed)[at])
+        comptime!(steps_of(&self.program.steps, &self.accesses, true)[at])
     }
 
     fn offset(
@@ -145,6 +145,49 @@ impl Reader {
         }
         inputs
     }
+
+    /// The values of the steps that are the same at every position.
+    pub fn shared<A: Float, N: Size>(&self, origins: &Sequence<usize>) -> Sequence<Vector<A, N>> {
+        let inputs = self.fetch_some::<A, N>(origins, *origins.index(0usize), true);
+        let wanted = comptime!(steps_of(&self.program.steps, &self.accesses, true));
+        self.program
+            .some_values::<A, N>(&inputs, &Sequence::new(), wanted)
+    }
+
+    /// The vectors at `position` of the tensors that are `fixed`, or else of the others.
+    pub fn fetch_some<A: Float, N: Size>(
+        &self,
+        origins: &Sequence<usize>,
+        position: usize,
+        #[comptime] fixed: bool,
+    ) -> Sequence<Vector<A, N>> {
+        let mut inputs = Sequence::new();
+        #[unroll]
+        for tensor in 0..self.buffers.len() {
+            if comptime!(self.accesses[tensor].fixed == fixed) {
+                inputs.push(self.read::<A, N>(origins, position, tensor));
+            } else {
+                inputs.push(Vector::new(A::from_int(0)));
+            }
+        }
+        inputs
+    }
+
+    /// The value of each step, given what is [`shared`](Self::shared) and the other `inputs`.
+    pub fn values<A: Float, N: Size>(
+        &self,
+        shared: &Sequence<Vector<A, N>>,
+        inputs: &Sequence<Vector<A, N>>,
+    ) -> Sequence<Vector<A, N>> {
+        let wanted = comptime!(steps_of(&self.program.steps, &self.accesses, false));
+        self.program.some_values::<A, N>(inputs, shared, wanted)
+    }
+}
+
+/// Which steps are `shared` by all positions, or else which are not.
+fn steps_of(steps: &[Step], accesses: &[Access], shared: bool) -> Vec<bool> {
+    let uniform = uniform(steps, |tensor| accesses[tensor].fixed);
+    Vec::from_iter(uniform.into_iter().map(|it| it == shared))
 }
 
 /// The launch argument that reads `source` in vectors of `vector` elements, and in `singles` too.

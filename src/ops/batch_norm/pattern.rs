@@ -79,11 +79,8 @@ pub(crate) fn complete<B: Inner, C: CheckpointStrategy>(tensor: Tensor<B, C>) ->
     tensor.claim();
     let [input, gain, shift] = operands.each_ref().map(|operand| operand.value());
     let [wide, _] = moments.get_or_init(|| training::moments(&input.primitive));
-    let normalisation = Normalisation {
-        moments: wide.clone(),
-        parameters: [gain, shift].map(|parameter| parameter.primitive.clone()),
-        epsilon,
-    };
+    let parameters = [&gain.primitive, &shift.primitive];
+    let normalisation = Normalisation::new(&input.primitive, wide.each_ref(), parameters, epsilon);
     let (output, saved) = (normalisation.record(&input.primitive), input.node.id);
     let step = move |gradient, wanted, checkpointer: &mut Checkpointer| {
         normalisation.gradients(checkpointer.retrieve_node_output(saved), gradient, wanted)

@@ -51,14 +51,13 @@ fn sums<B: Inner>(
     [0, results.len() - 2].map(|first| [0, 1].map(|at| results[first + at].clone()))
 }
 
-/// A normalisation, less its input.
+/// A normalisation, less its input. Both passes take the same views, so that a backward kernel which
+/// computes the result again reads each once.
 #[derive(Clone)]
 pub(super) struct Normalisation<B: Inner> {
-    /// The input's own, in f32.
-    pub moments: [JetTensor<B>; 2],
-    /// The gain and the shift.
-    pub parameters: [JetTensor<B>; 2],
-    pub epsilon: f32,
+    moments: [JetTensor<B>; 2],
+    parameters: [JetTensor<B>; 2],
+    epsilon: f32,
 }
 
 /// `tensor`, which has one axis, along the channels of `images`.
@@ -69,10 +68,25 @@ fn along_channels<B: Inner>(tensor: &JetTensor<B>, images: &JetTensor<B>) -> Jet
 }
 
 impl<B: Inner> Normalisation<B> {
+    /// For `input`, with its own `moments` in f32, a gain and a shift.
+    pub fn new(
+        input: &JetTensor<B>,
+        moments: [&JetTensor<B>; 2],
+        parameters: [&JetTensor<B>; 2],
+        epsilon: f32,
+    ) -> Self {
+        let [moments, parameters] =
+            [moments, parameters].map(|pair| pair.map(|tensor| along_channels(tensor, input)));
+        Self {
+            moments,
+            parameters,
+            epsilon,
+        }
+    }
+
     /// The result, which the kernel of the arithmetic after it computes on load.
     pub fn record(&self, input: &JetTensor<B>) -> JetTensor<B> {
-        let channels = self.moments.iter().chain(&self.parameters);
-        let channels = channels.map(|tensor| along_channels(tensor, input));
+        let channels = self.moments.iter().chain(&self.parameters).cloned();
         let operands = [input.clone()].into_iter().chain(channels).collect();
         super::normalised(operands, self.epsilon)
     }
@@ -87,15 +101,10 @@ impl<B: Inner> Normalisation<B> {
         const NAME: &str = "batch_norm_backward";
         gradient.claim();
         let again = wanted[0].then(|| gradient.clone());
-        let channels =
-            |load: &mut Load<B>, tensor| load.read_stored(along_channels(tensor, &input));
         let start = |gradient| {
             let mut load = Load::for_map(input.dtype());
             let x = load.read_stored(input.clone());
-            let moments = self
-                .moments
-                .each_ref()
-                .map(|moment| channels(&mut load, moment));
+            let moments = self.moments.clone().map(|it| load.read_stored(it));
             let channel = Channel::new(&mut load.expression, moments, self.epsilon);
             let g = load.read_unless_shared(gradient, 3);
             (load, x, channel, g)
@@ -106,8 +115,8 @@ impl<B: Inner> Normalisation<B> {
 
         let own = again.map(|gradient| {
             let (mut load, x, channel, g) = start(gradient);
-            let factor = channels(&mut load, &self.parameters[0]);
-            let sums = wide.each_ref().map(|sum| channels(&mut load, sum));
+            let factor = load.read_stored(self.parameters[0].clone());
+            let sums = wide.map(|sum| load.read_stored(along_channels(&sum, &input)));
             let count = input.dims().num_elements() / input.dims()[1];
             channel.backward(&mut load.expression, [x, g, factor], sums, count);
             map::store_channels_last((Family::Reduce, NAME), load, (input.dims(), input.dtype()))

@@ -6,14 +6,12 @@ mod checked;
 mod cuda;
 mod driver;
 mod executor;
+mod sending;
 mod server;
 mod tensor;
 mod tuning;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 #[cfg(feature = "distributed")]
 use burn_backend::distributed::{DistributedBackend, ReduceOperation};
@@ -21,7 +19,7 @@ use burn_backend::{DType, ExecutionError, Scalar, Shape, TensorData};
 use burn_cubecl::{CubeRuntime, ops::numeric::full_device_dtype, tensor::CubeTensor};
 use burn_jet_kernels::{Layout, Limits};
 use burn_std::Metadata;
-use calls::{Calls, Prepared, Signature};
+use calls::{Calls, Signature};
 pub use checked::Checked;
 use cubecl::{
     client::ComputeClient,
@@ -29,13 +27,12 @@ use cubecl::{
     device::{Device as _, DeviceService},
     device_handle::DeviceHandle,
     future::block_on,
-    prelude::{ExecutionMode, InputScalar},
-    server::{Binding, ComputeServer, Handle, ServerCommunication},
+    prelude::InputScalar,
+    server::{ComputeServer, Handle, ServerCommunication},
     stream_id::StreamId,
 };
 use executor::Executor;
 use server::Server;
-use smallvec::SmallVec;
 
 use super::{
     Engine, Job, Outcome, Request, element,
@@ -43,9 +40,6 @@ use super::{
     job::result_layout,
 };
 use crate::report;
-
-/// The calls that the device's thread is given at once. cubecl would wait for 32.
-const BATCH: usize = 8;
 
 /// An open device of the runtime `R`.
 pub struct Gpu<R: CubeRuntime> {
@@ -56,6 +50,8 @@ pub struct Gpu<R: CubeRuntime> {
     /// Whether cubecl is set to time launches or to check their bounds, which only its client does.
     is_watched: bool,
     replays: AtomicUsize,
+    /// Whether the device's thread is at one of those.
+    is_replaying: &'static AtomicBool,
     /// The stream of the thread that opened it, which all threads share.
     pub(crate) stream: StreamId,
     calls: Calls<R>,
@@ -80,60 +76,6 @@ impl<R: CubeRuntime> Gpu<R> {
         };
         let meta = Metadata::new(layout.shape, layout.strides);
         CubeTensor::new(self.client.clone(), handle, meta, self.name.clone(), kind.1)
-    }
-
-    fn submit(&self, step: impl FnOnce(&mut Executor<R>) + Send + 'static) {
-        self.server.submit(|server| server.in_order(step));
-    }
-
-    /// Lets what goes straight to cubecl from now on run after everything so far.
-    pub(crate) fn hand_over(&self) {
-        self.server.submit(|server| _ = server.caught_up());
-    }
-
-    /// See [`Executor::verify`].
-    pub(crate) fn verify(&self, results: Vec<Binding>, thorough: bool) {
-        self.submit(move |executor| executor.verify(results, thorough));
-    }
-
-    /// Sends `call` on `buffers` to the device's thread as one task, and returns its outputs.
-    ///
-    /// Each further task, and each allocation that the other thread frees, would cost this one more than
-    /// it takes to record the call. So the task holds its lists inline.
-    fn replay(
-        &self,
-        call: Arc<Prepared<R>>,
-        mut buffers: Vec<Handle>,
-        (operands, outcome): (Vec<Outcome>, Outcome),
-    ) -> Vec<Handle> {
-        let (inputs, recording) = (buffers.len(), &call.recording);
-        let alignment = self.client.properties().memory.alignment;
-        buffers.extend(recording.allocations().iter().map(|&size| {
-            let padded = (size as u64).next_multiple_of(alignment);
-            let whole = Handle::new(self.stream, padded).offset_start(0);
-            whole.offset_end(padded - size as u64)
-        }));
-        let outputs = Vec::from_iter(recording.places().map(|place| buffers[place].clone()));
-        let allocation = |buffer: &Handle| (buffer.memory.clone(), buffer.size());
-        let allocations = SmallVec::<[_; 4]>::from_iter(buffers[inputs..].iter().map(allocation));
-        let buffers = SmallVec::<[_; 8]>::from_iter(buffers.into_iter().map(Handle::binding));
-        let operands = SmallVec::<[_; 8]>::from_iter(operands);
-        let (operator, stream) = (call.signature.operator, self.stream);
-        self.server.submit(move |server| {
-            server.in_order(move |executor| executor.begin(&operands));
-            for (memory, size) in allocations {
-                server.initialize_memory(memory, size, stream);
-            }
-            for (task, count, arguments) in call.recording.launches(&buffers) {
-                // SAFETY: the buffers fit the call.
-                unsafe { server.launch(task, count, arguments, ExecutionMode::Unchecked, stream) };
-            }
-            server.in_order(move |executor| executor.end(operator, &outcome));
-        });
-        if self.replays.fetch_add(1, Relaxed).is_multiple_of(BATCH) {
-            self.server.flush_queue();
-        }
-        outputs
     }
 
     pub(crate) fn client(&self) -> &ComputeClient<Checked<R>> {
@@ -175,6 +117,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
             runs_shaders: R::name(&below).starts_with("wgpu"),
             is_watched,
             replays: AtomicUsize::new(0),
+            is_replaying: Box::leak(Box::default()),
             stream,
             calls: Calls::new(name, limits),
             server: DeviceHandle::new(id),
@@ -287,21 +230,23 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
     ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send + use<R> {
         let (Metadata { shape, strides }, dtype) = (*tensor.meta, tensor.dtype);
         let part = (tensor.handle).copy_descriptor(shape.clone(), strides, dtype.size());
-        let read = || self.client.read_one_tensor_async(part);
-        let read = self.operate("a read", vec![outcome.clone()], &Outcome::default(), read);
+        let operand = outcome.clone();
+        let read = self.ask(move |executor| {
+            executor.begin(&[operand]);
+            executor.read(vec![part])
+        });
         async move {
             let bytes = read.await;
             outcome.check()?;
-            let bytes = bytes.map_err(|error| ExecutionError::WithContext {
+            let mut bytes = bytes.map_err(|error| ExecutionError::WithContext {
                 reason: format!("burn-jet: a read failed: {error}"),
             })?;
-            Ok(TensorData::from_bytes(bytes, shape, dtype))
+            Ok(TensorData::from_bytes(bytes.remove(0), shape, dtype))
         }
     }
 
     fn catch_up(&self) {
-        let done = self.server.submit_blocking(|server| _ = server.caught_up());
-        done.expect("the thread of an open device runs");
+        self.ask(|_| ());
     }
 
     fn wait(&self) {
@@ -312,8 +257,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
     }
 
     fn sync(&self) -> Result<(), ExecutionError> {
-        let finish = (self.server).submit_blocking(|server| server.caught_up().finish());
-        let (done, pending) = finish.expect("the thread of an open device runs");
+        let (done, pending) = self.ask(Executor::finish);
         let done = block_on(done);
         match pending {
             Some(failure) => Err(failure.report()),

@@ -50,10 +50,10 @@ pub(crate) struct Epilogue {
     biased: bool,
 }
 
-/// Which steps are the same in every row.
-fn shared_steps(steps: &[Step], accesses: &[Access], product: usize) -> Vec<bool> {
+/// Which steps are `shared` by all rows, or else which are not.
+fn steps_of(steps: &[Step], accesses: &[Access], product: usize, shared: bool) -> Vec<bool> {
     let is_fixed = |input| input != product && accesses[1 + tensor_of(input, product)].fixed;
-    uniform(steps, is_fixed)
+    Vec::from_iter(uniform(steps, is_fixed).into_iter().map(|it| it == shared))
 }
 
 /// The tensor behind an input of the expression other than the `product`.
@@ -141,7 +141,6 @@ impl Epilogue {
     }
 
     /// The value of each step that is `shared` by all rows. For the others, those are `known`.
-    #[allow(clippy::needless_range_loop, reason = "cubecl unrolls ranges alone")]
     fn values<W: Size>(
         &self,
         product: Vector<f32, W>,
@@ -159,27 +158,13 @@ impl Epilogue {
                 inputs.push(*runs.index(comptime!(tensor_of(at, self.product))));
             }
         }
-        let is_shared = comptime!(shared_steps(
+        let wanted = comptime!(steps_of(
             &self.program.steps,
             &self.accesses,
-            self.product
+            self.product,
+            shared
         ));
-        let mut values = Sequence::<Vector<f32, W>>::new();
-        #[unroll]
-        for at in 0..comptime!(is_shared.len()) {
-            if comptime!(is_shared[at] == shared) {
-                let (totals, hit) = (Sequence::new(), Vector::new(false));
-                let value = self
-                    .program
-                    .step::<f32, W>(at, &inputs, &values, &totals, hit);
-                values.push(value);
-            } else if shared {
-                values.push(product);
-            } else {
-                values.push(*known.index(at));
-            }
-        }
-        values
+        self.program.some_values::<f32, W>(&inputs, known, wanted)
     }
 
     /// What all rows share of the run from `column` on, which must exist: steps, and then the bias.
@@ -295,12 +280,13 @@ impl Epilogue {
             let column = column + across + comptime!(config.run_offset(run));
             shared.push(self.shared::<W>(&origins, self.near(column)));
         }
-        let is_shared = comptime!(shared_steps(
+        let are_own = comptime!(steps_of(
             &self.program.steps,
             &self.accesses,
-            self.product
+            self.product,
+            false
         ));
-        let is_short = comptime!(is_shared.iter().filter(|&&own| !own).count() <= UNROLLED_STEPS);
+        let is_short = comptime!(are_own.iter().filter(|&&own| own).count() <= UNROLLED_STEPS);
         #[unroll(is_short)]
         for at in 0..rows {
             let at = usize::cast_from(at);

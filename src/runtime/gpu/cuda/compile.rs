@@ -36,6 +36,13 @@ type Options = <CudaCompiler as cubecl::Compiler>::CompilationOptions;
 /// cubecl's compiler recurses once for each nested block of a kernel.
 const STACK_BYTES: usize = 64 << 20;
 
+/// The compilers move a load of a `__restrict__` buffer past any statement, but not past a branch that
+/// they cannot decide. A kernel does not also release the next one: on an H200 that was the slower.
+const WAIT: &str = r#"{ unsigned place;
+asm volatile("griddepcontrol.wait; mov.u32 %0, %%smid;" : "=r"(place) :: "memory");
+if (place == ~0u) return; }
+"#;
+
 /// Not rayon's own pool, whose threads the program may have blocked on a read.
 static POOL: LazyLock<Result<ThreadPool, String>> = LazyLock::new(|| {
     let pool = ThreadPoolBuilder::new().stack_size(STACK_BYTES);
@@ -132,7 +139,7 @@ impl Compiler {
 
     /// Whether the GPU can start a kernel before the one before it has ended.
     fn overlaps(&self) -> bool {
-        self.architecture >= 90 && std::env::var("JET_EARLY").as_deref() != Ok("0")
+        self.architecture >= 90
     }
 
     fn compile(
@@ -199,21 +206,10 @@ impl Compiler {
 }
 
 /// `source`, whose kernel first waits for the launch before it to end.
-///
-/// The compilers move a load of a `__restrict__` buffer past any statement, but not past a branch that
-/// they cannot decide.
 fn waiting(source: &str) -> Option<String> {
-    let next = match std::env::var("JET_EARLY").as_deref() {
-        Ok("2") => "griddepcontrol.launch_dependents; ",
-        _ => "",
-    };
-    let wait = format!(
-        "{{ unsigned place; asm volatile(\"griddepcontrol.wait; {next}mov.u32 %0, %%smid;\" \
-         : \"=r\"(place) :: \"memory\"); if (place == ~0u) return; }}\n"
-    );
     let start = source.find("extern \"C\" __global__")?;
     let body = start + source[start..].find(") {\n")? + 4;
-    Some([&source[..body], &wait, &source[body..]].concat())
+    Some([&source[..body], WAIT, &source[body..]].concat())
 }
 
 /// The options that `below` compiles with, which it shows to a task alone.

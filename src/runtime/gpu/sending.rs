@@ -1,0 +1,101 @@
+//! Sends work to the device's thread.
+
+use std::{
+    hint,
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
+    time::{Duration, Instant},
+};
+
+use burn_cubecl::CubeRuntime;
+use cubecl::{
+    prelude::ExecutionMode,
+    server::{Binding, ComputeServer, Handle},
+};
+use smallvec::SmallVec;
+
+use super::{Executor, Gpu, calls::Prepared};
+use crate::runtime::Outcome;
+
+/// The calls that the device's thread is given at once while it idles. cubecl waits for 32.
+const BATCH: usize = 8;
+/// Longer than that thread sleeps at a time.
+const SPIN: Duration = Duration::from_micros(250);
+
+impl<R: CubeRuntime> Gpu<R> {
+    pub(super) fn submit(&self, step: impl FnOnce(&mut Executor<R>) + Send + 'static) {
+        self.server.submit(|server| server.in_order(step));
+    }
+
+    /// What `question` returns after everything so far. A thread that sleeps takes longer to wake than a
+    /// small kernel to run, so this one spins at first.
+    pub(super) fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Executor<R>) -> T + Send + 'static,
+    ) -> T {
+        let (sender, answer) = mpsc::sync_channel(1);
+        (self.server).submit(move |server| _ = sender.send(question(server.caught_up())));
+        self.server.flush_queue();
+        let start = Instant::now();
+        while start.elapsed() < SPIN {
+            match answer.try_recv() {
+                Ok(answer) => return answer,
+                Err(_) => hint::spin_loop(),
+            }
+        }
+        answer.recv().expect("the thread of an open device runs")
+    }
+
+    /// Lets what goes straight to cubecl from now on run after everything so far.
+    pub(crate) fn hand_over(&self) {
+        self.server.submit(|server| _ = server.caught_up());
+    }
+
+    /// See [`Executor::verify`].
+    pub(crate) fn verify(&self, results: Vec<Binding>, thorough: bool) {
+        self.submit(move |executor| executor.verify(results, thorough));
+    }
+
+    /// Sends `call` on `buffers` to the device's thread as one task, and returns its outputs.
+    ///
+    /// Each further task, and each allocation that the other thread frees, would cost this one more than
+    /// it takes to record the call. So the task holds its lists inline.
+    pub(super) fn replay(
+        &self,
+        call: Arc<Prepared<R>>,
+        mut buffers: Vec<Handle>,
+        (operands, outcome): (Vec<Outcome>, Outcome),
+    ) -> Vec<Handle> {
+        let (inputs, recording) = (buffers.len(), &call.recording);
+        let alignment = self.client.properties().memory.alignment;
+        buffers.extend(recording.allocations().iter().map(|&size| {
+            let padded = (size as u64).next_multiple_of(alignment);
+            let whole = Handle::new(self.stream, padded).offset_start(0);
+            whole.offset_end(padded - size as u64)
+        }));
+        let outputs = Vec::from_iter(recording.places().map(|place| buffers[place].clone()));
+        let allocation = |buffer: &Handle| (buffer.memory.clone(), buffer.size());
+        let allocations = SmallVec::<[_; 4]>::from_iter(buffers[inputs..].iter().map(allocation));
+        let buffers = SmallVec::<[_; 8]>::from_iter(buffers.into_iter().map(Handle::binding));
+        let operands = SmallVec::<[_; 8]>::from_iter(operands);
+        let (operator, stream) = (call.signature.operator, self.stream);
+        let is_replaying = self.is_replaying;
+        self.server.submit(move |server| {
+            is_replaying.store(true, Relaxed);
+            server.in_order(move |executor| executor.begin(&operands));
+            for (memory, size) in allocations {
+                server.initialize_memory(memory, size, stream);
+            }
+            for (task, count, arguments) in call.recording.launches(&buffers) {
+                // SAFETY: the buffers fit the call.
+                unsafe { server.launch(task, count, arguments, ExecutionMode::Unchecked, stream) };
+            }
+            server.in_order(move |executor| executor.end(operator, &outcome));
+            is_replaying.store(false, Relaxed);
+        });
+        // After a flush, the next task would wait until that thread is free.
+        if self.replays.fetch_add(1, Relaxed).is_multiple_of(BATCH) && !is_replaying.load(Relaxed) {
+            self.server.flush_queue();
+        }
+        outputs
+    }
+}
