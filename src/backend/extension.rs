@@ -8,13 +8,13 @@ use std::{
 };
 
 use burn_backend::{Shape, TensorMetadata};
-use burn_cubecl::{CubeRuntime, tensor::CubeTensor};
+use burn_cubecl::tensor::CubeTensor;
 use cubecl::{Runtime, client::ComputeClient, server::Binding, stream_id::StreamId};
 use parking_lot::Mutex;
 
 use crate::{
     graph::{Jet, JetTensor, OnGpu, Stored, burn::count, queue},
-    runtime::{Device, Engine, Outcome},
+    runtime::{Device, Engine, GpuTensor, Outcome},
 };
 
 /// Converts between our tensors and burn's `CubeTensor`, within [`Jet::with_cube`].
@@ -111,7 +111,7 @@ impl<B: OnGpu> CubeScope<B> {
         let Stored { tensor, outcome } = self.caller.executes(|| tensor.into_value());
         self.operands.borrow_mut().push(outcome);
         self.device.hand_over();
-        with_client(tensor, self.client.clone())
+        tensor.into_cube(&self.client)
     }
 
     /// One of burn's tensors as ours. Nothing is copied.
@@ -122,32 +122,7 @@ impl<B: OnGpu> CubeScope<B> {
         );
         let result = (tensor.handle.clone().binding(), tensor.shape());
         self.results.borrow_mut().push(result);
-        let (tensor, outcome) = (
-            with_client(tensor, self.device.client().clone()),
-            self.outcome.clone(),
-        );
+        let (tensor, outcome) = (GpuTensor::of_cube(tensor), self.outcome.clone());
         JetTensor::ready(self.device, Stored { tensor, outcome })
-    }
-}
-
-fn with_client<R: CubeRuntime, Q: CubeRuntime<CubeDevice = R::CubeDevice>>(
-    tensor: CubeTensor<R>,
-    client: ComputeClient<Q>,
-) -> CubeTensor<Q> {
-    let CubeTensor {
-        handle,
-        meta,
-        device,
-        dtype,
-        qparams,
-        ..
-    } = tensor;
-    CubeTensor {
-        client,
-        handle,
-        meta,
-        device,
-        dtype,
-        qparams,
     }
 }

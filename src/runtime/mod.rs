@@ -18,7 +18,7 @@ pub(crate) use failure::{Failure, Outcome};
 #[cfg(feature = "gpu")]
 pub use gpu::Checked;
 #[cfg(feature = "gpu")]
-pub(crate) use gpu::Gpu;
+pub(crate) use gpu::{Gpu, GpuTensor};
 pub(crate) use job::{Job, Launch, Launched, Request};
 pub(crate) use spare::Spare;
 

@@ -87,12 +87,17 @@ const ROUNDS: usize = 2;
 
 /// The plan for `problem` on a device with `limits`.
 pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
-    let vector = problem.vectors(limits).next().unwrap_or(1);
+    let (widest, bytes) = match problem.terms {
+        Terms::Moments => (8, BYTES_IN_FLIGHT),
+        // Each channel's statistics take registers, so fewer units must keep as much in flight. On an
+        // H200 this saves a quarter in bf16, and a tenth in f32.
+        Terms::Products(..) => (4, 2 * BYTES_IN_FLIGHT),
+    };
+    let mut vectors = problem.vectors(limits);
+    let vector = vectors.find(|&vector| vector <= widest).unwrap_or(1);
     let (columns, rows) = problem.geometry.teams_and_loads(Direction::Columns, vector);
     let load_bytes = vector * problem.streamed().sum::<usize>().max(1);
-    let in_flight = (BYTES_IN_FLIGHT / load_bytes)
-        .next_power_of_two()
-        .clamp(2, 8);
+    let in_flight = (bytes / load_bytes).next_power_of_two().clamp(2, 8);
     let blocks = columns.div_ceil(WIDTH);
     let width = columns.div_ceil(blocks);
     let wanted = limits.multiprocessors * CUBES_PER_MULTIPROCESSOR / blocks;

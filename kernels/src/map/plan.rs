@@ -38,6 +38,9 @@ impl fmt::Display for Plan {
 pub(super) const UNITS: usize = Limits::PORTABLE_UNITS;
 /// The bytes that a unit keeps in flight, over all its tensors, as in the reductions.
 const BYTES_IN_FLIGHT: usize = 64;
+/// From so many tensors with a value for each column on, a unit takes at most four columns. On an H200,
+/// eight leave a batch norm's gradient in bf16 too few registers, and cost it a fifth more.
+const CROWDED: usize = 4;
 /// The most rounds that share what a unit has computed for its columns.
 const ROUNDS: usize = 4;
 /// The units for each multiprocessor below which more of them are better than more rounds.
@@ -55,9 +58,13 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
 }
 
 fn straight(problem: &Problem, limits: &Limits) -> Plan {
-    let vector = problem.straight_vectors(limits).next().unwrap_or(1);
+    let (tensors, any) = (0..problem.source.tensors.len(), problem.rows(1));
+    let is_of_columns =
+        |&tensor: &usize| any.is_fixed(tensor) && problem.across().strides[tensor] != 0;
+    let is_crowded = tensors.clone().filter(is_of_columns).count() >= CROWDED;
+    let mut vectors = problem.straight_vectors(limits);
+    let vector = vectors.find(|&it| it <= 4 || !is_crowded).unwrap_or(1);
     let geometry = problem.rows(vector);
-    let tensors = 0..problem.source.tensors.len();
     let own = tensors.filter(|&tensor| !geometry.is_shared(tensor));
     let bytes: usize = own.map(|tensor| problem.dtype(tensor).size()).sum();
     let in_flight = (BYTES_IN_FLIGHT / (vector * bytes.max(1))).next_power_of_two();

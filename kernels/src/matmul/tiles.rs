@@ -37,6 +37,9 @@ const MOST_SPLITS: usize = 512;
 /// To launch the kernel that adds the splits, and the sums that it adds in a cycle.
 const FINISH: f64 = 9000.0;
 const FINISHED_SUMS: f64 = 600.0;
+/// What of that launch Hopper hides, and the least time in which the host makes two.
+const OVERLAP: f64 = 3000.0;
+const TWO_LAUNCHES: f64 = 20000.0;
 /// The elements that a copy moves in a cycle, for f32.
 const COPIED: f64 = 200.0;
 /// The bytes that all multiprocessors can read from memory in a cycle.
@@ -128,6 +131,10 @@ pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
                 let time = working.max(0.95 * reading + 0.05 * working)
                     + finishing(&product, cut)
                     + (copied * problem.dtype.size() / dtype::F32.size()) as f64 / COPIED;
+                let time = match cut.splits {
+                    1 => time,
+                    _ => (time - OVERLAP).max(time.min(TWO_LAUNCHES)),
+                };
                 plans.push((time, plan));
             }
         }

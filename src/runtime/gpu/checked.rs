@@ -48,7 +48,7 @@ impl<R: CubeRuntime> Runtime for Checked<R> {
     type Device = R::Device;
 
     fn client(device: &R::Device) -> ComputeClient<Self> {
-        Device::<Gpu<R>>::of(device).client.clone()
+        Device::<Gpu<R>>::of(device).client().clone()
     }
 
     fn name(client: &ComputeClient<Self>) -> &'static str {

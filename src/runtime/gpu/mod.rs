@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 #[cfg(feature = "distributed")]
 use burn_backend::distributed::{DistributedBackend, ReduceOperation};
 use burn_backend::{DType, ExecutionError, Scalar, Shape, TensorData};
-use burn_cubecl::{CubeRuntime, ops::numeric::full_device_dtype, tensor::CubeTensor};
+use burn_cubecl::{CubeRuntime, ops::numeric::full_device_dtype};
 use burn_jet_kernels::{Layout, Limits};
 use burn_std::Metadata;
 use calls::{Calls, Signature};
@@ -33,9 +33,11 @@ use cubecl::{
 };
 use executor::Executor;
 use server::Server;
+pub(crate) use tensor::GpuTensor;
+use tensor::Home;
 
 use super::{
-    Engine, Job, Outcome, Request, element,
+    Engine, Job, Outcome, Primitive, Request, element,
     failure::{Failure, caught},
     job::result_layout,
 };
@@ -43,8 +45,7 @@ use crate::report;
 
 /// An open device of the runtime `R`.
 pub struct Gpu<R: CubeRuntime> {
-    name: R::Device,
-    client: ComputeClient<Checked<R>>,
+    home: &'static Home<R>,
     limits: Limits,
     runs_shaders: bool,
     /// Whether cubecl is set to time launches or to check their bounds, which only its client does.
@@ -69,23 +70,28 @@ impl<R: CubeRuntime> Gpu<R> {
         handle: Handle,
         layout: Option<&Layout>,
         kind: &(Shape, DType),
-    ) -> CubeTensor<Checked<R>> {
+    ) -> GpuTensor<R> {
         let layout = match layout {
             Some(layout) => result_layout(layout, kind),
             None => Layout::row_major(element(kind.1), &kind.0),
         };
-        let meta = Metadata::new(layout.shape, layout.strides);
-        CubeTensor::new(self.client.clone(), handle, meta, self.name.clone(), kind.1)
+        GpuTensor {
+            home: self.home,
+            handle,
+            meta: Metadata::new(layout.shape, layout.strides),
+            dtype: kind.1,
+            qparams: None,
+        }
     }
 
     pub(crate) fn client(&self) -> &ComputeClient<Checked<R>> {
-        &self.client
+        &self.home.client
     }
 }
 
 impl<R: CubeRuntime> Engine for Gpu<R> {
     type Name = R::CubeDevice;
-    type Tensor = CubeTensor<Checked<R>>;
+    type Tensor = GpuTensor<R>;
 
     const IS_GPU: bool = true;
     const HAS_COLLECTIVES: bool = R::Server::SERVER_COMM_ENABLED;
@@ -111,8 +117,10 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         unsafe { client.set_stream(stream) };
         let limits = Limits::of(&below);
         Self {
-            name: name.clone(),
-            client,
+            home: Box::leak(Box::new(Home {
+                name: name.clone(),
+                client,
+            })),
             limits,
             runs_shaders: R::name(&below).starts_with("wgpu"),
             is_watched,
@@ -135,7 +143,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
     // In SPIR-V, such a kernel would spoil the launches around it.
     fn refusal(&self, dtype: DType) -> Option<String> {
         let is_number = !matches!(dtype, DType::Bool(_) | DType::QFloat(_) | DType::Flex32);
-        let usage = || self.client.properties().type_usage(element(dtype).into());
+        let usage = || self.client().properties().type_usage(element(dtype).into());
         (self.runs_shaders && is_number && usage().is_empty())
             .then(|| format!("the device's shaders do not support {}", dtype.name()))
     }
@@ -162,7 +170,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         } = request;
         let (mut layouts, mut buffers) = (Vec::new(), Vec::new());
         for tensor in request.inputs {
-            let (meta, size) = (*tensor.meta, tensor.handle.size_in_used());
+            let (meta, size) = (tensor.meta, tensor.handle.size_in_used());
             layouts.push((meta.shape, meta.strides, tensor.dtype, size));
             buffers.push(tensor.handle);
         }
@@ -189,7 +197,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         let handles = match self.is_watched {
             // SAFETY: the buffers fit the call.
             true => self.operate(operator, operands, &outcome, || unsafe {
-                call.recording.replay(&self.client, buffers).collect()
+                call.recording.replay(self.client(), buffers).collect()
             }),
             false => self.replay(call.clone(), buffers, (operands, outcome)),
         };
@@ -201,7 +209,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
     fn fill(&self, kind: (Shape, DType), value: Scalar, outcome: &Outcome) -> Self::Tensor {
         self.operate("full", Vec::new(), outcome, || {
             if kind.0.contains(&0) {
-                return self.tensor(self.client.empty(0), None, &kind);
+                return self.tensor(self.client().empty(0), None, &kind);
             }
             if let Some(cause) = self.refusal(kind.1) {
                 self.submit(|executor| executor.fail(cause));
@@ -214,7 +222,14 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
                 Scalar::Int(value) => InputScalar::new(value, element(dtype)),
                 _ => InputScalar::new(value.elem::<u64>(), element(dtype)),
             };
-            full_device_dtype(self.client.clone(), shape, self.name.clone(), value, dtype)
+            let Home { name, client } = self.home;
+            GpuTensor::of_plain(full_device_dtype(
+                client.clone(),
+                shape,
+                name.clone(),
+                value,
+                dtype,
+            ))
         })
     }
 
@@ -228,7 +243,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         tensor: Self::Tensor,
         outcome: Outcome,
     ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send + use<R> {
-        let (Metadata { shape, strides }, dtype) = (*tensor.meta, tensor.dtype);
+        let (Metadata { shape, strides }, dtype) = (tensor.meta, tensor.dtype);
         let part = (tensor.handle).copy_descriptor(shape.clone(), strides, dtype.size());
         let operand = outcome.clone();
         let read = self.ask(move |executor| {
@@ -250,7 +265,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
     }
 
     fn wait(&self) {
-        if let Err(error) = block_on(self.client.sync()) {
+        if let Err(error) = block_on(self.client().sync()) {
             let failure = Failure::new("the device", error);
             self.submit(|executor| drop(executor.keep(failure)));
         }
@@ -272,7 +287,9 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         devices: Vec<burn_backend::DeviceId>,
     ) -> Self::Tensor {
         // SAFETY: the caller makes it a collective tensor again, which is as unresolved.
-        unsafe { Burn::<R>::all_reduce(tensor, op, devices).assume_resolved() }
+        GpuTensor::of_plain(unsafe {
+            Burn::<R>::all_reduce(tensor.into_plain(), op, devices).assume_resolved()
+        })
     }
 
     #[cfg(feature = "distributed")]

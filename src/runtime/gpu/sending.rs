@@ -66,7 +66,7 @@ impl<R: CubeRuntime> Gpu<R> {
         (operands, outcome): (Vec<Outcome>, Outcome),
     ) -> Vec<Handle> {
         let (inputs, recording) = (buffers.len(), &call.recording);
-        let alignment = self.client.properties().memory.alignment;
+        let alignment = self.client().properties().memory.alignment;
         buffers.extend(recording.allocations().iter().map(|&size| {
             let padded = (size as u64).next_multiple_of(alignment);
             let whole = Handle::new(self.stream, padded).offset_start(0);

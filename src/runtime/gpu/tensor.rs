@@ -1,30 +1,81 @@
-//! burn's tensor of a GPU, as the graph sees it.
+//! A GPU's tensor, as the graph sees it.
 
 use burn_backend::{DType, Shape};
-use burn_cubecl::{CubeRuntime, kernel, tensor::CubeTensor};
+use burn_cubecl::{
+    CubeRuntime, kernel,
+    tensor::{CubeTensor, QParams},
+};
 use burn_jet_kernels::{Layout, map::Span};
 use burn_std::Metadata;
+use cubecl::{client::ComputeClient, server::Handle};
 
-use crate::runtime::{Primitive, engine::strides_for_burn};
+use super::{Checked, Gpu};
+use crate::runtime::{Device, Primitive, engine::strides_for_burn};
 
-impl<R: CubeRuntime> Primitive for CubeTensor<R> {
-    type Plain = Self;
-    type Quantized = Self;
+/// burn's `CubeTensor`, less its own clone of the client. The counts of that lie in the line of the
+/// cache that the device's thread polls, so each clone and drop would wait for another core.
+#[derive(Clone)]
+pub struct GpuTensor<R: CubeRuntime> {
+    pub(super) home: &'static Home<R>,
+    pub(super) handle: Handle,
+    pub(super) meta: Metadata,
+    pub(super) dtype: DType,
+    pub(super) qparams: Option<Box<QParams>>,
+}
 
-    fn of_plain(tensor: Self) -> Self {
-        tensor
+/// What all tensors of a device share.
+pub(super) struct Home<R: CubeRuntime> {
+    pub name: R::Device,
+    pub client: ComputeClient<Checked<R>>,
+}
+
+impl<R: CubeRuntime> GpuTensor<R> {
+    /// `tensor`, whichever runtime's client it has.
+    pub(crate) fn of_cube<Q: CubeRuntime<CubeDevice = R::Device>>(tensor: CubeTensor<Q>) -> Self {
+        Self {
+            home: Device::<Gpu<R>>::of(&tensor.device).home,
+            handle: tensor.handle,
+            meta: *tensor.meta,
+            dtype: tensor.dtype,
+            qparams: tensor.qparams.map(Box::new),
+        }
     }
 
-    fn into_plain(self) -> Self {
-        self
+    /// burn's tensor, for a `client` of the same device.
+    pub(crate) fn into_cube<Q: CubeRuntime<CubeDevice = R::Device>>(
+        self,
+        client: &ComputeClient<Q>,
+    ) -> CubeTensor<Q> {
+        CubeTensor {
+            client: client.clone(),
+            handle: self.handle,
+            meta: Box::new(self.meta),
+            device: self.home.name.clone(),
+            dtype: self.dtype,
+            qparams: self.qparams.map(|qparams| *qparams),
+        }
+    }
+}
+
+impl<R: CubeRuntime> Primitive for GpuTensor<R> {
+    type Plain = CubeTensor<Checked<R>>;
+    type Quantized = Self::Plain;
+
+    fn of_plain(tensor: Self::Plain) -> Self {
+        Self::of_cube(tensor)
     }
 
-    fn of_quantized(tensor: Self) -> Self {
-        tensor
+    fn into_plain(self) -> Self::Plain {
+        let client = &self.home.client;
+        self.into_cube(client)
     }
 
-    fn into_quantized(self) -> Self {
-        self
+    fn of_quantized(tensor: Self::Plain) -> Self {
+        Self::of_cube(tensor)
+    }
+
+    fn into_quantized(self) -> Self::Plain {
+        self.into_plain()
     }
 
     fn dims(&self) -> &Shape {
@@ -44,7 +95,7 @@ impl<R: CubeRuntime> Primitive for CubeTensor<R> {
     }
 
     fn is_unique(&self) -> bool {
-        self.can_mut()
+        self.handle.can_mut()
     }
 
     fn is_readable(&self) -> bool {
@@ -53,7 +104,7 @@ impl<R: CubeRuntime> Primitive for CubeTensor<R> {
 
     fn viewed(mut self, mut layout: Layout) -> Self {
         strides_for_burn(&mut layout);
-        *self.meta = Metadata::new(layout.shape, layout.strides);
+        self.meta = Metadata::new(layout.shape, layout.strides);
         self
     }
 
@@ -66,10 +117,10 @@ impl<R: CubeRuntime> Primitive for CubeTensor<R> {
     }
 
     fn alignment(&self) -> usize {
-        self.client.properties().memory.alignment as usize
+        self.home.client.properties().memory.alignment as usize
     }
 
     fn into_contiguous(self) -> Self {
-        kernel::into_contiguous(self)
+        Self::of_plain(kernel::into_contiguous(self.into_plain()))
     }
 }

@@ -30,7 +30,7 @@ mod tests {
 
     use crate::{
         Wgpu,
-        runtime::{Engine, Outcome},
+        runtime::{Engine, Outcome, Primitive},
     };
 
     /// The outcome of a product by one of burn's strategies.
@@ -40,7 +40,7 @@ mod tests {
         };
         let [a, b, product] = [[64, 24], [24, 64], [64, 64]].map(ones);
         let (device, outcome) = (a.device(), Outcome::default());
-        let [a, b, product] = [a, b, product].map(|tensor| tensor.into_value().tensor);
+        let [a, b, product] = [a, b, product].map(|tensor| tensor.into_value().tensor.into_plain());
         let input = |tensor: CubeTensor<_>| InputBinding::new(tensor.binding(), DType::F32.into());
         let mut types = MatmulElems::from_single_dtype(cubecl::ir::Type::new(DType::F32.into()));
         let launch = || {
