@@ -40,6 +40,8 @@ const FINISHED_SUMS: f64 = 600.0;
 /// What of that launch Hopper hides, and the least time in which the host makes two.
 const OVERLAP: f64 = 3000.0;
 const TWO_LAUNCHES: f64 = 20000.0;
+/// Decides between equal estimates. Each group reads a stage's columns, so 64×128 beats 128×64 by up to a tenth.
+const EACH_GROUP: f64 = 0.01;
 /// The elements that a copy moves in a cycle, for f32.
 const COPIED: f64 = 200.0;
 /// The bytes that all multiprocessors can read from memory in a cycle.
@@ -135,7 +137,7 @@ pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
                     1 => time,
                     _ => (time - OVERLAP).max(time.min(TWO_LAUNCHES)),
                 };
-                plans.push((time, plan));
+                plans.push((time + EACH_GROUP * config.groups() as f64, plan));
             }
         }
     }
