@@ -42,7 +42,7 @@ impl<B: Inner> DistributedBackend for Jet<B> {
         devices: Vec<DeviceId>,
     ) -> CollectiveTensor<Self> {
         check_devices::<B>(devices.len());
-        if devices.len() <= 1 {
+        if !B::Engine::HAS_COLLECTIVES {
             return CollectiveTensor::new(tensor);
         }
         let mut scope = Scope::on(None);

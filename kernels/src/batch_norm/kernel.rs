@@ -9,6 +9,7 @@
 
 use super::{Terms, plan::UNITS};
 use crate::{
+    collective::{Operator, Partial, Splits, Team, through_tree},
     compat::*,
     layout::{Buffer, Divisor},
     transform::{Reader, unless_nan},
@@ -70,7 +71,8 @@ pub(super) fn sums_kernel<N: Size>(
     }
 
     let shared = reader.shared::<f32, N>(&origins);
-    let mut sums = Pair::<N>::zeros();
+    let mut firsts = Partial::<f32, N>::new(zero, Vector::new(0), Operator::Sum, false);
+    let mut seconds = Partial::<f32, N>::new(zero, Vector::new(0), Operator::Sum, false);
     let mut next = split * work.chunk + lane;
     let end = select(works, min((split + 1) * work.chunk, work.rows), next);
     while next < end {
@@ -94,17 +96,19 @@ pub(super) fn sums_kernel<N: Size>(
             let a = *values.index(first) - pivot;
             let b = *values.index(second) - pivot;
             let counts = next + work.lanes * turn < end;
-            sums.first += select(counts, a, zero);
-            sums.second += select(counts, a * b, zero);
+            firsts.append(select(counts, a, zero), next);
+            seconds.append(select(counts, a * b, zero), next);
         }
         next += work.lanes * in_flight;
     }
 
-    sums.combine(lane, work.lanes, work.width.len());
+    let (lanes, spacing) = (work.lanes as u32, work.width.len() as u32);
+    through_tree::<f32, N>(&mut firsts, UNIT_POS, lanes, spacing, UNITS, false);
+    through_tree::<f32, N>(&mut seconds, UNIT_POS, lanes, spacing, UNITS, false);
     if works && lane == 0 {
         let at = (split * 2 * work.columns + column) * N::value();
-        partials.write::<f32, N>(at, sums.first);
-        partials.write::<f32, N>(at + work.columns * N::value(), sums.second);
+        partials.write::<f32, N>(at, firsts.value);
+        partials.write::<f32, N>(at + work.columns * N::value(), seconds.value);
         if split == 0 {
             let at = (work.splits * 2 * work.columns + column) * N::value();
             partials.write::<f32, N>(at, pivot);
@@ -115,103 +119,34 @@ pub(super) fn sums_kernel<N: Size>(
 /// `results` get the first and the second result in turn.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub(super) fn finishing_kernel(
-    partials: &Buffer,
+    splits: &Splits,
     results: &mut Sequence<Buffer>,
+    team: &Team,
     channels: usize,
-    splits: usize,
     count: f32,
     #[comptime] moments: bool,
 ) {
-    let lanes = comptime!(UNITS / FINISHING_WIDTH);
-    let lane = UNIT_POS as usize / FINISHING_WIDTH;
-    let own = CUBE_POS * FINISHING_WIDTH + UNIT_POS as usize % FINISHING_WIDTH;
+    let own = team.number(CUBE_POS);
     let channel = min(own, channels - 1);
-    let zero = Vector::<f32, Const<1>>::new(0.0);
-
-    let mut sums = Pair::<Const<1>>::zeros();
-    let mut next = lane;
-    while next < splits {
-        #[unroll]
-        for turn in 0..FINISHING_IN_FLIGHT {
-            let split = next + comptime!(turn * lanes);
-            let at = min(split, splits - 1) * 2 * channels + channel;
-            let first = partials.read::<f32, Const<1>>(at);
-            let second = partials.read::<f32, Const<1>>(at + channels);
-            sums.first += select(split < splits, first, zero);
-            sums.second += select(split < splits, second, zero);
-        }
-        next += comptime!(FINISHING_IN_FLIGHT * lanes);
-    }
-    let pivot = partials.read::<f32, Const<1>>(splits * 2 * channels + channel);
-    sums.combine(
-        lane,
-        usize::cast_from(lanes),
-        usize::cast_from(FINISHING_WIDTH),
-    );
+    let mut offsets = Sequence::new();
+    offsets.push(channel);
+    offsets.push(channel + channels);
+    let pivot = splits.behind::<Const<1>>(channel);
+    let mut sums = splits.totals::<Const<1>>(&offsets, team, FINISHING_IN_FLIGHT);
 
     if moments {
-        let distance = sums.first / Vector::new(count);
-        let variance = sums.second / Vector::new(count) - distance * distance;
-        sums.first = pivot + distance;
+        let (zero, distance) = (Vector::new(0.0), sums[0usize] / Vector::new(count));
+        let variance = sums[1usize] / Vector::new(count) - distance * distance;
         let is_negative = less_than::<f32, Const<1>>(variance, zero);
         let is_negative = unless_nan::<f32, Const<1>>(is_negative, variance, zero);
-        sums.second = select_many(is_negative, zero, variance);
+        sums[0usize] = pivot + distance;
+        sums[1usize] = select_many(is_negative, zero, variance);
     }
-    if lane == 0 && own < channels {
+    if team.lane() == 0 && own < channels {
         #[unroll]
         for result in 0..results.len() {
-            if comptime!(result.is_multiple_of(2)) {
-                results
-                    .index_mut(result)
-                    .write::<f32, Const<1>>(own, sums.first);
-            } else {
-                results
-                    .index_mut(result)
-                    .write::<f32, Const<1>>(own, sums.second);
-            }
-        }
-    }
-}
-
-#[derive(CubeType)]
-struct Pair<N: Size> {
-    first: Vector<f32, N>,
-    second: Vector<f32, N>,
-}
-
-#[cube]
-impl<N: Size> Pair<N> {
-    fn zeros() -> Self {
-        // Fresh variables, which can be assigned to.
-        let mut pair = Pair::<N> {
-            first: Vector::empty(),
-            second: Vector::empty(),
-        };
-        pair.first = Vector::new(0.0);
-        pair.second = Vector::new(0.0);
-        pair
-    }
-
-    /// Leaves in lane 0 the sums of `lanes` lanes, whose units lie `spacing` apart. Every unit of
-    /// the cube must call it.
-    fn combine(&mut self, lane: usize, lanes: usize, spacing: usize) {
-        let mut firsts = shared_memory::<Vector<f32, N>>(UNITS);
-        let mut seconds = shared_memory::<Vector<f32, N>>(UNITS);
-        let unit = UNIT_POS as usize;
-        // In each round the upper half of the lanes still in play hands its sums to the lower half.
-        let mut playing = lanes;
-        while playing > 1 {
-            let staying = playing - playing / 2;
-            if lane >= staying && lane < playing {
-                firsts[unit] = self.first;
-                seconds[unit] = self.second;
-            }
-            sync_cube();
-            if lane + staying < playing {
-                self.first += firsts[unit + staying * spacing];
-                self.second += seconds[unit + staying * spacing];
-            }
-            playing = staying;
+            let sum = sums[comptime!(result % 2)];
+            results.index_mut(result).write::<f32, Const<1>>(own, sum);
         }
     }
 }

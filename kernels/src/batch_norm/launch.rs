@@ -6,7 +6,12 @@ use super::{
     plan::UNITS,
 };
 use crate::{
-    Direction, Error, Layout, Limits, View, compat::*, dtype, layout::BufferArg, transform::reader,
+    Direction, Error, Layout, Limits, View,
+    collective::{SplitsLaunch, team},
+    compat::*,
+    dtype,
+    layout::BufferArg,
+    transform::reader,
 };
 
 /// Where the pivot's rows lie among all: at no usual boundary of an image, which padding sets apart.
@@ -69,10 +74,10 @@ pub fn launch<R: Runtime>(
             limits.grid(channels.div_ceil(FINISHING_WIDTH)),
             units,
             address,
-            BufferArg::of(&partials, 1),
+            SplitsLaunch::new(BufferArg::of(&partials, 1), splits, 2 * channels),
             results.iter().map(|view| BufferArg::of(view, 1)).collect(),
+            team::<R>(limits, Direction::Columns, UNITS, UNITS / FINISHING_WIDTH),
             channels,
-            splits,
             rows as f32,
             problem.terms == Terms::Moments,
         );

@@ -66,7 +66,8 @@ impl Team {
             if comptime!(plane > 1 && self.direction == Direction::Rows) {
                 through_leaders::<A, N>(partial, span, self.units, plane);
             } else {
-                between_planes::<A, N>(partial, max(spacing, plane), span, self.units);
+                let (place, apart) = (UNIT_POS & (span - 1), max(spacing, plane));
+                through_tree::<A, N>(partial, place, span / apart, apart, self.units, true);
             }
         }
     }
@@ -149,31 +150,35 @@ fn through_leaders<A: Float, N: Size>(
     within_plane::<A, N>(partial, 1u32, width);
 }
 
-/// A tree in shared memory over the same distances, whose root every unit then reads.
+/// Combines `lanes` whose units lie `spacing` apart, where neither need be a power of two. This unit lies
+/// at `place` from the first of them all. The result is left in the first lane, or with `spreads` in each.
+/// Every unit of the cube must call it.
 #[cube]
-fn between_planes<A: Float, N: Size>(
+pub(crate) fn through_tree<A: Float, N: Size>(
     partial: &mut Partial<A, N>,
+    place: u32,
+    lanes: u32,
     spacing: u32,
-    span: u32,
     #[comptime] units: usize,
+    #[comptime] spreads: bool,
 ) {
     let indexed = comptime!(partial.indexed);
     let mut values = shared_memory::<Vector<A, N>>(units);
     let mut indices = shared_memory::<Vector<usize, N>>(comptime!(if indexed { units } else { 1 }));
     let unit = UNIT_POS as usize;
-    let place = UNIT_POS & (span - 1);
 
-    // In each round the upper half of the units still in play hands its results to the lower half.
-    let mut distance = span / 2;
-    while distance >= spacing {
-        if place >= distance && place < 2 * distance {
+    // In each round the upper half of the lanes still in play hands its results to the lower half.
+    let mut playing = lanes;
+    while playing > 1 {
+        let (distance, end) = ((playing - playing / 2) * spacing, playing * spacing);
+        if place >= distance && place < end {
             values[unit] = partial.value;
             if indexed {
                 indices[unit] = partial.index;
             }
         }
         sync_cube();
-        if place < distance {
+        if place + distance < end {
             let other = unit + distance as usize;
             if indexed {
                 partial.merge(values[other], indices[other]);
@@ -181,20 +186,22 @@ fn between_planes<A: Float, N: Size>(
                 partial.merge(values[other], partial.index);
             }
         }
-        distance /= 2;
+        playing -= playing / 2;
     }
 
-    if place < spacing {
-        values[unit] = partial.value;
-        if indexed {
-            indices[unit] = partial.index;
+    if spreads {
+        if place < spacing {
+            values[unit] = partial.value;
+            if indexed {
+                indices[unit] = partial.index;
+            }
         }
-    }
-    sync_cube();
-    let root = (UNIT_POS - place + (place & (spacing - 1))) as usize;
-    partial.value = values[root];
-    if indexed {
-        partial.index = indices[root];
+        sync_cube();
+        let root = (UNIT_POS - place + place % spacing) as usize;
+        partial.value = values[root];
+        if indexed {
+            partial.index = indices[root];
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 use super::launch::Convolution;
 use crate::{
     Direction, Error, View,
-    collective::{Operator, Partial, Team, team},
+    collective::{Splits, SplitsLaunch, Team, team},
     compat::*,
     layout::{Buffer, BufferArg, Indexer, indexer},
 };
@@ -17,51 +17,38 @@ const IN_FLIGHT: usize = 4;
 const LANES: usize = 32;
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-#[allow(clippy::too_many_arguments)]
 fn sum_splits(
-    parts: &Buffer,
+    splits: &Splits,
     result: &mut Buffer,
     axes: &Indexer,
     team: &Team,
     weights: usize,
-    splits: usize,
-    split_stride: usize,
-    #[comptime] in_flight: usize,
-    #[comptime] each: usize,
+    #[comptime] is_single: bool,
 ) {
-    let mut sums = Sequence::<Vector<f32, Const<1>>>::new();
+    let each = comptime!(weights_of_team(is_single));
+    let mut offsets = Sequence::new();
     #[unroll]
     for turn in 0..each {
         let weight = min(team.number(CUBE_POS * each + turn), weights - 1);
-        let offset = axes.offset(weight, 0usize);
-        let mut sum = Vector::<f32, Const<1>>::new(0.0);
-        if comptime!(in_flight == 1) {
-            sum = parts.read::<f32, Const<1>>(offset);
-        } else {
-            let mut first = team.lane();
-            while first < splits {
-                #[unroll]
-                for load in 0..in_flight {
-                    let split = first + team.lanes() * load;
-                    let at = offset + min(split, splits - 1) * split_stride;
-                    let part = parts.read::<f32, Const<1>>(at);
-                    sum += select(split < splits, part, Vector::new(0.0));
-                }
-                first += team.lanes() * in_flight;
-            }
-            let mut total =
-                Partial::<f32, Const<1>>::new(sum, Vector::new(0), Operator::Sum, false);
-            sum = team.total::<f32, Const<1>>(&mut total);
-        }
-        sums.push(sum);
+        offsets.push(axes.offset(weight, 0usize));
     }
+    let sums = if is_single {
+        splits.sums::<Const<1>>(&offsets, 1usize)
+    } else {
+        splits.totals::<Const<1>>(&offsets, team, IN_FLIGHT)
+    };
     #[unroll]
     for turn in 0..each {
         let weight = team.number(CUBE_POS * each + turn);
         if weight < weights && team.lane() == 0 {
-            result.write::<f32, Const<1>>(weight, *sums.index(turn));
+            result.write::<f32, Const<1>>(weight, sums[turn]);
         }
     }
+}
+
+/// A single split is only reordered, so a unit has its loads in flight for several weights.
+fn weights_of_team(is_single: bool) -> usize {
+    if is_single { 2 * IN_FLIGHT } else { 1 }
 }
 
 /// Makes the result from `parts`, which are `[splits, groups, filters, channels, height, width]`.
@@ -74,12 +61,7 @@ pub(super) fn finish<R: Runtime>(call: &Convolution<R>, parts: &View) -> Result<
         .div_ceil(2 * IN_FLIGHT)
         .next_power_of_two()
         .min(LANES);
-    // A single split is only reordered, so a unit has its loads in flight for several weights.
-    let (in_flight, each) = if splits == 1 {
-        (1, 2 * IN_FLIGHT)
-    } else {
-        (IN_FLIGHT, 1)
-    };
+    let each = weights_of_team(splits == 1);
     // SAFETY: weights and splits are clamped to the parts, and only real weights are stored.
     unsafe {
         sum_splits::launch_unchecked(
@@ -87,15 +69,12 @@ pub(super) fn finish<R: Runtime>(call: &Convolution<R>, parts: &View) -> Result<
             call.limits.grid(weights.div_ceil(each * units / lanes)),
             CubeDim::new_1d(units as u32),
             call.address(&[parts])?,
-            BufferArg::of(parts, 1),
+            SplitsLaunch::new(BufferArg::of(parts, 1), splits, strides[0]),
             BufferArg::of(&call.result, 1),
             indexer::<R>(&axes),
             team::<R>(call.limits, Direction::Columns, units, lanes),
             weights,
-            splits,
-            strides[0],
-            in_flight,
-            each,
+            splits == 1,
         );
     }
     Ok(())

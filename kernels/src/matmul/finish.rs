@@ -3,10 +3,11 @@
 use super::launch::Matmul;
 use crate::{
     View,
+    collective::{Splits, SplitsLaunch},
     compat::*,
     dtype,
     gemm::epilogue::{Epilogue, Stores},
-    layout::{Buffer, BufferArg, Divisor, flat_grid, flat_position},
+    layout::{BufferArg, Divisor, flat_grid, flat_position},
     transform::Outputs,
 };
 
@@ -14,33 +15,25 @@ use crate::{
 const IN_FLIGHT: usize = 4;
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-#[allow(clippy::too_many_arguments)]
 fn matmul_finish<N: Size>(
-    parts: &Buffer,
+    splits: &Splits,
     epilogue: &Epilogue,
     outputs: &mut Outputs,
     vectors: Divisor,
     rows: Divisor,
     matrices: usize,
-    splits: usize,
     width: usize,
 ) {
     let (rest, vector) = vectors.div_mod(flat_position());
     let (matrix, row) = rows.div_mod(rest);
     if matrix < matrices {
         let column = vector * N::value();
-        let mut sum = Vector::<f32, N>::new(0.0);
-        for first in range_stepped(0, splits, IN_FLIGHT) {
-            #[unroll]
-            for load in 0..IN_FLIGHT {
-                let part = matrix * splits + min(first + load, splits - 1);
-                let sums = parts.read::<f32, N>((part * rows.len() + row) * width + column);
-                sum += select(first + load < splits, sums, Vector::new(0.0));
-            }
-        }
+        let mut offsets = Sequence::new();
+        offsets.push((matrix * splits.count * rows.len() + row) * width + column);
+        let sums = splits.sums::<N>(&offsets, IN_FLIGHT);
         let origins = epilogue.origins(matrix);
         let shared = epilogue.shared::<N>(&origins, column);
-        epilogue.apply::<N>(outputs, &origins, row, column, sum, &shared);
+        epilogue.apply::<N>(outputs, &origins, row, column, sums[0usize], &shared);
     }
 }
 
@@ -63,13 +56,12 @@ pub(super) fn finish<R: Runtime>(call: &Matmul<R>, parts: &View, splits: usize, 
             units,
             call.address,
             vector,
-            BufferArg::of(parts, vector),
+            SplitsLaunch::new(BufferArg::of(parts, vector), splits, shape[1] * shape[2]),
             epilogue,
             outputs,
             vectors,
             shape[1],
             matrices,
-            splits,
             shape[2],
         );
     }
