@@ -181,6 +181,16 @@ impl Compiler {
         )];
         let folders = [install::include_path(), install::cccl_include_path()];
         flags.extend(folders.map(|folder| format!("--include-path={}", folder.display())));
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the call writes one integer through each pointer.
+        if unsafe { sys::nvrtcVersion(&mut major, &mut minor) }
+            .result()
+            .is_ok()
+            && major >= 13
+        {
+            // No kernel has textures, and the driver's cache would only hold ours again.
+            flags.extend(["--minimal", "--no-cache"].map(String::from));
+        }
         let source = CString::new(source).map_err(|error| error.to_string())?;
         let program = nvrtc::create_program(&source, None).map_err(|error| error.to_string())?;
         // SAFETY: the program is alive until the last call, and the code has the size that NVRTC asks for.
