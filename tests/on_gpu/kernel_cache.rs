@@ -28,6 +28,7 @@ trials! {
     the_settings_move_the_cache_or_turn_it_off,
     a_program_with_an_edited_kernel_runs_the_new_one,
     a_damaged_cache_is_compiled_again,
+    a_program_that_reads_nothing_ends_after_its_kernels_have_compiled,
     a_cache_that_cannot_be_written_costs_time_alone,
     processes_that_start_together_share_the_cache,
     cubecls_configuration_still_counts,
@@ -88,6 +89,10 @@ pub fn work() {
     }
     let numbers = [1.0, 2.0, 4.0];
     let x = row(&numbers, DType::F32);
+    if first == "read nothing" {
+        // More than cubecl's queue holds, so that the first has started to compile.
+        return (0..100).for_each(|_| _ = x.clone().cumsum(0));
+    }
     custom::check();
     assert_eq!(values(x.clone() * 2 + 1), numbers.map(|x| x * 2.0 + 1.0));
     assert_eq!(values(x.clone().cumsum(0)), [1.0, 3.0, 7.0]);
@@ -212,6 +217,13 @@ fn a_damaged_cache_is_compiled_again() -> Skippable {
     }
     assert_eq!(user.compiles(&[]), damages.len());
     assert_eq!(user.compiles(&[]), 0);
+    Ok(())
+}
+
+fn a_program_that_reads_nothing_ends_after_its_kernels_have_compiled() -> Skippable {
+    let user = User::new()?;
+    let compiled = user.compiles(&[(FIRST, "read nothing")]);
+    assert!(compiled > 0 && user.stored().len() == compiled);
     Ok(())
 }
 

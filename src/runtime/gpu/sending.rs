@@ -13,7 +13,7 @@ use cubecl::{
 };
 use smallvec::SmallVec;
 
-use super::{Executor, Gpu, calls::Prepared};
+use super::{Executor, Gpu, Server, calls::Prepared};
 use crate::runtime::Outcome;
 
 /// The calls that the device's thread is given at once while it idles. cubecl waits for 32.
@@ -23,7 +23,13 @@ const SPIN: Duration = Duration::from_micros(250);
 
 impl<R: CubeRuntime> Gpu<R> {
     pub(super) fn submit(&self, step: impl FnOnce(&mut Executor<R>) + Send + 'static) {
-        self.server.submit(|server| server.in_order(step));
+        self.send(|server| server.in_order(step));
+    }
+
+    fn send(&self, task: impl FnOnce(&mut Server<R>) + Send + 'static) {
+        #[cfg(all(feature = "cuda", target_os = "linux"))]
+        super::cuda::compiling::outlast();
+        self.server.submit(task);
     }
 
     /// What `question` returns after everything so far. A thread that sleeps takes longer to wake than a
@@ -33,7 +39,7 @@ impl<R: CubeRuntime> Gpu<R> {
         question: impl FnOnce(&mut Executor<R>) -> T + Send + 'static,
     ) -> T {
         let (sender, answer) = mpsc::sync_channel(1);
-        (self.server).submit(move |server| _ = sender.send(question(server.caught_up())));
+        self.send(move |server| _ = sender.send(question(server.caught_up())));
         self.server.flush_queue();
         let start = Instant::now();
         while start.elapsed() < SPIN {
@@ -47,7 +53,7 @@ impl<R: CubeRuntime> Gpu<R> {
 
     /// Lets what goes straight to cubecl from now on run after everything so far.
     pub(crate) fn hand_over(&self) {
-        self.server.submit(|server| _ = server.caught_up());
+        self.send(|server| _ = server.caught_up());
     }
 
     /// See [`Executor::verify`].
@@ -79,7 +85,7 @@ impl<R: CubeRuntime> Gpu<R> {
         let operands = SmallVec::<[_; 8]>::from_iter(operands);
         let (operator, stream) = (call.signature.operator, self.stream);
         let is_replaying = self.is_replaying;
-        self.server.submit(move |server| {
+        self.send(move |server| {
             is_replaying.store(true, Relaxed);
             server.in_order(move |executor| executor.begin(&operands));
             for (memory, size) in allocations {

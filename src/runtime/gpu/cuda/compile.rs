@@ -25,7 +25,7 @@ use cudarc::{
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::{Below, Task};
+use super::{Below, Task, compiling::Compiling};
 use crate::{
     cache::{self, Store},
     runtime::failure::caught,
@@ -101,8 +101,10 @@ impl Compiler {
     ) -> Arc<OnceLock<Result<Binary, String>>> {
         let binary = Arc::new(OnceLock::new());
         let (this, place) = (self.clone(), binary.clone());
+        let compiling = Compiling::start();
         self.pool.spawn_fifo(move || {
             place.get_or_init(move || caught(|| this.binary(&id, task, mode))?);
+            drop(compiling);
         });
         binary
     }

@@ -4,6 +4,7 @@
 //! before it.
 
 mod compile;
+pub(super) mod compiling;
 mod function;
 mod maps;
 mod stream;
