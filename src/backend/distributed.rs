@@ -9,7 +9,10 @@ use burn_backend::{
 };
 
 use crate::{
-    graph::{Inner, Jet, JetTensor, burn::Scope},
+    graph::{
+        Inner, Jet, JetTensor,
+        burn::{Scope, count},
+    },
     runtime::Engine,
 };
 
@@ -45,6 +48,7 @@ impl<B: Inner> DistributedBackend for Jet<B> {
         if !B::Engine::HAS_COLLECTIVES {
             return CollectiveTensor::new(tensor);
         }
+        count("all_reduce");
         let mut scope = Scope::on(None);
         let tensor = scope.take(tensor.for_update());
         let reduced = scope.run("all_reduce", || B::Engine::all_reduce(tensor, op, devices));

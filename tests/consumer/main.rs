@@ -20,7 +20,7 @@ use burn::{
         TrainOutput, TrainStep, metric::LossMetric,
     },
 };
-use burn_jet::Family;
+use burn_jet::{Family, Report};
 
 const CLASSES: usize = 3;
 
@@ -88,7 +88,7 @@ impl<B: Backend> Batcher<B, usize, Batch<B>> for Images {
     }
 }
 
-fn train<B: AutodiffBackend, Stock: Backend>(name: &str, strategy: ExecutionStrategy<B>) {
+fn train<B: AutodiffBackend, Stock: Backend>(name: &str, strategy: ExecutionStrategy<B>) -> Report {
     let folder = std::env::temp_dir().join(format!("burn-jet-consumer-{}", std::process::id()));
     let (device, before) = (B::Device::default(), burn_jet::report());
     let items = |count| InMemDataset::new(Vec::from_iter(0..count));
@@ -118,6 +118,26 @@ fn train<B: AutodiffBackend, Stock: Backend>(name: &str, strategy: ExecutionStra
     assert_eq!(back.unwrap().predictions(&device), [0, 1, 2]);
     std::fs::remove_dir_all(folder).unwrap();
     println!("{name}: trained, and the record went to stock burn and back");
+    report
+}
+
+/// burn closes its server for gradients when all devices but the first have finished, which for one
+/// device is at once. This keeps it open.
+#[cfg(feature = "distributed")]
+fn ddp_of_one<B>() -> ExecutionStrategy<B>
+where
+    B: burn::tensor::backend::distributed::DistributedBackend,
+{
+    use burn::tensor::backend::distributed::{DistributedConfig, ReduceOperation};
+    struct Open;
+    impl burn::train::DistributedRuntime for Open {
+        fn start(&self) {}
+        fn close(&self) {}
+    }
+    let (devices, all_reduce_op) = (vec![B::Device::default()], ReduceOperation::Mean);
+    B::start_communication_server(&devices, DistributedConfig { all_reduce_op });
+    let runtime = Box::new(Open);
+    ExecutionStrategy::DistributedDataParallel { devices, runtime }
 }
 
 /// Trains by each strategy that one device allows.
@@ -128,11 +148,9 @@ macro_rules! on {
         train::<Ours, Stock>("one device", ExecutionStrategy::single(Default::default()));
         #[cfg(feature = "distributed")]
         {
-            use burn::tensor::backend::distributed::{DistributedConfig, ReduceOperation};
-            let all_reduce_op = ReduceOperation::Mean;
-            let config = DistributedConfig { all_reduce_op };
-            let ddp = ExecutionStrategy::ddp(vec![Default::default()], config);
-            train::<Ours, Stock>("DDP on one device", ddp);
+            let report = train::<Ours, Stock>("DDP on one device", ddp_of_one());
+            let reduces = report.rows().iter().any(|row| row.operator == "all_reduce");
+            assert_eq!(reduces, stringify!($backend) == "Cuda", "{report}");
         }
     }};
 }

@@ -66,8 +66,9 @@ impl Team {
             if comptime!(plane > 1 && self.direction == Direction::Rows) {
                 through_leaders::<A, N>(partial, span, self.units, plane);
             } else {
-                let (place, apart) = (UNIT_POS & (span - 1), max(spacing, plane));
-                through_tree::<A, N>(partial, place, span / apart, apart, self.units, true);
+                let bits = max(self.spacing_bits(), comptime!(plane.ilog2()));
+                let (place, lanes) = (UNIT_POS & (span - 1), span >> bits);
+                through_tree::<A, N>(partial, place, lanes, 1u32 << bits, self.units, true);
             }
         }
     }
@@ -150,8 +151,8 @@ fn through_leaders<A: Float, N: Size>(
     within_plane::<A, N>(partial, 1u32, width);
 }
 
-/// Combines `lanes` whose units lie `spacing` apart, where neither need be a power of two. This unit lies
-/// at `place` from the first of them all. The result is left in the first lane, or with `spreads` in each.
+/// Combines `lanes` whose units lie `spacing` apart. This unit lies at `place` from the first of them all.
+/// The result is left in the first lane. With `spreads` it is left in each, and the spacing is a power of two.
 /// Every unit of the cube must call it.
 #[cube]
 pub(crate) fn through_tree<A: Float, N: Size>(
@@ -197,7 +198,7 @@ pub(crate) fn through_tree<A: Float, N: Size>(
             }
         }
         sync_cube();
-        let root = (UNIT_POS - place + place % spacing) as usize;
+        let root = (UNIT_POS - place + (place & (spacing - 1))) as usize;
         partial.value = values[root];
         if indexed {
             partial.index = indices[root];

@@ -99,7 +99,7 @@ impl<R: CubeRuntime> Gpu<R> {
             is_replaying.store(false, Relaxed);
         });
         // After a flush, the next task would wait until that thread is free.
-        if self.replays.fetch_add(1, Relaxed).is_multiple_of(BATCH) && !is_replaying.load(Relaxed) {
+        if self.replays.fetch_add(1, Relaxed) % BATCH == BATCH - 1 && !is_replaying.load(Relaxed) {
             self.server.flush_queue();
         }
         outputs

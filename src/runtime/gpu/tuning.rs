@@ -56,7 +56,7 @@ mod tests {
         device
             .operate("matmul", Vec::new(), &outcome, launch)
             .unwrap();
-        device.catch_up();
+        device.wait();
         outcome
     }
 
