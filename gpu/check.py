@@ -13,8 +13,11 @@ from workshop import Task, Workshop, chunks
 
 PARTS = ["suite", "sanitizers", "burn"]
 PROBE = "its planted fault"
-# It fills the GPU's memory.
-ALONE = ("failures::a_lack_of_memory_is_named",)
+# Each fills the GPU's memory.
+ALONE = (
+    "failures::a_lack_of_memory_is_named",
+    "failures::cached_memory_is_freed_before_the_device_is_full",
+)
 # Each takes a quarter of it or more, so they follow one another.
 LARGE = ("large::", "plans::reduce::a_buffer_of_more_than")
 # Each compiles very many kernels, so it starts early and has a process to itself.

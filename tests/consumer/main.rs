@@ -172,12 +172,14 @@ fn refuse_two_devices() {
 }
 
 fn main() {
-    #[cfg(all(feature = "distributed", target_os = "linux"))]
-    refuse_two_devices();
     match std::env::args().nth(1).as_deref() {
         #[cfg(feature = "cuda")]
         Some("cuda") => on!(Cuda),
-        None => on!(Wgpu),
+        None => {
+            #[cfg(all(feature = "distributed", target_os = "linux"))]
+            refuse_two_devices();
+            on!(Wgpu)
+        }
         Some(other) => panic!("this build does not run on {other}"),
     }
 }
