@@ -64,6 +64,9 @@ mod config;
 mod report;
 
 #[cfg(all(feature = "cuda", target_os = "linux"))]
+mod nvidia;
+
+#[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cache;
 
 mod runtime;

@@ -4,16 +4,14 @@ use std::{fs, io, panic, path::Path};
 
 use cubecl::device::DeviceId;
 use cubecl_common::hash::{StableHash, StableHasher};
-use cudarc::{
-    driver::{
-        DriverError,
-        result::{self as driver, device},
-        sys::CUdevice_attribute::*,
-    },
-    nvrtc::sys::nvrtcVersion,
+use cudarc::driver::{
+    DriverError,
+    result::{self as driver, device},
+    sys::CUdevice_attribute::*,
 };
 
 use super::binaries::{self, Build};
+use crate::nvidia;
 
 /// The headers that tell the toolkit's version, and those that most kernels include.
 const HEADERS: [&str; 6] = [
@@ -48,8 +46,7 @@ fn gpu(id: DeviceId) -> Result<(String, Vec<i32>), DriverError> {
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
         CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
     ];
-    // SAFETY: `gpu` comes from `device::get`.
-    let values = attributes.map(|attribute| unsafe { device::get_attribute(gpu, attribute) });
+    let values = attributes.map(|attribute| nvidia::attribute(id, attribute));
     let values = values.into_iter().collect::<Result<_, _>>()?;
     Ok((device::get_name(gpu)?, values))
 }
@@ -60,14 +57,7 @@ fn headers(folder: &Path) -> StableHash {
 
 /// The NVRTC that cubecl calls. Its version leaves out the patch level, which its build tells.
 fn nvrtc() -> io::Result<((i32, i32), Vec<Build>)> {
-    // cudarc loads the library for this call, and panics if there is none.
-    let version = panic::catch_unwind(|| {
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: the call writes one integer through each pointer.
-        unsafe { nvrtcVersion(&mut major, &mut minor) }.result()?;
-        Ok::<_, cudarc::nvrtc::result::NvrtcError>((major, minor))
-    });
-    let Ok(Ok(version)) = version else {
+    let Ok(Ok(version)) = panic::catch_unwind(nvidia::nvrtc_version) else {
         return Err(io::Error::other("NVRTC does not load"));
     };
     Ok((version, binaries::libraries("libnvrtc.")?))

@@ -20,7 +20,7 @@ use cubecl_runtime::{
     validation::{validate_cube_dim, validate_units},
 };
 use cudarc::{
-    driver::{result::device, sys::CUdevice_attribute::*},
+    driver::sys::CUdevice_attribute::*,
     nvrtc::{result as nvrtc, sys},
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -28,6 +28,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::{Below, Task, compiling::Compiling};
 use crate::{
     cache::{self, Store},
+    nvidia,
     runtime::failure::caught,
 };
 
@@ -76,12 +77,7 @@ impl Compiler {
         if !options.supports_features.grid_constants {
             return Err("the GPU is older than Volta".into());
         }
-        let part = |attribute| {
-            let gpu = device::get(device.index_id.into());
-            // SAFETY: the GPU comes from `device::get`.
-            let part = gpu.and_then(|gpu| unsafe { device::get_attribute(gpu, attribute) });
-            part.map_err(|error| error.to_string())
-        };
+        let part = |part| nvidia::attribute(device, part).map_err(|error| error.to_string());
         Ok(Self {
             pool: POOL.as_ref()?,
             options,
@@ -183,13 +179,7 @@ impl Compiler {
         )];
         let folders = [install::include_path(), install::cccl_include_path()];
         flags.extend(folders.map(|folder| format!("--include-path={}", folder.display())));
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: the call writes one integer through each pointer.
-        if unsafe { sys::nvrtcVersion(&mut major, &mut minor) }
-            .result()
-            .is_ok()
-            && major >= 13
-        {
+        if nvidia::nvrtc_version().is_ok_and(|(major, _)| major >= 13) {
             // No kernel has textures, and the driver's cache would only hold ours again.
             flags.extend(["--minimal", "--no-cache"].map(String::from));
         }
