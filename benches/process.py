@@ -8,7 +8,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,9 +36,11 @@ class Program:
     words: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)
     folder: Path | None = None
+    # A folder that has a file named for its process group while it runs.
+    roster: Path | None = None
 
     def with_words(self, *more: str) -> "Program":
-        return Program([*self.words, *more], self.variables, self.folder)
+        return replace(self, words=[*self.words, *more])
 
 
 class Ending(NamedTuple):
@@ -71,6 +73,10 @@ def run(
         except OSError as error:
             return Ending(None, f"the process did not start: {error}")
         stack.callback(end, process)
+        if program.roster:
+            entry = program.roster / str(process.pid)
+            entry.touch()
+            stack.callback(entry.unlink)
 
         done, since = 0, time.monotonic()
         while True:

@@ -71,7 +71,7 @@ def build(options: argparse.Namespace) -> Path:
 
 
 def program(peer: str, options: argparse.Namespace) -> Program:
-    words = command(peer, options.binary, options.device)
+    words = command([peer], options.binary, options.device)
     words += [f"--memory={options.memory}", f"--cache-dir={options.cache_dir}"]
     words += ["--keep-cache"] if options.keep_cache else []
     # The driver caches machine code on disk, so one peer could warm another's first calls.
@@ -96,7 +96,7 @@ def run_peer(
 
     print(f"== {TITLES[peer]}", file=sys.stderr)
     patience = Patience(time.monotonic() + (options.time_limit or math.inf))
-    problem = Peer(peer, program(peer, options), options.commit, take).run(cases, patience)
+    problem = Peer([peer], program(peer, options), options.commit, take).run(cases, patience)
     problems = [problem] if problem else []
     if len(fresh) < len(cases):
         problems.append(f"{TITLES[peer]} ran {len(fresh)} of {len(cases)} cases")

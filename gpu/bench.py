@@ -1,4 +1,4 @@
-"""The job `bench`: cases compile side by side, and are then timed one process at a time."""
+"""The job `bench`: cases compile side by side, and are timed one at a time."""
 
 import argparse
 import math
@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import peers
 from families import family, is_network
@@ -13,8 +14,6 @@ from markdown_report import TITLES, families
 from peers import Peer
 from process import Patience, Program
 from table import (
-    ATTENTION,
-    LAYERS,
     PRODUCTS,
     Case,
     Row,
@@ -24,9 +23,10 @@ from table import (
     select,
     write_rows,
 )
+from turns import Turns
 from workshop import Workshop, chunks
 
-# The share of the time left that a round may spend on compiling.
+# The share of the time left that burn-jet may spend on compiling.
 COMPILING = 1 / 3
 # The seconds after which a case that has nothing left to compile counts as hung.
 COMPILED_STALL = 60
@@ -34,6 +34,8 @@ COMPILED_STALL = 60
 BATCH = 8
 # Larger inputs would take the GPU's memory from the other workers.
 MOST_ELEMENTS = 1 << 29
+# About as many operators as torch.compile gets through in the time of a network.
+COMPILE_COSTS = {"training steps": 20, "inference": 6}
 
 
 def elements(case: Case) -> int:
@@ -42,38 +44,16 @@ def elements(case: Case) -> int:
     return math.prod(sizes) // (min(sizes[-3:]) if case.set in PRODUCTS else 1)
 
 
-def group(case: Case) -> str:
-    """The cases of a group are timed in one process."""
-    if case.set in ("models", "core"):
-        return case.set
-    if case.set in PRODUCTS | ATTENTION:
-        return "products"
-    if case.set in LAYERS:
-        return "layers"
-    return "neighbours" if case.set in ("odd", "sweep", "strided", "growth") else "other"
+def shares(cases: Sequence[Case], count: int) -> list[list[Case]]:
+    """`cases` in parts that take torch.compile about as long, each with its slowest first."""
 
+    def cost(case: Case) -> int:
+        return COMPILE_COSTS.get(family(case), 1)
 
-# Each round compiles and then times these peers on these groups. What matters most comes first.
-ROUNDS = [
-    [
-        *(
-            (peer, name)
-            for name in ("products", "core", "models", "other", "neighbours")
-            for peer in ("jet", "pytorch")
-        ),
-        ("torch_compile", "core"),
-    ],
-    [("jet", "layers"), ("pytorch", "layers")],
-    [("torch_compile", "other"), ("torch_compile", "neighbours")],
-    [("torch_compile", "models")],
-    [("torch_compile", "layers"), ("torch_compile", "products")],
-    [("stock", name) for name in ("core", "other", "models", "neighbours", "layers", "products")],
-]
-
-
-def group_for(peer: str, case: Case) -> str:
-    # torch.compile takes minutes over a network, which would hold up the first round.
-    return "models" if peer == "torch_compile" and is_network(case) else group(case)
+    parts: list[list[Case]] = [[] for _ in range(count)]
+    for case in sorted(cases, key=cost, reverse=True):
+        min(parts, key=lambda part: sum(map(cost, part))).append(case)
+    return [part for part in parts if part]
 
 
 class Bench:
@@ -89,85 +69,99 @@ class Bench:
         self.save()
 
     def run(self) -> None:
-        for round_ in ROUNDS:
-            steps = [
-                (peer, [case for case in self.cases if group_for(peer, case) == name])
-                for peer, name in round_
-                if peer in self.options.peers
-            ]
-            self.compile(steps)
-            for peer, cases in steps:
-                self.time(peer, cases)
+        wanted = self.options.peers
+        if "jet" in wanted:
+            self.check()
+            self.time("jet")
+        if names := [peer for peer in wanted if peer not in peers.BURN_PEERS]:
+            self.time_in_turns(names)
+        if "stock" in wanted:
+            self.time("stock")
 
     def launch(
         self,
-        peer: str,
+        names: Sequence[str],
         flags: Sequence[str],
         cases: Sequence[Case],
         patience: Patience,
         take: Callable[[Row], None],
+        roster: Path | None = None,
     ) -> str:
         workshop = self.workshop
-        words = peers.command(peer, self.binary, "wgpu" if self.options.no_gpu else "cuda")
-        if self.options.no_gpu and peer not in peers.BURN_PEERS:
+        words = peers.command(names, self.binary, "wgpu" if self.options.no_gpu else "cuda")
+        if self.options.no_gpu and names[0] not in peers.BURN_PEERS:
             words.append("--device=cpu")
         words += [*flags, f"--cache-dir={workshop.scratch / 'peers'}"]
-        words += ["--keep-cache"] if peer in ("jet", "torch_compile") else []
+        words += [] if "stock" in names else ["--keep-cache"]
         # Each process would otherwise start a pool of compilers.
         variables = workshop.variables | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
-        program = Program(words, variables, workshop.folder())
-        return Peer(peer, program, workshop.commit, take, workshop.log).run(cases, patience)
+        program = Program(words, variables, workshop.folder(), roster)
+        return Peer(names, program, workshop.commit, take, workshop.log).run(cases, patience)
 
-    def compile(self, steps: Sequence[tuple[str, list[Case]]]) -> None:
-        """Eager PyTorch and stock burn take no part: what they tune beside others would be slow."""
+    def check(self) -> None:
+        """Compiles burn-jet's kernels side by side, and checks their results."""
         now, patience = time.monotonic(), self.workshop.patience
         patience = replace(patience, deadline=now + COMPILING * (patience.deadline - now))
-        batches: list[tuple[str, Sequence[Case]]] = []
-        for peer, cases in steps:
-            if peer in ("jet", "torch_compile"):
-                small = [case for case in cases if elements(case) <= MOST_ELEMENTS]
-                operators = [case for case in small if not is_network(case)]
-                batches += [(peer, [case]) for case in small if is_network(case)]
-                batches += [(peer, batch) for batch in chunks(operators, BATCH)]
-        # A network's training step compiles for the longest.
-        batches.sort(key=lambda batch: family(batch[1][0]) != "training steps")
+        small = [case for case in self.cases if elements(case) <= MOST_ELEMENTS]
+        batches: list[Sequence[Case]] = [[case] for case in small if is_network(case)]
+        batches += chunks([case for case in small if not is_network(case)], BATCH)
 
         def take(row: Row) -> None:
-            if row["peer"] == "jet" and row["status"] != "failed":
+            if row["status"] != "failed":
                 self.checks[case_of(row)] = row
 
-        def work(peer: str, cases: Sequence[Case]) -> None:
-            half = "--first-call-only" if peer == "torch_compile" else "--only=check"
-            self.launch(peer, [half, "--memory=256"], cases, patience, take)
+        def work(cases: Sequence[Case]) -> None:
+            self.launch(["jet"], ["--only=check", "--memory=256"], cases, patience, take)
 
-        self.workshop.side_by_side(partial(work, *batch) for batch in batches)
+        self.workshop.side_by_side(partial(work, cases) for cases in batches)
         # A case may have failed because the others had the GPU's memory.
-        ours = [cases for peer, cases in batches if peer == "jet"]
-        failed = [[case for case in cases if case not in self.checks] for cases in ours]
-        if not patience.is_over:
-            self.workshop.side_by_side(partial(work, "jet", cases) for cases in failed if cases)
-        if batches:
-            self.workshop.log(f"compiling has ended, with {len(self.checks)} cases checked so far")
+        failed = [[case for case in cases if case not in self.checks] for cases in batches]
+        self.workshop.side_by_side(partial(work, cases) for cases in failed if cases)
+        self.workshop.log(f"compiling has ended, with {len(self.checks)} cases checked")
 
-    def time(self, peer: str, cases: list[Case]) -> None:
-        def take(row: Row) -> None:
-            case = case_of(row)
-            if row["status"] == "unchecked":
-                row |= {column: self.checks[case][column] for column in ("status", "note")}
-            self.rows[peer, case] = row
-            self.save()
-
-        checked = [case for case in cases if peer == "jet" and case in self.checks]
-        others = [case for case in cases if case not in checked]
+    def time(self, peer: str) -> None:
+        """Times one of burn's peers, a process at a time."""
+        checked = [case for case in self.cases if peer == "jet" and case in self.checks]
+        others = [case for case in self.cases if case not in checked]
         patience = self.workshop.patience
         if peer == "stock":
             patience = Patience(patience.deadline)
         short = replace(patience, stall=min(patience.stall, COMPILED_STALL))
-        for some, flags, allowed in ((checked, ["--only=time"], short), (others, [], patience)):
-            if some and not patience.is_over:
-                flags = [*flags, f"--memory={self.options.memory}"]
-                if problem := self.launch(peer, flags, some, allowed, take):
-                    self.workshop.problems.append(problem)
+        self.time_some([peer], ["--only=time"], checked, short)
+        self.time_some([peer], [], others, patience)
+
+    def time_in_turns(self, names: Sequence[str]) -> None:
+        """PyTorch tunes at a case's first call, for which it needs the GPU to itself."""
+        folder = self.workshop.folder()
+        patience = Patience(self.workshop.patience.deadline)
+
+        def work(cases: Sequence[Case]) -> None:
+            turns = Turns(folder)
+            self.time_some(names, [f"--turns={folder}"], cases, patience, turns.roster)
+            turns.recover()
+
+        count = self.workshop.workers if "torch_compile" in names else 1
+        self.workshop.side_by_side(partial(work, cases) for cases in shares(self.cases, count))
+
+    def time_some(
+        self,
+        names: Sequence[str],
+        flags: Sequence[str],
+        cases: Sequence[Case],
+        patience: Patience,
+        roster: Path | None = None,
+    ) -> None:
+        def take(row: Row) -> None:
+            case = case_of(row)
+            if row["status"] == "unchecked":
+                row |= {column: self.checks[case][column] for column in ("status", "note")}
+            with self.workshop.lock:
+                self.rows[row["peer"], case] = row
+                self.save()
+
+        flags = [*flags, f"--memory={self.options.memory}"]
+        if problem := self.launch(names, flags, cases, patience, take, roster):
+            self.workshop.problems.append(problem)
 
     def save(self) -> None:
         write_rows(self.workshop.csv, self.rows.values())

@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-/// Queues take up to a millisecond to fill after a sync, so a batch must be far longer.
-const BATCH_TIME: Duration = Duration::from_millis(30);
+/// A batch must be far longer than it takes to start the first call and to sync.
+const BATCH_TIME: Duration = Duration::from_millis(10);
+/// With fewer, the host would not work on one call while the device runs the last.
+const MIN_CALLS: usize = 3;
 const MAX_CALLS: usize = 512;
 /// Batches are timed until this much time has passed and there are `MIN_BATCHES` of them.
-const CASE_TIME: Duration = Duration::from_millis(50);
+const CASE_TIME: Duration = Duration::from_millis(30);
 const MIN_BATCHES: usize = 3;
 
 /// The median time of one call, in seconds. `outputs_that_fit` bounds the size of a batch.
@@ -33,7 +35,7 @@ pub fn median_seconds<T>(
     batch(2)?;
     let estimate = batch(2)?;
     let calls = BATCH_TIME.div_duration_f64(estimate).ceil() as usize;
-    let calls = calls.min(MAX_CALLS).min(outputs_that_fit).max(1);
+    let calls = calls.clamp(MIN_CALLS, MAX_CALLS).min(outputs_that_fit).max(1);
     // The warm-up grows the memory pool to a whole batch.
     batch(calls)?;
 
