@@ -1,6 +1,7 @@
 """The job `bench`: cases compile side by side, and are timed one at a time."""
 
 import argparse
+import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -34,8 +35,8 @@ COMPILED_STALL = 60
 BATCH = 8
 # Larger inputs would take the GPU's memory from the other workers.
 MOST_ELEMENTS = 1 << 29
-# About as many operators as torch.compile gets through in the time of a network.
-COMPILE_COSTS = {"training steps": 20, "inference": 6}
+# The time that torch.compile takes over a network, against that for a call of a library.
+COMPILE_COSTS = {"training steps": 100, "inference": 30}
 
 
 def elements(case: Case) -> int:
@@ -45,15 +46,20 @@ def elements(case: Case) -> int:
 
 
 def shares(cases: Sequence[Case], count: int) -> list[list[Case]]:
-    """`cases` in parts that take torch.compile about as long, each with its slowest first."""
+    """`cases` in parts that take torch.compile about as long.
 
-    def cost(case: Case) -> int:
-        return COMPILE_COSTS.get(family(case), 1)
-
+    Like cases stay together, since each process loads and tunes the libraries' kernels anew.
+    """
+    ordered = sorted(cases, key=lambda case: (is_network(case), calls_library(case)))
+    costs = [COMPILE_COSTS.get(family(case), 1 if calls_library(case) else 2) for case in ordered]
     parts: list[list[Case]] = [[] for _ in range(count)]
-    for case in sorted(cases, key=cost, reverse=True):
-        min(parts, key=lambda part: sum(map(cost, part))).append(case)
+    for case, end in zip(ordered, itertools.accumulate(costs), strict=True):
+        parts[(end - 1) * count // sum(costs)].append(case)
     return [part for part in parts if part]
+
+
+def calls_library(case: Case) -> bool:
+    return case.op.startswith(("conv", "product", "matmul", "attention"))
 
 
 class Bench:

@@ -35,7 +35,10 @@ pub fn median_seconds<T>(
     batch(2)?;
     let estimate = batch(2)?;
     let calls = BATCH_TIME.div_duration_f64(estimate).ceil() as usize;
-    let calls = calls.clamp(MIN_CALLS, MAX_CALLS).min(outputs_that_fit).max(1);
+    let calls = calls
+        .clamp(MIN_CALLS, MAX_CALLS)
+        .min(outputs_that_fit)
+        .max(1);
     // The warm-up grows the memory pool to a whole batch.
     batch(calls)?;
 

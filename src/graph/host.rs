@@ -30,7 +30,7 @@ pub struct OnStore {
 impl OnStore {
     /// The shape and the type of each output.
     pub(crate) fn kinds(&self) -> Vec<(Shape, DType)> {
-        let shape = Shape::from(self.source.shape.clone());
+        let shape = &self.source.shape;
         Vec::from_iter(self.outputs.iter().map(|output| (shape.clone(), output.1)))
     }
 

@@ -7,7 +7,9 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use super::{Inner, Jet, JetNode, JetTensor, Layer, Op};
+use smallvec::{SmallVec, smallvec};
+
+use super::{Inner, Jet, JetNode, JetTensor, Layer, Nodes, Op};
 
 /// The most tensors of its own size that a value may be computed from again.
 const MOST_READ: usize = 4;
@@ -18,8 +20,9 @@ const MOST_HELD: usize = 8;
 const MOST_REPLAYS: usize = 2;
 
 /// The tensors that the waiting elementwise work in `nodes` reads: stored ones, and anchors.
-fn leaves<B: Inner>(nodes: impl IntoIterator<Item = JetNode<B>>) -> Vec<JetNode<B>> {
-    let (mut next, mut seen, mut leaves) = (Vec::from_iter(nodes), Vec::new(), Vec::new());
+fn leaves<B: Inner>(nodes: impl IntoIterator<Item = JetNode<B>>) -> Nodes<Jet<B>> {
+    let (mut next, mut leaves) = (Nodes::from_iter(nodes), Nodes::new());
+    let mut seen = SmallVec::<[_; 32]>::new();
     while let Some(node) = next.pop() {
         if seen.contains(&Arc::as_ptr(&node)) {
             continue;
@@ -39,12 +42,12 @@ fn whole<B: Inner>(leaves: &[JetNode<B>], shape: &[usize]) -> usize {
 }
 
 /// The held tensors that `node` relies on, if it is left to be computed again.
-fn relied_on<B: Inner>(node: &JetNode<B>) -> Option<Vec<JetNode<B>>> {
+fn relied_on<B: Inner>(node: &JetNode<B>) -> Option<Nodes<Jet<B>>> {
     let leaves = leaves([node.clone()]);
     if node.notes.replays.load(Relaxed) >= MOST_REPLAYS || whole(&leaves, node.dims()) > MOST_READ {
         return None;
     }
-    let (mut kept_alive, mut held) = (0, Vec::new());
+    let (mut kept_alive, mut held) = (0, Nodes::new());
     let mut is_statistic = false;
     for leaf in leaves {
         let bytes = Jet::<B>::bytes(leaf.stored()?);
@@ -66,10 +69,10 @@ pub(super) fn is_left<B: Inner>(node: &JetNode<B>) -> bool {
 /// The same for a node that nothing uses, which is settled anew when the reasons change.
 pub(super) fn may_wait<B: Inner>(node: &JetNode<B>) -> bool {
     let reasons = match node.recorded() {
-        Some((Op::Anchor(anchor), _)) if anchor.may_wait() => Some(Vec::new()),
+        Some((Op::Anchor(anchor), _)) if anchor.may_wait() => Some(Nodes::new()),
         Some((Op::Anchor(anchor), _)) => {
             let leader = anchor.leader().filter(|leader| leader.users() > 0);
-            leader.map(|leader| vec![leader])
+            leader.map(|leader| smallvec![leader])
         }
         _ => relied_on(node),
     };

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use burn_backend::DType;
+use burn_backend::{DType, Shape};
 use burn_jet_kernels::{
     View,
     dtype::{F32, widened},
@@ -14,8 +14,11 @@ use burn_jet_kernels::{
     transform::{Expression, Source, Value},
 };
 use cubecl::{ir::ElemType, server::Handle};
+use smallvec::SmallVec;
 
-use super::{Elementwise, Inner, Jet, JetNode, JetTensor, Node, Op, keep, map, node::Operand};
+use super::{
+    Elementwise, Inner, Jet, JetNode, JetTensor, Node, Nodes, Op, keep, map, node::Operand,
+};
 use crate::runtime::{Engine, element};
 
 /// The most tensors that one kernel reads: attention's scores, dropout, bias and two masks, and
@@ -38,7 +41,7 @@ pub(crate) struct Load<B: Inner> {
     pub on_store: usize,
     taken: Taken<B>,
     /// The kernel, as a user of the tensors that it was given.
-    roots: Vec<Operand<Jet<B>>>,
+    roots: SmallVec<[Operand<Jet<B>>; 8]>,
     is_map: bool,
     /// Whether it reads slices and flips where they lie.
     takes_parts: bool,
@@ -46,10 +49,10 @@ pub(crate) struct Load<B: Inner> {
 
 #[derive(Clone)]
 struct Taken<B: Inner> {
-    tensors: Vec<JetNode<B>>,
+    tensors: SmallVec<[JetNode<B>; MAX_MAPPED_TENSORS]>,
     /// What is read of each of the first tensors. None stands for all of it.
     spans: Vec<Vec<Span>>,
-    visits: Vec<Visit<B>>,
+    visits: SmallVec<[Visit<B>; 16]>,
     /// The type of the steps, once one needs any. Operations of another type are computed beforehand.
     arithmetic: Option<ElemType>,
     operations: usize,
@@ -75,14 +78,14 @@ impl<B: Inner> Load<B> {
             expression: Expression::default(),
             on_store: 0,
             taken: Taken {
-                tensors: Vec::new(),
+                tensors: SmallVec::new(),
                 spans: Vec::new(),
-                visits: Vec::new(),
+                visits: SmallVec::new(),
                 arithmetic: (!dtype.is_bool()).then(|| widened(element(dtype))),
                 operations: 0,
                 loss: None,
             },
-            roots: Vec::new(),
+            roots: SmallVec::new(),
             is_map: false,
             takes_parts: false,
         }
@@ -146,7 +149,7 @@ impl<B: Inner> Load<B> {
         operands: Vec<JetTensor<B>>,
         result: &Node<Jet<B>>,
     ) -> Value {
-        let operands = Vec::from_iter(operands.into_iter().map(|operand| self.root(operand)));
+        let operands = Nodes::from_iter(operands.into_iter().map(|operand| self.root(operand)));
         self.taken.arithmetic = op.arithmetic(&operands, result.dtype());
         let add = |load: &mut Self, depth: usize| load.apply(op, &operands, result, depth - 1);
         let fitted = self.fit(result, 0, add, |_| true);
@@ -214,7 +217,7 @@ impl<B: Inner> Load<B> {
             dtype => element(dtype),
         };
         let loaded = Loaded {
-            shape: shape.to_vec(),
+            shape: shape.into(),
             dtype,
             expression: self.expression,
             operations: self.taken.operations,
@@ -332,7 +335,8 @@ impl<B: Inner> Load<B> {
         result: &Node<Jet<B>>,
         depth: usize,
     ) -> Value {
-        let values = Vec::from_iter(operands.iter().map(|operand| self.visit(operand, depth)));
+        let values = operands.iter().map(|operand| self.visit(operand, depth));
+        let values = SmallVec::<[_; 6]>::from_iter(values);
         self.taken.operations += 1;
         if let Elementwise::Formula(formula) = op {
             self.taken.loss = formula.loss().or(self.taken.loss);
@@ -346,7 +350,7 @@ impl<B: Inner> Load<B> {
 /// A kernel's [`Source`], less its tensors.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Loaded {
-    pub(super) shape: Vec<usize>,
+    pub(super) shape: Shape,
     dtype: ElemType,
     expression: Expression,
     pub(super) operations: usize,
@@ -366,7 +370,7 @@ impl Loaded {
         };
         let (tensors, handles) = views.into_iter().map(parts).unzip();
         let source = Source {
-            shape: self.shape.clone(),
+            shape: self.shape.to_vec(),
             dtype: self.dtype,
             tensors,
             expression: self.expression.clone(),
@@ -378,7 +382,7 @@ impl Loaded {
     #[cfg(feature = "cpu")]
     pub fn on_cpu(&self, tensors: Vec<burn_jet_cpu::Tensor>) -> burn_jet_cpu::Source {
         burn_jet_cpu::Source {
-            shape: self.shape.clone(),
+            shape: self.shape.to_vec(),
             dtype: self.dtype,
             tensors,
             expression: self.expression.clone(),

@@ -11,8 +11,8 @@ use burn_jet_kernels::{
 use cubecl::{Runtime, client::ComputeClient};
 
 use super::{
-    Anchor, Elementwise, Inner, Jet, JetNode, JetTensor, Load, Loaded, Node, OnStore, Op, Stored,
-    check, elementwise::NAME, launch,
+    Anchor, Elementwise, Inner, Jet, JetNode, JetTensor, Load, Loaded, Node, Nodes, OnStore, Op,
+    Stored, check, elementwise::NAME, launch,
 };
 #[cfg(feature = "cpu")]
 use crate::runtime::cpu;
@@ -165,7 +165,7 @@ pub(super) fn follows_anchor<B: Inner>(
 }
 
 /// An anchor and its operands.
-type Traced<B> = (Arc<dyn Anchor<B>>, Vec<JetNode<B>>);
+type Traced<B> = (Arc<dyn Anchor<B>>, Nodes<Jet<B>>);
 
 /// The anchor that leads to `result`, with the steps between in `epilogue`. None if
 /// anything else needs a value on the way.

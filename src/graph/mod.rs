@@ -32,7 +32,7 @@ pub use inner::OnGpu;
 pub(crate) use inner::{Below, Raw};
 pub(crate) use launch::launch;
 pub(crate) use load::{Load, Loaded};
-pub(crate) use node::{Deferred, Layer, Linked, Node};
+pub(crate) use node::{Deferred, Layer, Linked, Node, Nodes};
 pub use tensor::Jet;
 #[cfg(feature = "autodiff")]
 pub(crate) use tensor::cast;

@@ -16,6 +16,7 @@ use std::{
 use burn_backend::{DType, QTensorPrimitive, Shape, TensorMetadata, quantization::QuantScheme};
 use burn_jet_kernels::patterns::Graph;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::queue::{Level, Waiting};
 use crate::runtime::{Device, Engine, Primitive};
@@ -51,6 +52,8 @@ pub(crate) trait Linked: Layer + Graph<Tensor = Arc<Node<Self>>> {
 
 /// An operation that has not run, and its operands.
 type Record<L> = (<L as Layer>::Op, Vec<Operand<L>>);
+/// A few nodes. The patterns look at several such lists for each operation that is recorded.
+pub(crate) type Nodes<L> = SmallVec<[Arc<Node<L>>; 6]>;
 
 pub struct Node<L: Layer> {
     shape: Shape,
@@ -114,7 +117,7 @@ impl<L: Layer> Node<L> {
     }
 
     /// The operation and its operands, while it has not run.
-    pub(crate) fn recorded(&self) -> Option<(L::Op, Vec<Arc<Self>>)> {
+    pub(crate) fn recorded(&self) -> Option<(L::Op, Nodes<L>)> {
         if !self.is_recorded() {
             return None;
         }

@@ -18,8 +18,8 @@ use burn_jet_kernels::{
 };
 
 use super::{
-    Deferred, Elementwise, Host, Inner, Layer, Linked, Node, derived::Derived, inner::Raw, keep,
-    map, queue::Level,
+    Deferred, Elementwise, Host, Inner, Layer, Linked, Node, Nodes, derived::Derived, inner::Raw,
+    keep, map, queue::Level,
 };
 use crate::runtime::{Device, Engine, Outcome, Primitive, element};
 
@@ -239,7 +239,7 @@ impl<B: Inner> Node<Jet<B>> {
     }
 
     /// The anchor that is yet to make this tensor and its operands, if it is an `A`.
-    pub(crate) fn anchor<A: Anchor<B>>(&self) -> Option<(Arc<A>, Vec<JetNode<B>>)> {
+    pub(crate) fn anchor<A: Anchor<B>>(&self) -> Option<(Arc<A>, Nodes<Jet<B>>)> {
         let (Op::Anchor(anchor), operands) = self.recorded()? else {
             return None;
         };

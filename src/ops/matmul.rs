@@ -69,7 +69,7 @@ pub(crate) fn weight_gradient<B: Inner>(x: JetTensor<B>, gradient: JetTensor<B>)
 pub(crate) fn waiting<B: Inner>(tensor: &JetNode<B>) -> Option<[JetNode<B>; 2]> {
     let (product, operands) = tensor.anchor::<Product>()?;
     let is_whole = product.spans.iter().all(Vec::is_empty);
-    operands.try_into().ok().filter(|_| is_whole)
+    operands.into_vec().try_into().ok().filter(|_| is_whole)
 }
 
 fn fallback<B: Inner>(

@@ -123,9 +123,9 @@ pub trait Primitive: Clone + Send + Sync + 'static {
 
 /// The strides of `layout` as burn takes them. burn copies a tensor, or misjudges its order, by the strides
 /// of axes of length 1, so each of those gets the span of the axes after it.
-pub(super) fn strides_for_burn(layout: &mut Layout) {
+pub(super) fn strides_for_burn(shape: &[usize], strides: &mut [usize]) {
     let mut span = 1;
-    for (&len, stride) in layout.shape.iter().zip(&mut layout.strides).rev() {
+    for (&len, stride) in shape.iter().zip(strides).rev() {
         match len {
             1 => *stride = span,
             _ => span = span.max(len * (*stride as isize).unsigned_abs()),

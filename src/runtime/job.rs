@@ -4,11 +4,12 @@ use std::{any::Any, hash::Hash};
 
 use burn_backend::{DType, Shape};
 use burn_jet_kernels::{Error, Layout, Limits, View};
+use burn_std::{Metadata, Strides, tensor::contiguous_strides};
 use cubecl::{Runtime, client::ComputeClient};
 
 #[cfg(feature = "cpu")]
 use super::cpu::{Ran, Tensor};
-use super::{Outcome, element, engine::strides_for_burn};
+use super::{Outcome, engine::strides_for_burn};
 use crate::{Family, Route, report::Counter};
 
 pub type Launched = Result<Launch<View>, Error>;
@@ -85,13 +86,13 @@ impl<T> Launch<T> {
     }
 }
 
-/// The layout that burn gets for a result of this `shape` and `dtype`, which a kernel has stored in `own`.
-pub(super) fn result_layout(own: &Layout, (shape, dtype): &(Shape, DType)) -> Layout {
+/// The shape and strides that burn gets for a result of this `shape`, which a kernel has stored in `own`.
+pub(super) fn result_layout(own: &Layout, shape: &Shape) -> Metadata {
     // A row-major result may have come with other axes.
-    let mut layout = match own.is_row_major() {
-        true => Layout::row_major(element(*dtype), shape),
-        false => own.clone(),
+    let (shape, mut strides) = match own.is_row_major() {
+        true => (shape.clone(), contiguous_strides(shape)),
+        false => (Shape::from(&own.shape[..]), Strides::new(&own.strides)),
     };
-    strides_for_burn(&mut layout);
-    layout
+    strides_for_burn(&shape, &mut strides);
+    Metadata { shape, strides }
 }

@@ -2,8 +2,8 @@
 
 use burn_jet_kernels::{
     Layout, Limits, View, activation, dtype,
-    gemm::{Fused, Tile},
-    matmul::{self, Operand, Plan, Problem},
+    gemm::Fused,
+    matmul::{self, Operand, Problem},
     transform::Binary,
 };
 
@@ -12,15 +12,6 @@ use crate::{
     case::{Case, buffer},
     recorded,
 };
-
-/// Tiles of the `mma` loop that no plan has, which take more shared memory.
-const LARGER: [Tile; 5] = [
-    Tile::new([128, 128], [64, 64], 8, 3),
-    Tile::new([128, 256], [64, 64], 4, 3),
-    Tile::new([128, 256], [64, 64], 8, 3),
-    Tile::new([256, 128], [64, 64], 4, 3),
-    Tile::new([256, 128], [64, 64], 8, 3),
-];
 
 pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
     let (batch, &[rows, depth, columns]) = case.shape.split_last_chunk().expect("three sizes");
@@ -72,15 +63,6 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
         true => matmul::wgmma_plans(&problem, &limits),
         false => matmul::tiled_plans(&problem, &limits, tensor_cores),
     });
-    if case.operator == "matmul_mma" {
-        let larger = LARGER.map(|tile| Plan::Tiled {
-            tile,
-            tensor_cores,
-            splits: 1,
-        });
-        let fits = |plan: &Plan| plan.check(&problem, &limits).is_ok();
-        plans.splice(1..1, larger.into_iter().filter(fits));
-    }
     if rows.min(columns) <= 16 {
         plans.extend(matmul::streams(&problem, &limits));
     }

@@ -6,7 +6,7 @@ use crate::{
     gemm::{Tile, TileConfig, tile::COOPERATIVE},
 };
 
-const ON_TENSOR_CORES: [Tile; 13] = [
+const ON_TENSOR_CORES: [Tile; 14] = [
     // For deep products: the more sums a plane has, the fewer loads each takes.
     Tile::new([128, 128], [64, 64], 8, 3),
     Tile::new([128, 192], [64, 48], 8, 3),
@@ -20,6 +20,7 @@ const ON_TENSOR_CORES: [Tile; 13] = [
     Tile::new([64, 128], [32, 64], 8, 3),
     Tile::new([64, 64], [32, 32], 8, 3),
     // For few channels, few filters, and few positions.
+    Tile::new([256, 32], [64, 32], 4, 3),
     Tile::new([128, 32], [32, 32], 4, 3),
     Tile::new([128, 16], [32, 16], 8, 2),
     Tile::new([32, 128], [32, 32], 8, 3),

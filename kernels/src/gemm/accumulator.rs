@@ -95,7 +95,7 @@ impl Accumulator {
         (row + down, column + lane % 4 * comptime!(self.config.run()))
     }
 
-    /// The sums of one run.
+    /// The sums of one run. All lanes of the plane must ask at once.
     pub fn run<W: Size>(&self, #[comptime] row: usize, #[comptime] run: usize) -> Vector<f32, W> {
         let (len, by_chunks) = (W::value(), comptime!(self.config.by_chunks(1)));
         let mut sums = Vector::<f32, W>::empty();
@@ -113,6 +113,31 @@ impl Accumulator {
                 self.fragments.index(at)[comptime!(row % 2)].extract(half),
             );
         }
+        if comptime!(self.config.trades) {
+            sums = traded::<W>(sums);
+        }
         sums
     }
+}
+
+/// Four neighbouring lanes have a pair of each of four fragments, and get one whole fragment each.
+#[cube]
+fn traded<W: Size>(pairs: Vector<f32, W>) -> Vector<f32, W> {
+    let mut sums = pairs;
+    #[unroll]
+    for round in 0..2usize {
+        let distance = comptime!(1u32 << round);
+        let is_upper = UNIT_POS & distance != 0;
+        #[unroll]
+        for k in 0..W::value() {
+            let other = comptime!(k | 2 << round);
+            if comptime!(other != k) {
+                let (low, high) = (sums.extract(k), sums.extract(other));
+                let taken = plane_shuffle_xor(select(is_upper, low, high), distance);
+                sums.insert(k, select(is_upper, taken, low));
+                sums.insert(other, select(is_upper, high, taken));
+            }
+        }
+    }
+    sums
 }

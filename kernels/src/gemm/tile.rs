@@ -85,6 +85,8 @@ pub(crate) struct TileConfig {
     pub cooperative: bool,
     /// Whether chunks go to shared memory without passing through registers.
     pub asynchronous: bool,
+    /// Whether lanes trade their pairs of sums, so that each stores whole chunks.
+    pub trades: bool,
 }
 
 /// One operand's part of a stage: lines of chunks, in panels of up to 128 bytes.
@@ -136,6 +138,17 @@ impl TileConfig {
             tensor_cores,
             cooperative,
             asynchronous: as_stored && limits.asynchronous_copies && !cooperative,
+            trades: false,
+        }
+    }
+
+    /// The same for results in the operands' type, where a pair is too little to store at once.
+    #[cfg(not(cubecl_0_11))]
+    pub fn trading(self) -> Self {
+        let has_pairs = self.across[1] && !self.by_chunks(1) && !self.cooperative;
+        Self {
+            trades: has_pairs && self.tile.plane[1].is_multiple_of(4 * self.chunk),
+            ..self
         }
     }
 
@@ -182,6 +195,7 @@ impl TileConfig {
     /// The neighbouring columns that a lane has the sums of.
     pub(crate) fn run(&self) -> usize {
         match self.across[1] && !self.by_chunks(1) {
+            true if self.trades => self.chunk,
             true => 2,
             false if self.cooperative => self.piece,
             false => self.chunk.min(self.tile.plane[1] / 4),

@@ -6,10 +6,13 @@ use super::Layout;
 use crate::Direction;
 
 /// The strides of a compact tensor whose axes lie in memory in `order`, the outermost first.
-pub(crate) fn dense_strides(shape: &[usize], order: &[usize]) -> Vec<usize> {
-    let mut strides = vec![0; shape.len()];
+pub(crate) fn dense_strides(
+    shape: &[usize],
+    order: impl DoubleEndedIterator<Item = usize>,
+) -> Vec<usize> {
+    let mut strides = shape.to_vec();
     let mut stride = 1;
-    for &axis in order.iter().rev() {
+    for axis in order.rev() {
         strides[axis] = stride;
         stride *= shape[axis];
     }
@@ -220,13 +223,16 @@ impl Geometry {
 impl Layout {
     /// The same elements under another `shape`, unless that takes a copy.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
-        let mut runs = self.merged(0..self.shape.len()).into_iter();
+        let own = self.shape.iter().zip(&self.strides).rev();
+        let mut own = own.filter(|(len, _)| **len > 1).peekable();
         let (mut left, mut step) = (1, 1);
-        let mut strides = vec![0; shape.len()];
+        let mut strides = shape.to_vec();
         for (&len, stride) in shape.iter().zip(&mut strides).rev() {
             if left == 1 && len > 1 {
-                let run = runs.next()?;
-                (left, step) = (run.len, run.strides[0]);
+                (left, step) = own.next().map(|(&len, &stride)| (len, stride))?;
+                while let Some((outer, _)) = own.next_if(|it| *it.1 == step.wrapping_mul(left)) {
+                    left *= outer;
+                }
             }
             if !left.is_multiple_of(len) {
                 return None;

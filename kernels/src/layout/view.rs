@@ -17,7 +17,11 @@ pub struct Layout {
 impl Layout {
     /// A compact row-major layout.
     pub fn row_major(dtype: ElemType, shape: &[usize]) -> Self {
-        Self::ordered(dtype, shape, &Vec::from_iter(0..shape.len()))
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            strides: dense_strides(shape, 0..shape.len()),
+        }
     }
 
     /// A compact layout whose axes lie in memory in the given order, the outermost first.
@@ -25,7 +29,7 @@ impl Layout {
         Self {
             dtype,
             shape: shape.to_vec(),
-            strides: dense_strides(shape, order),
+            strides: dense_strides(shape, order.iter().copied()),
         }
     }
 
@@ -69,9 +73,13 @@ impl Layout {
 
     /// Whether the elements lie compact and in row-major order.
     pub fn is_row_major(&self) -> bool {
-        let compact = Self::row_major(self.dtype, &self.shape);
-        let mut axes = 0..self.shape.len();
-        axes.all(|axis| self.shape[axis] == 1 || self.strides[axis] == compact.strides[axis])
+        let mut compact = 1;
+        let mut axes = self.shape.iter().zip(&self.strides).rev();
+        axes.all(|(&len, &stride)| {
+            let fits = len == 1 || stride == compact;
+            compact *= len;
+            fits
+        })
     }
 
     /// Whether two elements may lie at one place.

@@ -249,7 +249,7 @@ impl Plan {
         else {
             unreachable!("only a tiled plan is asked")
         };
-        TileConfig::new(problem.dtype, across, limits, tile, tensor_cores)
+        TileConfig::new(problem.dtype, across, limits, tile, tensor_cores).trading()
     }
 
     pub(super) fn wgmma(

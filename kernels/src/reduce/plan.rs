@@ -55,12 +55,16 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     let (teams, loads) = geometry.teams_and_loads(direction, vector);
 
     let load_bytes = vector * problem.source.streamed_bytes(geometry);
-    let in_flight = in_flight(problem, direction, vector, loads);
+    // Three columns of f32 take 116 µs in many short splits, and 120 in one wave.
+    let is_narrow = direction == Direction::Columns && vector == 1 && teams < 8;
+    let most_in_flight = if is_narrow { 8 } else { usize::MAX };
+    let in_flight = in_flight(problem, direction, vector, loads).min(most_in_flight);
 
     let units = UNITS.min(limits.units);
     let rounds = loads.div_ceil(in_flight);
     let useful = rounds.next_power_of_two().min(units);
-    let wanted = limits.multiprocessors * cubes_per_multiprocessor(direction, load_bytes);
+    let waves = if is_narrow { 4 } else { 1 };
+    let wanted = waves * limits.multiprocessors * cubes_per_multiprocessor(direction, load_bytes);
     let lanes = match direction {
         // With rows to spare, more rounds to a lane share the cost of combining, which grows with
         // the vector: 103 µs for `any` of bytes in rows of 4099, and 110 with two rounds.

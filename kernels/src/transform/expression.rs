@@ -298,6 +298,10 @@ impl Expression {
     }
 
     pub(crate) fn push(&mut self, step: Step) -> Value {
+        // Every launch builds one, and growing by doubling would take two allocations more.
+        if self.steps.capacity() == 0 {
+            self.steps.reserve(16);
+        }
         self.steps.push(step);
         self.result()
     }

@@ -178,7 +178,7 @@ macro_rules! of_every_kind {
             let open = creating::<B>(device, dtype.into());
             match shape.contains(&0) {
                 true => JetTensor::filled(open, (shape, dtype.into()), 0.into()),
-                false => by_burn!($empty(shape, device, dtype) on open),
+                false => compact((shape, dtype.into()), |shape| by_burn!($empty(shape, device, dtype) on open)),
             }
         }
 
@@ -186,7 +186,10 @@ macro_rules! of_every_kind {
             let open = creating::<B>(device, data.dtype);
             match data.shape.contains(&0) {
                 true => JetTensor::filled(open, (data.shape, data.dtype), 0.into()),
-                false => by_burn!($from_data(data, device) on open),
+                false => compact((data.shape.clone(), data.dtype), |shape| {
+                    let data = TensorData { shape, ..data };
+                    by_burn!($from_data(data, device) on open)
+                }),
             }
         }
 
@@ -256,7 +259,7 @@ macro_rules! random {
         }
         // Dropout draws in the middle of a chain, so this settles nothing.
         crate::graph::burn::count(stringify!($name));
-        by_burn!($name($shape, $of, $device, $dtype) on open)
+        compact(($shape, $dtype.into()), |shape| by_burn!($name(shape, $of, $device, $dtype) on open))
     }};
 }
 
@@ -295,6 +298,21 @@ fn creating<B: Inner>(device: &B::Device, dtype: DType) -> &'static Device<B::En
     let device = Device::of(device);
     default_dtypes::check::<B>(device, dtype);
     device
+}
+
+/// A new tensor of this shape and type, which burn would `make` with padded rows on CUDA. A short row
+/// gains nothing by that, and can take several times its size.
+fn compact<B: Inner>(
+    (shape, dtype): (Shape, DType),
+    make: impl FnOnce(Shape) -> JetTensor<B>,
+) -> JetTensor<B> {
+    const SHORT_BYTES: usize = 1024;
+    match shape[..] {
+        [_, .., width] if width * dtype.size() < SHORT_BYTES => {
+            make(Shape::new([shape.num_elements()])).reshaped(shape)
+        }
+        _ => make(shape),
+    }
 }
 
 /// `tensor` on `device`: sent `by_burn` or, where that would leave it unwritten, by way of the host.

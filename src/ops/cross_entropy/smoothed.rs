@@ -115,7 +115,7 @@ impl<B: Inner> Chains<B> for Jet<B> {
     // burn's `Autodiff` gives its parts, whose totals it needs again.
     fn logits(node: &Node<Self>) -> Option<JetNode<B>> {
         let (softmax, operands) = node.anchor::<Softmax>()?;
-        let [logits] = operands.try_into().ok()?;
+        let [logits] = operands.into_vec().try_into().ok()?;
         (softmax.axis == 1).then_some(logits)
     }
 

@@ -36,7 +36,7 @@ pub(super) fn images<B: Inner>(rows: &Node<Jet<B>>, shape: &Shape) -> Option<Jet
 /// The formula and the input of `tensor`, if it is a waiting norm of rows that nothing else needs.
 pub(super) fn plain_norm<L: Norms>(tensor: &Node<L>) -> Option<(LayerNorm, L::Tensor)> {
     let (formula, operands) = L::waiting(tensor).filter(|_| !tensor.is_shared())?;
-    let [rows] = operands.try_into().ok()?;
+    let [rows] = operands.into_vec().try_into().ok()?;
     formula.is_centred.then_some((formula, rows))
 }
 

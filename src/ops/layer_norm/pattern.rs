@@ -12,11 +12,11 @@ use burn_jet_kernels::{
 
 use crate::{
     Family,
-    graph::{Anchor, Deferred, Inner, Jet, JetTensor, Linked, Node, is_ours},
+    graph::{Anchor, Deferred, Inner, Jet, JetTensor, Linked, Node, Nodes, is_ours},
 };
 
 /// A formula, with its input, any gain, and then any shift.
-pub(crate) type Waiting<L> = (LayerNorm, Vec<Arc<Node<L>>>);
+pub(crate) type Waiting<L> = (LayerNorm, Nodes<L>);
 
 /// A layer that has such nodes.
 pub(crate) trait Norms: Linked {
@@ -51,7 +51,7 @@ fn normalised<L: Norms>(tensor: &Deferred<L>) -> Option<Waiting<L>> {
     let suits = norm.axis == last
         && norm.deviation.holders() == 0
         && is_ours(Family::Reduce, super::NAME, tensor);
-    suits.then(|| (formula, vec![norm.input]))
+    suits.then(|| (formula, Nodes::from_iter([norm.input])))
 }
 
 /// The normalisation `norm`, with the `parameter` of `op` if that is its next one.

@@ -4,6 +4,7 @@ use burn_backend::{DType, QTensorPrimitive, Shape, TensorMetadata};
 use burn_flex::{FlexQTensor, FlexTensor};
 use burn_jet_cpu::{Tensor, narrow_to};
 use burn_jet_kernels::{Error, Layout, map::Span};
+use burn_std::Metadata;
 
 use crate::runtime::{Primitive, element, engine::strides_for_burn, job::result_layout};
 
@@ -13,9 +14,9 @@ pub enum Stored {
     Quantized(FlexQTensor),
 }
 
-fn flex_layout(Layout { shape, strides, .. }: Layout, first: usize) -> burn_flex::Layout {
-    let strides = strides.into_iter().map(usize::cast_signed);
-    burn_flex::Layout::new(shape.into(), strides.collect(), first)
+fn flex_layout(Metadata { shape, strides }: Metadata, first: usize) -> burn_flex::Layout {
+    let strides = strides.iter().copied().map(usize::cast_signed);
+    burn_flex::Layout::new(shape, strides.collect(), first)
 }
 
 impl Stored {
@@ -51,13 +52,14 @@ impl Stored {
     /// A kernel's result, which has this shape and type.
     pub(super) fn of_ours(tensor: Tensor, kind: &(Shape, DType)) -> Self {
         let (bytes, first, layout) = tensor.into_parts();
-        let layout = flex_layout(result_layout(&layout, kind), first);
+        let layout = flex_layout(result_layout(&layout, &kind.0), first);
         Self::Plain(FlexTensor::from_arc(bytes, layout, kind.1))
     }
 
     fn viewed_from(self, first: usize, mut layout: Layout) -> Self {
-        strides_for_burn(&mut layout);
-        Self::Plain(self.into_plain().with_layout(flex_layout(layout, first)))
+        strides_for_burn(&layout.shape, &mut layout.strides);
+        let layout = flex_layout(Metadata::new(layout.shape, layout.strides), first);
+        Self::Plain(self.into_plain().with_layout(layout))
     }
 }
 

@@ -17,6 +17,7 @@ use cubecl::{Runtime, client::ComputeClient, server::Handle};
 use hashbrown::DefaultHashBuilder;
 use lru::LruCache;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use crate::{
     Family,
@@ -33,7 +34,7 @@ pub(super) struct Signature {
     pub family: Family,
     pub operator: &'static str,
     /// With the size of each one's buffer.
-    pub inputs: Vec<(Shape, Strides, DType, u64)>,
+    pub inputs: SmallVec<[(Shape, Strides, DType, u64); 12]>,
     /// Whether the job updates a first input that something else holds too.
     pub is_shared: bool,
 }

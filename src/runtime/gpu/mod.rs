@@ -18,7 +18,7 @@ use burn_backend::distributed::{DistributedBackend, ReduceOperation};
 use burn_backend::{DType, ExecutionError, Scalar, Shape, TensorData};
 use burn_cubecl::{CubeRuntime, ops::numeric::full_device_dtype};
 use burn_jet_kernels::{Layout, Limits};
-use burn_std::Metadata;
+use burn_std::{Metadata, tensor::contiguous_strides};
 use calls::{Calls, Signature};
 pub use checked::Checked;
 use cubecl::{
@@ -33,6 +33,7 @@ use cubecl::{
 };
 use executor::Executor;
 use server::Server;
+use smallvec::SmallVec;
 pub(crate) use tensor::GpuTensor;
 use tensor::Home;
 
@@ -71,14 +72,14 @@ impl<R: CubeRuntime> Gpu<R> {
         layout: Option<&Layout>,
         kind: &(Shape, DType),
     ) -> GpuTensor<R> {
-        let layout = match layout {
-            Some(layout) => result_layout(layout, kind),
-            None => Layout::row_major(element(kind.1), &kind.0),
+        let meta = match layout {
+            Some(layout) => result_layout(layout, &kind.0),
+            None => Metadata::new(kind.0.clone(), contiguous_strides(&kind.0)),
         };
         GpuTensor {
             home: self.home,
             handle,
-            meta: Metadata::new(layout.shape, layout.strides),
+            meta,
             dtype: kind.1,
             qparams: None,
         }
@@ -115,6 +116,10 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         let mut client = ComputeClient::init(name, server);
         // SAFETY: the server puts every caller's work on this stream, in the order of its calls.
         unsafe { client.set_stream(stream) };
+        let server = DeviceHandle::new(id);
+        // Linux would add 50 µs to each of the sleeps in which cubecl's thread waits for work.
+        #[cfg(target_os = "linux")]
+        server.submit(|_| _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1)));
         let limits = Limits::of(&below);
         Self {
             home: Box::leak(Box::new(Home {
@@ -128,7 +133,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
             is_replaying: Box::leak(Box::default()),
             stream,
             calls: Calls::new(name, limits),
-            server: DeviceHandle::new(id),
+            server,
         }
     }
 
@@ -168,7 +173,9 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
             outputs,
             ..
         } = request;
-        let (mut layouts, mut buffers) = (Vec::new(), Vec::new());
+        // With room for what the call allocates.
+        let mut buffers = Vec::with_capacity(request.inputs.len() + outputs.len() + 1);
+        let mut layouts = SmallVec::<[_; _]>::new();
         for tensor in request.inputs {
             let (meta, size) = (tensor.meta, tensor.handle.size_in_used());
             layouts.push((meta.shape, meta.strides, tensor.dtype, size));

@@ -80,9 +80,9 @@ impl<R: CubeRuntime> Gpu<R> {
         }));
         let outputs = Vec::from_iter(recording.places().map(|place| buffers[place].clone()));
         let allocation = |buffer: &Handle| (buffer.memory.clone(), buffer.size());
-        let allocations = SmallVec::<[_; 4]>::from_iter(buffers[inputs..].iter().map(allocation));
-        let buffers = SmallVec::<[_; 8]>::from_iter(buffers.into_iter().map(Handle::binding));
-        let operands = SmallVec::<[_; 8]>::from_iter(operands);
+        let allocations = SmallVec::<[_; 6]>::from_iter(buffers[inputs..].iter().map(allocation));
+        let buffers = SmallVec::<[_; 16]>::from_iter(buffers.into_iter().map(Handle::binding));
+        let operands = SmallVec::<[_; 12]>::from_iter(operands);
         let (operator, stream) = (call.signature.operator, self.stream);
         let is_replaying = self.is_replaying;
         self.send(move |server| {

@@ -103,7 +103,7 @@ impl<R: CubeRuntime> Primitive for GpuTensor<R> {
     }
 
     fn viewed(mut self, mut layout: Layout) -> Self {
-        strides_for_burn(&mut layout);
+        strides_for_burn(&layout.shape, &mut layout.strides);
         self.meta = Metadata::new(layout.shape, layout.strides);
         self
     }
