@@ -26,12 +26,14 @@ from pytorch_workloads import Function, Outputs, Workload
 from table import CACHE_DIR, CASES, COLUMNS, DEVICE_LOST, FILTER_HELP, Case, Row, load_cases, select
 from turns import Turns
 
-# These five are the constants of operators/timing.rs.
+# These are the constants of operators/timing.rs.
 BATCH_SECONDS = 0.01
 MIN_CALLS = 3
 MAX_CALLS = 512
 CASE_SECONDS = 0.03
 MIN_BATCHES = 3
+HEAVY_FLOPS = 5e10
+HEATING_SECONDS = 0.06
 
 # These three are those of operators/latency.rs.
 IDLE_SECONDS = 0.002
@@ -103,7 +105,7 @@ class Bench:
         if self.device == "cuda":
             torch.cuda.synchronize()
 
-    def median_seconds(self, call: Callable[[], object], held_bytes: int) -> float:
+    def median_seconds(self, call: Callable[[], object], held_bytes: int, flops: float = 0) -> float:
         def batch(calls: int) -> float:
             start = time.perf_counter()
             outputs = [call() for _ in range(calls)]
@@ -114,7 +116,10 @@ class Bench:
         wanted = max(MIN_CALLS, math.ceil(BATCH_SECONDS / batch(2)))
         calls = max(1, min(wanted, MAX_CALLS, self.memory // held_bytes))
         # The warm-up grows the memory pool to a whole batch.
+        start = time.perf_counter()
         batch(calls)
+        while flops >= HEAVY_FLOPS and time.perf_counter() - start < HEATING_SECONDS:
+            batch(calls)
 
         start = time.perf_counter()
         times: list[float] = []
@@ -202,7 +207,7 @@ class Bench:
             if is_single:
                 seconds = self.median_latency(workload.call, IDLE_SECONDS if idle else 0)
             else:
-                seconds = self.median_seconds(workload.call, held_bytes)
+                seconds = self.median_seconds(workload.call, held_bytes, workload.flops or 0)
         row["time_us"] = f"{seconds * 1e6:.2f}"
         if is_single:
             return

@@ -96,7 +96,11 @@ impl<B: AutodiffBackend, R: CubeRuntime> Bench for Runner<'_, B, R> {
         }
 
         let outputs_that_fit = (self.flags.memory << 20) / output_bytes;
-        let seconds = timing::median_seconds(&mut call, sync, outputs_that_fit)?;
+        let flops = match work {
+            Work::Flops(flops) => Some(flops),
+            _ => None,
+        };
+        let seconds = timing::median_seconds(&mut call, sync, outputs_that_fit, flops)?;
         row.time_us = Some(rounded(seconds * 1e6, 2));
         match work {
             Work::Traffic { input_bytes } => {

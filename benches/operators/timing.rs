@@ -12,12 +12,16 @@ const MAX_CALLS: usize = 512;
 /// Batches are timed until this much time has passed and there are `MIN_BATCHES` of them.
 const CASE_TIME: Duration = Duration::from_millis(30);
 const MIN_BATCHES: usize = 3;
+/// Calls of so many operations bring a GPU to its power limit, which lowers its clock within this time.
+const HEAVY_FLOPS: f64 = 5e10;
+const HEATING: Duration = Duration::from_millis(60);
 
 /// The median time of one call, in seconds. `outputs_that_fit` bounds the size of a batch.
 pub fn median_seconds<T>(
     mut call: impl FnMut() -> T,
     sync: impl Fn() -> Result<()>,
     outputs_that_fit: usize,
+    flops: Option<f64>,
 ) -> Result<f64> {
     let mut batch = |calls: usize| -> Result<Duration> {
         let start = Instant::now();
@@ -40,7 +44,11 @@ pub fn median_seconds<T>(
         .min(outputs_that_fit)
         .max(1);
     // The warm-up grows the memory pool to a whole batch.
+    let start = Instant::now();
     batch(calls)?;
+    while flops >= Some(HEAVY_FLOPS) && start.elapsed() < HEATING {
+        batch(calls)?;
+    }
 
     let start = Instant::now();
     let mut times = Vec::new();

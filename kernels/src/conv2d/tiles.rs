@@ -6,6 +6,11 @@ use crate::{
     gemm::{Tile, TileConfig, tile::COOPERATIVE},
 };
 
+/// On an H100 it saves up to a quarter of the time for 16 to 96 results of a pixel. It loses with more,
+/// and for a stem.
+const TALL: Tile = Tile::new([256, 32], [64, 32], 4, 3);
+const TALL_COLUMNS: usize = 96;
+
 const ON_TENSOR_CORES: [Tile; 14] = [
     // For deep products: the more sums a plane has, the fewer loads each takes.
     Tile::new([128, 128], [64, 64], 8, 3),
@@ -20,7 +25,7 @@ const ON_TENSOR_CORES: [Tile; 14] = [
     Tile::new([64, 128], [32, 64], 8, 3),
     Tile::new([64, 64], [32, 32], 8, 3),
     // For few channels, few filters, and few positions.
-    Tile::new([256, 32], [64, 32], 4, 3),
+    TALL,
     Tile::new([128, 32], [32, 32], 4, 3),
     Tile::new([128, 16], [32, 16], 8, 2),
     Tile::new([32, 128], [32, 32], 8, 3),
@@ -70,8 +75,11 @@ pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<P
         true => [&WITH_TMA[..], &ON_TENSOR_CORES[..]].concat(),
         false => IN_REGISTERS.to_vec(),
     };
+    let [source, target] = problem.group_channels();
+    let suits_tall = problem.pass != Pass::WeightGradient && source > 4 && target <= TALL_COLUMNS;
     let configs = tiles
         .iter()
+        .filter(|&&tile| tile != TALL || suits_tall)
         .filter_map(|&tile| configured(problem, limits, tile, tensor_cores));
     let tma = suits_tma(problem);
     let mut plans = Vec::new();
