@@ -31,7 +31,8 @@ impl Case {
     pub fn layout_of(&self, dtype: ElemType, shape: &[usize]) -> Layout {
         let mut allocated = shape.to_vec();
         if let (true, Some(width)) = (self.pitched, allocated.last_mut()) {
-            *width = width.next_multiple_of(16 / dtype.size());
+            let alignment = (*width * dtype.size()).next_power_of_two().clamp(16, 512);
+            *width = width.next_multiple_of(alignment / dtype.size());
         }
         Layout {
             shape: shape.to_vec(),

@@ -157,6 +157,10 @@ fn over_rows(
             (1024, 0, 4),
             (512, 4, 2),
             (512, 2, 4),
+            (512, 1, 4),
+            (512, 0, 4),
+            (256, 2, 4),
+            (256, 0, 8),
         ] {
             let held = chosen.held * share / 2;
             plans.push(rows::Plan {

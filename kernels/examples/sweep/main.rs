@@ -9,7 +9,7 @@
 //! parameters are 1 for each operand that is transposed, and then 1 for a bias or 2 for a GELU after
 //! it. Attention's shape is the batch, heads, queries, keys and the size of a head, and its parameter is 1
 //! for a causal flag or 2 for such a mask, and then 1 for dropout. A batch norm's is 1 for a ReLU after it.
-//! A shape that ends in `+` has its rows padded to a multiple of 16 bytes.
+//! A shape that ends in `+` is pitched as burn pitches it on CUDA.
 //! The test suite checks results; this only times them.
 
 mod attentions;

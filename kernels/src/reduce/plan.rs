@@ -69,12 +69,14 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
         // With rows to spare, more rounds to a lane share the cost of combining, which grows with
         // the vector: 103 µs for `any` of bytes in rows of 4099, and 110 with two rounds.
         Direction::Rows if useful > limits.plane && teams >= 16 * limits.multiprocessors => rounds
-            .div_ceil(if vector >= 8 { 4 } else { 2 })
+            .div_ceil((vector / 2).max(2))
             .next_power_of_two()
             .min(units),
         Direction::Rows => useful,
         // With columns to spare, lanes would only add loads past the end and a barrier.
         Direction::Columns if vector == 1 && teams >= 4096 * limits.multiprocessors => 1,
+        // An H200 sums 33 rows in 88 µs with two, and in 108 with sixteen.
+        Direction::Columns if teams >= 2048 * limits.multiprocessors => useful.min(2),
         Direction::Columns => {
             let lanes = |bytes: usize| {
                 let side_by_side = (bytes / load_bytes).next_power_of_two();
@@ -124,6 +126,8 @@ fn in_flight(problem: &Problem, direction: Direction, vector: usize, loads: usiz
         (Direction::Rows, ..=8) if load_bytes >= 16 => 2,
         // Unpacked, such vectors take many registers: 92 µs for `any` of bytes, over 93 with 4.
         _ if vector >= 16 => 2,
+        // An H200 is short of instructions here: 124 µs for rows of 3, and 129 with 4.
+        (Direction::Rows, 3) => 2,
         (_, ..=4) => 4,
         (Direction::Columns, 256..) => 16,
         _ => 8,
