@@ -126,8 +126,7 @@ fn in_flight(problem: &Problem, direction: Direction, vector: usize, loads: usiz
         (Direction::Rows, ..=8) if load_bytes >= 16 => 2,
         // Unpacked, such vectors take many registers: 92 µs for `any` of bytes, over 93 with 4.
         _ if vector >= 16 => 2,
-        // An H200 is short of instructions here: 124 µs for rows of 3, and 129 with 4.
-        (Direction::Rows, 3) => 2,
+        // In one round: rows of 3 take 128 µs, and 191 in two.
         (_, ..=4) => 4,
         (Direction::Columns, 256..) => 16,
         _ => 8,

@@ -95,19 +95,29 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     let streamed = shape.streamed(loads, !expression.stages().is_empty());
     let usual = shape.held(shape.usual());
     let fitting = |plan: &Plan| plan.check(problem, limits).is_ok();
-    let may_part = direction == Direction::Rows && reads > 1 && streamed.splits == 1;
-    let choices = [
+    let whole = [
         Some(usual).filter(|plan| plan.units <= 2 * UNITS),
-        (may_part && reads == 2 && shape.is_better_shared())
-            .then(|| shape.partly(limits.units / 2)),
         Some(shape.fullest()).filter(|_| reads > 1),
-        may_part.then(|| shape.partly(limits.units)),
     ];
-    choices
-        .into_iter()
-        .flatten()
-        .find(fitting)
-        .unwrap_or(streamed)
+    if let Some(plan) = whole.into_iter().flatten().find(fitting) {
+        return plan;
+    }
+    let partly = Plan {
+        units: limits.units,
+        lanes: limits.units,
+        held: shape.most(),
+        // No load of the rest is made in vain.
+        in_flight: loads
+            .div_ceil(limits.units)
+            .saturating_sub(shape.most())
+            .clamp(1, 4),
+        splits: 1,
+        ..streamed
+    };
+    match direction == Direction::Rows && reads > 1 && streamed.splits == 1 && fitting(&partly) {
+        true => partly,
+        false => streamed,
+    }
 }
 
 /// The facts from which a plan follows.
@@ -148,31 +158,6 @@ impl Shape<'_> {
         match plan.lanes == self.limits.units && self.load_bytes < 4 * self.vector {
             true => self.held(2 * self.most()),
             false => plan,
-        }
-    }
-
-    /// Whether narrow rows, held, would leave room for one cube on a multiprocessor, whose loads, arithmetic
-    /// and stores then take turns. With two that read a part again, an H200 takes a tenth less time for bf16
-    /// rows of 32768 and of 50257. Longer ones gain nothing.
-    fn is_better_shared(&self) -> bool {
-        let full = self.limits.units * self.most();
-        self.limits.units >= 8 * UNITS
-            && self.load_bytes < 4 * self.vector
-            && (full / 2 + 1..=2 * full).contains(&self.loads)
-    }
-
-    /// As much of a row as so many `units` can hold.
-    fn partly(&self, units: usize) -> Plan {
-        let rest = self.loads.div_ceil(units).saturating_sub(self.most());
-        Plan {
-            direction: self.direction,
-            vector: self.vector,
-            units,
-            lanes: units,
-            held: self.most(),
-            // No load of the rest is made in vain.
-            in_flight: rest.clamp(1, 4),
-            splits: 1,
         }
     }
 
