@@ -6,6 +6,7 @@
 pub(crate) mod activations;
 pub(crate) mod default_dtypes;
 pub(crate) mod deformable;
+pub(crate) mod divisors;
 pub(crate) mod doubles;
 pub(crate) mod empty;
 pub(crate) mod flex;

@@ -40,6 +40,7 @@ trials! {
     large_powers_keep_six_digits,
     a_running_product_has_a_gradient_at_zero,
     powers_have_gradients_at_zero,
+    a_large_divisor_has_a_gradient for [DType::F16, DType::BF16],
     a_power_takes_any_exponent,
     a_remainder_is_exact,
     a_grid_may_reach_infinity,
@@ -360,6 +361,22 @@ fn a_grid_of_halves_tells_pixels_apart(dtype: DType) {
     let grid = row(&[0.5, 0.0], dtype).reshape([1, 1, 1, 2]);
     let sample = floats::<4>(&stripes, dtype).grid_sample_2d(grid, GridSampleOptions::default());
     assert_eq!(values(sample), [0.5]);
+}
+
+fn a_large_divisor_has_a_gradient(dtype: DType) {
+    let [a, b] = [[2048.0, 6144.0], [512.0, 1024.0]].map(|row| Array::new(&[2], row));
+    let large = || upload::<Fused, 1, Float>(&a, dtype);
+    let expected = [-2f64.powi(-7), -3.0 * 2f64.powi(-9)];
+    assert_eq!(
+        gradient(&b, dtype, |b| (large() / b).sum()).values,
+        expected
+    );
+    let found = gradient(&b, dtype, |b: Tensor<Fused, 1>| (b.recip() * large()).sum());
+    assert_eq!(found.values, expected);
+    let found = gradient(&b, dtype, |b: Tensor<Fused, 1>| {
+        (large() / b.narrow(0, 0, 1)).sum()
+    });
+    assert_eq!(found.values, [-2f64.powi(-5), 0.0]);
 }
 
 fn running_sums_of_halves_are_taken_in_f32(dtype: DType) {

@@ -13,7 +13,7 @@ use super::{
     needs::Need,
     run::Run,
 };
-use crate::graph::{Kind, Progress};
+use crate::graph::{Kind, Progress, Slopes};
 
 /// Above any that burn's fusers give, which is about 300 for each operation.
 const SCORE: u64 = 1 << 32;
@@ -33,6 +33,7 @@ pub(super) struct Fuser {
     /// Whether they have taken a swap.
     swaps: bool,
     chain: Progress,
+    slopes: Slopes,
     status: FuserStatus,
 }
 
@@ -46,15 +47,17 @@ impl Fuser {
             burns: None,
             swaps: false,
             chain: Progress::default(),
+            slopes: Slopes::default(),
             status: FuserStatus::Open,
         }
     }
 
-    /// Tells whether `operation` belongs with those before it, and closes unless the next may.
-    fn follow(&mut self, operation: &OperationIr, kind: &Kind, is_ours: bool) -> bool {
+    /// Tells whether `operation` belongs with those before it, as one that `is_kept` does, and closes
+    /// unless the next may.
+    fn follow(&mut self, operation: &OperationIr, kind: &Kind, is_kept: bool) -> bool {
         let burns = self.burns.get_or_insert_with(|| Fusers::new(&self.device));
         let (by_burn, in_chain) = (burns.fuse(operation), self.chain.advance(operation, kind));
-        if (is_ours || in_chain) && !by_burn {
+        if (is_kept || in_chain) && !by_burn {
             *burns = Fusers::new(&self.device);
             burns.fuse(operation);
         }
@@ -65,8 +68,9 @@ impl Fuser {
             MOST_OPERATIONS
         };
         let is_full = self.ready && self.claimed > most;
-        let belongs = (is_ours || by_burn || in_chain) && !is_full;
-        if !(belongs && (self.chain.is_under_way() || burns.are_open())) {
+        let belongs = (is_kept || by_burn || in_chain) && !is_full;
+        let is_under_way = self.chain.is_under_way() || self.slopes.is_under_way();
+        if !(belongs && (is_under_way || burns.are_open())) {
             self.status = FuserStatus::Closed;
         }
         belongs
@@ -88,13 +92,14 @@ impl OperationFuser<CubeOptimization> for Fuser {
     fn fuse(&mut self, operation: &OperationIr) {
         let kind = Kind::of(operation);
         let is_ours = kind.is_ours() || Need::of(operation, &self.device).is_some();
+        let is_kept = self.slopes.advance(operation, &kind) || is_ours;
         self.operations.push(operation.clone());
         self.claimed = self.operations.len();
-        if self.status == FuserStatus::Open && !self.follow(operation, &kind, is_ours) {
+        if self.status == FuserStatus::Open && !self.follow(operation, &kind, is_kept) {
             // It may begin a fusion of its own.
             self.claimed -= 1;
         }
-        self.ready = self.ready || is_ours || self.has_unsafe_swap();
+        self.ready = self.ready || is_ours || self.slopes.has_quotient() || self.has_unsafe_swap();
     }
 
     fn finish(&mut self) -> CubeOptimization {

@@ -7,6 +7,7 @@ mod chains;
 mod kind;
 mod pooling;
 mod progress;
+mod slopes;
 
 use std::{collections::HashMap, ops::Deref};
 
@@ -19,6 +20,7 @@ pub(crate) use chains::Softmax;
 pub(crate) use kind::{Kind, Link, Wanted, is_kernel_float};
 pub(crate) use pooling::Pooling;
 pub(crate) use progress::Progress;
+pub(crate) use slopes::Slopes;
 
 use crate::operator::Operator;
 

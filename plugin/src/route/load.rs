@@ -12,7 +12,7 @@ use burn_jet_kernels::{
     transform::{Binary, Expression, Unary, Value},
 };
 
-use super::{Router, call::element};
+use super::{Router, call::element, slope};
 use crate::graph::{Filled, Kind, Link};
 
 /// The most tensors that one kernel reads.
@@ -77,15 +77,17 @@ impl Router<'_> {
     ) -> Option<Load> {
         // The kernel may bind each tensor twice, beside four buffers of its own.
         let room = (self.limits.buffers.saturating_sub(4) / 2).min(MOST_TENSORS);
-        [MOST_OPERATIONS, 8, 4, 2, 1].into_iter().find_map(|depth| {
-            let mut load = Load {
-                operations: operations(depth),
-                ..Load::default()
-            };
-            load.visit(self.graph, value);
-            let fits = load.operations.len() <= MOST_OPERATIONS;
-            (fits && (1..=room).contains(&load.tensors.len())).then_some(load)
-        })
+        [MOST_OPERATIONS, 8, 4, 3, 2, 1]
+            .into_iter()
+            .find_map(|depth| {
+                let mut load = Load {
+                    operations: operations(depth),
+                    ..Load::default()
+                };
+                load.visit(self.graph, value);
+                let fits = load.operations.len() <= MOST_OPERATIONS;
+                (fits && (1..=room).contains(&load.tensors.len())).then_some(load)
+            })
     }
 
     fn absorbable(
@@ -190,7 +192,7 @@ impl Load {
                 let place = self.bind(tensor);
                 self.expression.input(place)
             }
-            Some(place) if tensor.dtype.is_float() => {
+            Some(place) if tensor.dtype.is_float() && !slope::stays_wide(graph, tensor) => {
                 let value = self
                     .loss(graph, tensor)
                     .unwrap_or_else(|| self.link(graph, place));

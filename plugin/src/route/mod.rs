@@ -9,6 +9,7 @@ mod load;
 mod norm;
 mod pool;
 mod reduce;
+mod slope;
 mod softmax;
 
 use std::collections::BTreeSet;
@@ -136,7 +137,9 @@ impl Router<'_> {
                 .unwrap_or_else(|| self.lookup(place, *form)),
             Kind::Scatter(form, update) => self.scatter(place, *form, *update),
             Kind::Pool(pooling) => self.pool(place, pooling),
-            Kind::Link(_) => self.softmax(place).or_else(|| self.norm(place))?,
+            Kind::Link(_) => {
+                (self.softmax(place).or_else(|| self.norm(place))).or_else(|| self.slope(place))?
+            }
             _ => return None,
         };
         // The call still reads what these would free. burn frees it at the end of the run.

@@ -56,7 +56,7 @@ impl Router<'_> {
     }
 
     /// The call at `place` over a tensor's `rows`, which gives the last result of `load`.
-    fn with_means(
+    pub(super) fn with_means(
         &self,
         name: Name,
         place: usize,

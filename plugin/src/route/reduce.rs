@@ -10,6 +10,7 @@ use super::{
     call::{KernelCall, element},
     job::Job,
     load::{Load, Reader},
+    slope::is_slope,
 };
 use crate::{
     Family,
@@ -61,7 +62,8 @@ impl Router<'_> {
         let burn_fuses =
             wanted != Wanted::Both && axes.as_ref().is_some_and(|axes| axes.len() == 1);
         let admitted = self.admit(name, &[input]).and_then(|()| {
-            let stored = burn_fuses && self.is_stored_for(place, &load);
+            let stored =
+                burn_fuses && !is_slope(self.graph, input) && self.is_stored_for(place, &load);
             self.defer_if(stored, "an input that burn computes on load")
         });
         let after = match wanted {

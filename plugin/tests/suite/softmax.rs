@@ -6,7 +6,6 @@ use burn::tensor::{
     Tensor,
     activation::{log_softmax, softmax, softmin},
 };
-use burn_jet_plugin::{Config, Family};
 
 use super::{
     compare::Tolerance,
@@ -25,7 +24,8 @@ trials! {
     the_middle_values_can_be_kept,
     a_chain_that_only_resembles_it_is_computed_as_written,
     training_takes_the_kernel_and_gets_the_gradient,
-    a_gradient_in_halves_is_as_near_as_burns for [F16],
+    a_gradient_in_halves_survives_a_large_sum for [F16],
+    a_large_divisor_has_a_gradient for [F16],
 }
 
 fn each_axis_and_width_takes_one_kernel(dtype: DType) {
@@ -199,26 +199,45 @@ fn training_takes_the_kernel_and_gets_the_gradient() {
     }
 }
 
-/// burn's backward pass squares the row's sum, which in a long row is too large for f16.
-fn a_gradient_in_halves_is_as_near_as_burns(dtype: DType) {
-    let [x, w] = [11, 12].map(|seed| random(&[16, 4096], -1.0, 1.0, dtype, seed));
+/// The weights are not centred, so that what flows through the sum is half of the gradient.
+fn a_gradient_in_halves_survives_a_large_sum(dtype: DType) {
+    let x = random(&[16, 4096], -1.0, 1.0, dtype, 11);
+    let w = random(&[16, 4096], 0.0, 100.0, dtype, 12);
     let y = x.softmax(1);
     let mean = y.zip(&w, |y, w| y * w).reduce(&[1], fold::sum);
     let expected = y.zip(&w.zip(&mean, |w, mean| w - mean), |y, w| y * w);
-    let error = |config: Config| {
-        config.install();
+    type Loss = fn(Tensor<2>, Tensor<2>) -> Tensor<1>;
+    let losses: [Loss; 4] = [
+        |x, w| (softmax(x, 1) * w).sum(),
+        |x, w| (softmax(x * 2.0 * 0.5, 1) * w).sum(),
+        |x, w| (softmax(x.transpose(), 0) * w.transpose()).sum(),
+        |x, w| {
+            let rows = softmax(x, 1).reshape([16, 1, 4096]);
+            rows.matmul(w.reshape([16, 4096, 1])).sum()
+        },
+    ];
+    // The second time, burn replays what it has found.
+    for (form, loss) in losses.repeat(2).into_iter().enumerate() {
         let input = leaf::<2>(&x, dtype);
-        let gradients = (softmax(input.clone(), 1) * leaf::<2>(&w, dtype))
-            .sum()
-            .backward();
+        let gradients = loss(input.clone(), leaf(&w, dtype)).backward();
         let found = read(input.grad(&gradients).expect("a gradient"));
-        fold::mean(&found.zip(&expected, |a, b| (a - b).abs()).values)
-    };
-    let ours = error(Config::default());
-    let burns = error(
-        Config::default()
-            .disable(Family::Softmax)
-            .disable(Family::Reduce),
-    );
-    assert!(ours <= 1.1 * burns, "we err by {ours}, and burn by {burns}");
+        // In the last form burn ends a run at the quotient, which f16 then holds in a few bits.
+        let bound = [1e-4, 1e-4, 1e-4, 6e-4][form % 4];
+        (Tolerance::of(dtype).or_within(bound)).check_case(&found, &expected, form);
+    }
+}
+
+fn a_large_divisor_has_a_gradient(dtype: DType) {
+    let a = random(&[8, 24], 1000.0, 2000.0, dtype, 13);
+    let shapes = [[8, 24], [8, 1], [1, 24], [1, 1]];
+    for (shape, is_tracked) in shapes.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let b = random(&shape, 300.0, 900.0, dtype, 14);
+        let axes = Vec::from_iter((0..2).filter(|&axis| shape[axis] == 1));
+        let expected = a.zip(&b, |a, b| -a / (b * b)).reduce(&axes, fold::sum);
+        let divisor = leaf::<2>(&b, dtype);
+        let dividend = leaf::<2>(&a, dtype).set_require_grad(is_tracked);
+        let gradients = (dividend / divisor.clone()).sum().backward();
+        let found = read(divisor.grad(&gradients).expect("a gradient"));
+        Tolerance::of(dtype).check_case(&found, &expected, (shape, is_tracked));
+    }
 }

@@ -1,3 +1,4 @@
+use burn_backend::DType;
 use burn_jet_kernels::{
     index::{Form, scatter::Update},
     transform::{Binary, Unary},
@@ -297,6 +298,18 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         }
     }
 
+    // burn's gradient has the fault of a divisor's, which is mended for a division.
+    fn float_recip(tensor: Tensor<B, C>) -> Tensor<B, C> {
+        step([tensor], |[x]| match x.dtype() {
+            DType::F16 => {
+                let ones =
+                    JetTensor::filled(x.primitive.device(), (x.shape(), x.dtype()), 1.into());
+                Burn::<B, C>::float_div(Tracked::<B>::new(ones), x)
+            }
+            _ => Burn::<B, C>::float_recip(x),
+        })
+    }
+
     fn float_device(tensor: &Tensor<B, C>) -> Device<Self> {
         tensor.device().name.clone()
     }
@@ -381,7 +394,6 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         fn float_erf(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_exp(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_floor(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
-        fn float_recip(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_round(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_sign(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
         fn float_sin(tensor: FloatTensor<Self>) -> FloatTensor<Self>;

@@ -7,7 +7,7 @@ use crate::{
         softmax,
         sort::{self, Kept},
     },
-    workarounds::{halves, nan, powers, sampling},
+    workarounds::{divisors, halves, nan, powers, sampling},
 };
 
 /// Records functions of one tensor.
@@ -52,8 +52,10 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         } else {
             tensor
         };
-        reduce::values(terms, Operator::Sum, Some(dim), None, |x, dim, _| {
-            by_burn!(float_sum_dim(x, dim))
+        divisors::summed(terms, |terms| {
+            reduce::values(terms, Operator::Sum, Some(dim), None, |x, dim, _| {
+                by_burn!(float_sum_dim(x, dim))
+            })
         })
     }
 
@@ -123,7 +125,7 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
 
     elementwise! {
         float_add(a, b) => Elementwise::Binary(Binary::Add), then |x| norm::complete(batch_norm::complete(x));
-        float_mul(a, b) => Elementwise::Binary(Binary::Mul), then norm::complete;
+        float_mul(a, b) => Elementwise::Binary(Binary::Mul), then |x| divisors::complete(norm::complete(x));
         float_mul_scalar(a; b: Scalar) => Elementwise::Scalar(Binary::Mul, b);
         float_add_scalar(a; b: Scalar) => Elementwise::Scalar(Binary::Add, b);
         float_sub(a, b) => Elementwise::Binary(Binary::Sub), then |x| bce::complete(softmax::complete(x));

@@ -8,11 +8,12 @@ use burn::{
     },
 };
 
-use super::{F32, Fused, dot, gradient, leaf, tolerance, with_steps};
+use super::{F32, Fused, Split, dot, gradient, leaf, tolerance, with_steps};
 use crate::{
-    reference::Array,
+    reference::{Array, fold},
     suite::{
         attention::mask,
+        compare::Tolerance,
         harness::{FLOATS, plan, traced},
         tensors::{random, read, upload},
     },
@@ -20,6 +21,7 @@ use crate::{
 
 trials! {
     softmax_on_any_axis_is_one_step for FLOATS,
+    a_long_softmax_of_halves_has_its_gradient_under_burns_autodiff for [DType::F16],
     attentions_lead_in_is_part_of_the_step,
     a_learned_bias_in_the_lead_in_gets_its_gradient,
 }
@@ -52,6 +54,19 @@ fn softmax_on_any_axis_is_one_step(dtype: DType) {
             );
         }
     }
+}
+
+/// The weights are not centred, so that what flows through the sum is half of the gradient.
+fn a_long_softmax_of_halves_has_its_gradient_under_burns_autodiff(dtype: DType) {
+    let x = random(&[4, 16384], -1.0, 1.0, dtype, 11);
+    let w = random(&[4, 16384], 0.0, 10.0, dtype, 12);
+    let y = x.softmax(1);
+    let mean = y.zip(&w, |y, w| y * w).reduce(&[1], fold::sum);
+    let expected = y.zip(&w.zip(&mean, |w, mean| w - mean), |y, w| y * w);
+    let found = gradient::<Split, 2, 1>(&x, dtype, |x| (softmax(x, 1) * upload(&w, dtype)).sum());
+    Tolerance::of(dtype)
+        .or_within(4e-6)
+        .check(&found, &expected);
 }
 
 fn attentions_lead_in_is_part_of_the_step() {
