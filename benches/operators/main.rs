@@ -83,6 +83,8 @@ mod runtime {
     pub const DEVICE: super::Device = super::Device::Wgpu;
 }
 
+const IS_CUDA: bool = matches!(runtime::DEVICE, Device::Cuda);
+
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let cases = options.flags.selected_cases()?;

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-/// A batch must be far longer than it takes to start the first call and to sync.
-const BATCH_TIME: Duration = Duration::from_millis(10);
+/// A batch must be far longer than it takes to start and to sync, which is over a millisecond through wgpu.
+const BATCH_TIME: Duration = Duration::from_millis(if crate::IS_CUDA { 10 } else { 30 });
 /// With fewer, the host would not work on one call while the device runs the last.
 const MIN_CALLS: usize = 3;
 const MAX_CALLS: usize = 512;
 /// Batches are timed until this much time has passed and there are `MIN_BATCHES` of them.
-const CASE_TIME: Duration = Duration::from_millis(30);
+const CASE_TIME: Duration = Duration::from_millis(if crate::IS_CUDA { 30 } else { 50 });
 const MIN_BATCHES: usize = 3;
 /// Calls of so many operations bring a GPU to its power limit, which lowers its clock within this time.
 const HEAVY_FLOPS: f64 = 5e10;

@@ -28,6 +28,9 @@ use crate::{
     samples::Samples,
 };
 
+/// The benchmark runs through wgpu.
+const IS_CUDA: bool = false;
+
 /// Times burn 0.22's operators through its public API, with the plugin or without.
 #[derive(Parser)]
 #[command(mut_arg("cases", |cases| cases.default_value("../benches/cases.tsv")))]
