@@ -105,7 +105,9 @@ class Bench:
         if self.device == "cuda":
             torch.cuda.synchronize()
 
-    def median_seconds(self, call: Callable[[], object], held_bytes: int, flops: float = 0) -> float:
+    def median_seconds(
+        self, call: Callable[[], object], held_bytes: int, flops: float = 0
+    ) -> float:
         def batch(calls: int) -> float:
             start = time.perf_counter()
             outputs = [call() for _ in range(calls)]
