@@ -6,6 +6,7 @@ use cubecl::ir::ElemType;
 use crate::{
     Result, Source, Tensor,
     evaluate::{Arithmetic, Machine, Program, Totals},
+    memory::Buffer,
     narrow_to,
     space::{Space, Tile},
     threads,
@@ -169,16 +170,32 @@ pub fn assign(whole: Tensor, spans: &[Span], values: &Tensor) -> Result<Tensor> 
 /// `to` is a part of a tensor that this kernel alone has.
 fn copy_into(from: &Tensor, to: &Tensor, order: &[usize]) -> Result<()> {
     let space = Space::new(to.shape(), &[from.layout(), to.layout()], order, &[], 1);
+    // A transposition writes a line of each of many rows, which may all fall in one set of the cache.
+    // Through a compact block it takes half as long.
+    let is_staged = matches!(space.strides(0), [1, across] if across > 1)
+        && space.strides(1)[0] > space.across().tile as isize;
+    let (dtype, staged) = (to.dtype(), usize::from(is_staged) * space.block());
     threads::share(space.tiles()[0], space.block(), |claims| {
         let mut tile = Tile::default();
+        let staging = (staged > 0)
+            .then(|| Buffer::new(staged * dtype.size()))
+            .transpose()?;
         for place in claims {
             space.locate([place, 0], &mut tile);
-            let [source, target] = [(from, 0), (to, 1)].map(|(tensor, own)| Strided {
+            let [mut source, target] = [(from, 0), (to, 1)].map(|(tensor, own)| Strided {
                 first: tensor.at(tile.offsets[own]),
                 strides: space.strides(own),
             });
-            // SAFETY: the tile lies within both tensors, and no other thread has it.
-            unsafe { transfer::copy(to.dtype(), source, target, [tile.rows, tile.columns]) };
+            let size = [tile.rows, tile.columns];
+            // SAFETY: the tile lies within both tensors and fits the block, and no other thread has it.
+            unsafe {
+                if let Some(staging) = &staging {
+                    let block = Strided::compact(staging.start::<u8>(), tile.columns);
+                    transfer::copy(dtype, source, block, size);
+                    source = block;
+                }
+                transfer::copy(dtype, source, target, size)
+            }
         }
         Ok(())
     })

@@ -17,6 +17,9 @@ const LARGE_BLOCK: usize = 8192;
 const FEW_STEPS: usize = 4;
 /// The side of a tile through which a tensor is transposed.
 const SIDE: usize = 64;
+/// Its rows for an expression of few steps. Longer runs let the prefetcher follow the transposed tensor, which
+/// saves a fifth of the time for a large sum of two.
+const TALL: usize = 256;
 /// The fewest elements that pay for the dispatch of a tile's steps.
 const LEAST: usize = 128;
 /// The longest row that a tile holds whole. Several such blocks fit L2.
@@ -96,8 +99,9 @@ impl Space {
             .or_else(|| others().max_by_key(|&axis| axes[axis].len));
         axes[1..=down.expect("there are two axes")].rotate_right(1);
 
+        let rows = if steps <= FEW_STEPS { TALL } else { SIDE };
         let (widest, block) = match turned {
-            Some(_) => (SIDE * SIDE / axes[1].len.min(SIDE), SIDE * SIDE),
+            Some(_) => (rows * SIDE / axes[1].len.min(rows), rows * SIDE),
             None if steps <= FEW_STEPS => (LARGE_BLOCK, LARGE_BLOCK),
             None => (BLOCK, BLOCK),
         };
