@@ -66,6 +66,13 @@ impl Array {
         self.log_softmax(axis).map(f64::exp)
     }
 
+    /// The gradient of the softmax's weighted sum, for rows too long to take differences.
+    pub fn softmax_gradient(&self, axis: usize, weights: &Self) -> Self {
+        let y = self.softmax(axis);
+        let mean = y.zip(weights, |y, w| y * w).reduce(&[axis], fold::sum);
+        y.zip(&weights.zip(&mean, |w, mean| w - mean), |y, w| y * w)
+    }
+
     /// Each row along `axis`, brought to a mean of 0 and a variance of 1.
     pub fn normalised(&self, axis: usize, epsilon: f64) -> Self {
         let centred = self.centred(axis);

@@ -61,10 +61,7 @@ fn autodiff_reaches_the_kernel_and_gives_the_gradient() {
     let input = random(&[7, 33], -3.0, 3.0, DType::F32, 2);
     let weights = random(&[7, 33], -1.0, 1.0, DType::F32, 3);
     let p = input.softmax(1);
-    let mean_weight = p.zip(&weights, |p, w| p * w).reduce(&[1], fold::sum);
-    let softmax_gradient = weights
-        .zip(&mean_weight, |w, mean| w - mean)
-        .zip(&p, |w, p| w * p);
+    let softmax_gradient = input.softmax_gradient(1, &weights);
     let pulled = p.zip(&weights.reduce(&[1], fold::sum), |p, total| p * total);
     let log_gradient = weights.zip(&pulled, |w, pulled| w - pulled);
 

@@ -6,6 +6,7 @@ use burn::tensor::{
     Tensor,
     activation::{log_softmax, softmax, softmin},
 };
+use burn_jet_plugin::report;
 
 use super::{
     compare::Tolerance,
@@ -203,9 +204,7 @@ fn training_takes_the_kernel_and_gets_the_gradient() {
 fn a_gradient_in_halves_survives_a_large_sum(dtype: DType) {
     let x = random(&[16, 4096], -1.0, 1.0, dtype, 11);
     let w = random(&[16, 4096], 0.0, 100.0, dtype, 12);
-    let y = x.softmax(1);
-    let mean = y.zip(&w, |y, w| y * w).reduce(&[1], fold::sum);
-    let expected = y.zip(&w.zip(&mean, |w, mean| w - mean), |y, w| y * w);
+    let expected = x.softmax_gradient(1, &w);
     type Loss = fn(Tensor<2>, Tensor<2>) -> Tensor<1>;
     let losses: [Loss; 4] = [
         |x, w| (softmax(x, 1) * w).sum(),
@@ -236,8 +235,13 @@ fn a_large_divisor_has_a_gradient(dtype: DType) {
         let expected = a.zip(&b, |a, b| -a / (b * b)).reduce(&axes, fold::sum);
         let divisor = leaf::<2>(&b, dtype);
         let dividend = leaf::<2>(&a, dtype).set_require_grad(is_tracked);
+        let before = report();
         let gradients = (dividend / divisor.clone()).sum().backward();
         let found = read(divisor.grad(&gradients).expect("a gradient"));
+        let calls = report().since(&before);
+        let is_alone = (calls.rows().iter())
+            .any(|row| row.operator == "div_backward" && row.route.to_string().starts_with("jet"));
+        assert_eq!(is_alone, axes.is_empty(), "{shape:?}: {calls}");
         Tolerance::of(dtype).check_case(&found, &expected, (shape, is_tracked));
     }
 }

@@ -10,7 +10,7 @@ use burn::{
 
 use super::{F32, Fused, Split, dot, gradient, leaf, tolerance, with_steps};
 use crate::{
-    reference::{Array, fold},
+    reference::Array,
     suite::{
         attention::mask,
         compare::Tolerance,
@@ -60,9 +60,7 @@ fn softmax_on_any_axis_is_one_step(dtype: DType) {
 fn a_long_softmax_of_halves_has_its_gradient_under_burns_autodiff(dtype: DType) {
     let x = random(&[4, 16384], -1.0, 1.0, dtype, 11);
     let w = random(&[4, 16384], 0.0, 10.0, dtype, 12);
-    let y = x.softmax(1);
-    let mean = y.zip(&w, |y, w| y * w).reduce(&[1], fold::sum);
-    let expected = y.zip(&w.zip(&mean, |w, mean| w - mean), |y, w| y * w);
+    let expected = x.softmax_gradient(1, &w);
     let found = gradient::<Split, 2, 1>(&x, dtype, |x| (softmax(x, 1) * upload(&w, dtype)).sum());
     Tolerance::of(dtype)
         .or_within(4e-6)
