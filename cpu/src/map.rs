@@ -174,11 +174,11 @@ fn copy_into(from: &Tensor, to: &Tensor, order: &[usize]) -> Result<()> {
     // Through a compact block it takes half as long.
     let is_staged = matches!(space.strides(0), [1, across] if across > 1)
         && space.strides(1)[0] > space.across().tile as isize;
-    let (dtype, staged) = (to.dtype(), usize::from(is_staged) * space.block());
+    let dtype = to.dtype();
     threads::share(space.tiles()[0], space.block(), |claims| {
         let mut tile = Tile::default();
-        let staging = (staged > 0)
-            .then(|| Buffer::new(staged * dtype.size()))
+        let staging = is_staged
+            .then(|| Buffer::new(space.block() * dtype.size()))
             .transpose()?;
         for place in claims {
             space.locate([place, 0], &mut tile);

@@ -121,7 +121,7 @@ pub trait Primitive: Clone + Send + Sync + 'static {
     fn into_contiguous(self) -> Self;
 }
 
-/// The strides of `layout` as burn takes them. burn copies a tensor, or misjudges its order, by the strides
+/// Rewrites `strides` as burn takes them. burn copies a tensor, or misjudges its order, by the strides
 /// of axes of length 1, so each of those gets the span of the axes after it.
 pub(super) fn strides_for_burn(shape: &[usize], strides: &mut [usize]) {
     let mut span = 1;
