@@ -16,10 +16,12 @@ pub struct LayerNorm {
 impl LayerNorm {
     /// The normalised `x`. Its totals are each row's sum if it is centred, and then its sum of squares.
     pub fn forward(self, e: &mut Expression, x: Value) -> Value {
-        let sum = self.is_centred.then(|| e.row_sum(x));
-        let centred = sum.map_or(x, |sum| e.centred(x, sum, self.len));
-        let square = e.binary(Binary::Mul, centred, centred);
-        let squares = e.row_sum(square);
+        let [centred, squares] = if self.is_centred {
+            e.deviations(x, self.len)
+        } else {
+            let square = e.binary(Binary::Mul, x, x);
+            [x, e.row_sum(square)]
+        };
         let scale = self.scale(e, squares);
         e.binary(Binary::Mul, centred, scale)
     }

@@ -13,9 +13,7 @@ pub struct Variance {
 impl Variance {
     /// The result for the row of `x`.
     pub fn forward(self, e: &mut Expression, x: Value) -> Value {
-        let centred = self.centred(e, x);
-        let square = e.binary(Binary::Mul, centred, centred);
-        let sum = e.row_sum(square);
+        let [_, sum] = e.deviations(x, self.len);
         if self.is_mean {
             e.mean(sum, self.len)
         } else {
@@ -27,12 +25,8 @@ impl Variance {
     /// distances from it add up to 0.
     pub fn backward(self, e: &mut Expression, x: Value, gradient: Value) -> Value {
         let count = if self.is_mean { self.len as f32 } else { 1.0 };
-        let (centred, slope) = (self.centred(e, x), e.scaled(gradient, 2.0 / count));
-        e.binary(Binary::Mul, centred, slope)
-    }
-
-    fn centred(self, e: &mut Expression, x: Value) -> Value {
         let sum = e.row_sum(x);
-        e.centred(x, sum, self.len)
+        let (centred, slope) = (e.centred(x, sum, self.len), e.scaled(gradient, 2.0 / count));
+        e.binary(Binary::Mul, centred, slope)
     }
 }

@@ -5,7 +5,7 @@
 
 use burn_jet_kernels::{
     loss::LOG_FLOOR,
-    transform::{Binary, Expression, Literal, Step, Unary, Value},
+    transform::{Binary, Expression, Lead, Literal, Step, Unary, Value},
 };
 use cubecl::ir::ElemType;
 
@@ -326,8 +326,11 @@ impl Fold {
     /// How one of the totals of `expression` is made, and of which value.
     pub(crate) fn of_total(expression: &Expression, total: usize) -> (Self, Value) {
         let mut all = expression.stages().iter().flat_map(|stage| {
-            let max = stage.max.map(|value| (Self::Max, value));
-            max.into_iter().chain([(Self::Sum, stage.sum)])
+            let lead = stage.lead.map(|lead| match lead {
+                Lead::Max(value) => (Self::Max, value),
+                Lead::Sum(value) => (Self::Sum, value),
+            });
+            lead.into_iter().chain([(Self::Sum, stage.sum)])
         });
         all.nth(total).expect("the expression has that total")
     }

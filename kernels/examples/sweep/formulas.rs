@@ -7,6 +7,7 @@ use burn_jet_kernels::{
     rows::Problem,
     softmax::{self, Form},
     transform::{Binary, Source, Value},
+    variance::Variance,
 };
 
 use crate::case::Case;
@@ -58,6 +59,7 @@ pub fn over_rows(case: &Case) -> Option<(Vec<Layout>, Problem)> {
             let target = read(s, case.layout(dtype::I32));
             Bce::default().gradient(&mut s.expression, x, target, None)
         }
+        "var" => Variance { len, is_mean: true }.forward(&mut s.expression, x),
         "layer_norm" => {
             let normalised = norm.forward(&mut s.expression, x);
             let [gain, shift] = [(); 2].map(|()| read(s, per_column()));
@@ -78,6 +80,7 @@ pub fn over_rows(case: &Case) -> Option<(Vec<Layout>, Problem)> {
     let tensors = source.tensors.clone();
     let problem = match case.operator.as_str() {
         "ce" => Problem::picked(source, axis),
+        "var" => Problem::first(source, axis),
         "bce_backward" => Problem::elementwise(source),
         _ => Problem::new(source, axis),
     };

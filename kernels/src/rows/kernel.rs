@@ -10,7 +10,7 @@
 
 use super::{
     batch::{Batch, Results, Row},
-    totals::{Online, Scratch, write_per_row},
+    totals::{Moments, Online, Scratch, offset, write_per_row},
 };
 use crate::{
     Direction,
@@ -212,29 +212,32 @@ fn find<N: Size>(
     #[comptime] variant: Variant,
 ) -> Sequence<Vector<f32, N>> {
     let mut online = Online::<N>::new(work.minus_infinity, variant.max);
+    let mut moments = Moments::<N>::new();
     let mut sum = Partial::<f32, N>::new(Vector::new(0.0), Vector::new(0), Operator::Sum, false);
+    let x = comptime!(stage.input());
     if comptime!(variant.in_flight > 0) {
         let mut next = share.start + team.lane();
         while next < share.end {
             let mut batch =
                 Batch::<N>::new(&*row, next, team.lanes(), share.end, variant.in_flight);
-            if comptime!(stage.max.is_some()) {
-                batch.advance(reader, &*row, comptime!(stage.max.unwrap()));
-                online.append(&batch, comptime!(stage.max.unwrap()), variant.direction);
+            batch.advance(reader, &*row, x);
+            if comptime!(stage.has_max()) {
+                online.append(&batch, x, variant.direction);
+            } else if comptime!(stage.has_mean()) {
+                moments.append(&batch, x);
             } else {
-                batch.advance(reader, &*row, stage.sum);
-                batch.add(&mut sum, stage.sum);
+                batch.add(&mut sum, x);
             }
             next += team.lanes() * variant.in_flight;
         }
     }
 
     let mut found = Sequence::new();
-    if comptime!(stage.max.is_some()) {
+    held.advance(reader, &*row, x);
+    if comptime!(stage.has_max()) {
         let mut largest =
             Partial::<f32, N>::new(online.max.value, Vector::new(0), variant.max, false);
-        held.advance(reader, &*row, comptime!(stage.max.unwrap()));
-        held.compare(&mut largest, comptime!(stage.max.unwrap()));
+        held.compare(&mut largest, x);
         let max = team.total::<f32, N>(&mut largest);
         found.push(max);
         let mut base = max;
@@ -245,6 +248,23 @@ fn find<N: Size>(
         if comptime!(variant.in_flight > 0) {
             sum.value = online.sum_from(base);
         }
+    } else if comptime!(stage.has_mean()) {
+        let mut all = Partial::<f32, N>::new(moments.sum, Vector::new(0), Operator::Sum, false);
+        held.add(&mut all, x);
+        let total = team.total::<f32, N>(&mut all);
+        found.push(total);
+        let len = Vector::new(work.len as f32);
+        let mut mean = total / len;
+        if comptime!(variant.task == Task::Part) {
+            // A split takes all its distances from its own mean.
+            mean = total / Vector::new(max(elements::<N>(&*row, work, share.split), 1.0));
+            row.totals.push(mean * len);
+        } else {
+            row.totals.push(total);
+        }
+        if comptime!(variant.in_flight > 0) {
+            sum.value = moments.squares_from(mean);
+        }
     }
     held.advance(reader, &*row, stage.sum);
     held.add(&mut sum, stage.sum);
@@ -252,6 +272,19 @@ fn find<N: Size>(
     found.push(total);
     row.totals.push(total);
     found
+}
+
+/// The number of elements in a `split` of the row.
+#[cube]
+fn elements<N: Size>(row: &Row<N>, work: &Work, split: usize) -> f32 {
+    let loads = (work.len - row.head) / row.spacing;
+    let own = min((split + 1) * work.chunk, loads) - min(split * work.chunk, loads);
+    let edges = select(
+        split == 0,
+        work.len - loads * row.spacing,
+        usize::cast_from(0u32),
+    );
+    (own * row.spacing + edges) as f32
 }
 
 /// Stores what a split found, which are the last of its `totals` totals.
@@ -291,7 +324,7 @@ fn merge<N: Size>(
     if let ComptimeOption::Some(scratch) = scratch {
         let mut split = team.lane();
         while split < work.splits {
-            if comptime!(stage.max.is_some()) {
+            if comptime!(stage.has_max()) {
                 online.merge(
                     scratch.read::<N>(first, share.number, split),
                     scratch.read_sum::<N>(comptime!(first + 1), share.number, split),
@@ -301,8 +334,23 @@ fn merge<N: Size>(
             }
             split += team.lanes();
         }
+        if comptime!(stage.has_mean()) {
+            let mut all = Partial::<f32, N>::new(sum.value, Vector::new(0), Operator::Sum, false);
+            let total = team.total::<f32, N>(&mut all);
+            let mean = total / Vector::new(work.len as f32);
+            row.totals.push(total);
+            sum.value = Vector::new(0.0);
+            let mut split = team.lane();
+            while split < work.splits {
+                let own = scratch.read::<N>(first, share.number, split);
+                let squares = scratch.read::<N>(comptime!(first + 1), share.number, split);
+                let gain = offset::<N>(elements::<N>(&*row, work, split), own, mean);
+                sum.value += scratch.once::<N>(squares + gain);
+                split += team.lanes();
+            }
+        }
     }
-    if comptime!(stage.max.is_some()) {
+    if comptime!(stage.has_max()) {
         let mut largest =
             Partial::<f32, N>::new(online.max.value, Vector::new(0), variant.max, false);
         let max = team.total::<f32, N>(&mut largest);

@@ -70,6 +70,72 @@ impl<N: Size> Online<N> {
     }
 }
 
+/// A sum, and the sum of the squares of the distances from its mean, in one pass.
+///
+/// Each batch takes its distances from its own mean, so a large mean costs no digits.
+#[derive(CubeType)]
+pub(super) struct Moments<N: Size> {
+    count: f32,
+    pub sum: Vector<f32, N>,
+    squares: Vector<f32, N>,
+}
+
+#[cube]
+impl<N: Size> Moments<N> {
+    pub fn new() -> Self {
+        Moments::<N> {
+            count: 0.0,
+            sum: Vector::new(0.0),
+            squares: Vector::new(0.0),
+        }
+    }
+
+    /// Takes in `x` of a batch of whole vectors, of which one counts at least.
+    pub fn append(&mut self, batch: &Batch<N>, #[comptime] x: Value) {
+        let mut count = 0.0f32;
+        let mut sum = Vector::<f32, N>::new(0.0);
+        #[unroll]
+        for slot in 0..batch.len() {
+            if batch.counts(slot) {
+                count += 1.0;
+                sum += batch.value(slot, x);
+            }
+        }
+        let mean = sum * Vector::new(1.0 / count);
+        #[unroll]
+        for slot in 0..batch.len() {
+            if batch.counts(slot) {
+                let distance = batch.value(slot, x) - mean;
+                self.squares += distance * distance;
+            }
+        }
+        let share = count / (self.count + count);
+        self.squares += offset::<N>(self.count, self.sum, mean) * Vector::new(share);
+        self.count += count;
+        self.sum += sum;
+    }
+
+    /// The sum of squares, with distances taken from `base`.
+    pub fn squares_from(&self, base: Vector<f32, N>) -> Vector<f32, N> {
+        self.squares + offset::<N>(self.count, self.sum, base)
+    }
+}
+
+/// What the squared distances of `count` elements with this `sum` gain, when they are taken from `base` and not from their mean.
+#[cube]
+pub(super) fn offset<N: Size>(
+    count: f32,
+    sum: Vector<f32, N>,
+    base: Vector<f32, N>,
+) -> Vector<f32, N> {
+    let distance = sum * Vector::new(1.0 / max(count, 1.0)) - base;
+    select(
+        count > 0.0,
+        distance * distance * Vector::new(count),
+        Vector::new(0.0),
+    )
+}
+
 /// The totals of each split of each row, between launches.
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Scratch {
@@ -103,9 +169,12 @@ impl Scratch {
         row: usize,
         split: usize,
     ) -> Vector<f32, N> {
-        let direction = comptime!(self.direction);
-        let sum = self.read::<N>(total, row, split);
-        match direction {
+        self.once::<N>(self.read::<N>(total, row, split))
+    }
+
+    /// A `sum` of each row, in the form that counts once when the vector is added up.
+    pub fn once<N: Size>(&self, sum: Vector<f32, N>) -> Vector<f32, N> {
+        match comptime!(self.direction) {
             Direction::Rows => first_alone::<N>(sum),
             Direction::Columns => sum,
         }

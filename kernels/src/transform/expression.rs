@@ -1,6 +1,6 @@
 use cubecl::ir::ElemType;
 
-use super::{Binary, Exact, Literal, Stage, Step, Unary, Value, step::uniform};
+use super::{Binary, Exact, Lead, Literal, Stage, Step, Unary, Value, step::uniform};
 
 /// Arithmetic on some tensors, as a list of steps. Its value is the last step's.
 ///
@@ -166,7 +166,7 @@ impl Expression {
     /// The sum of `x` over its row.
     pub fn row_sum(&mut self, x: Value) -> Value {
         let total = self.totals();
-        self.stages.push(Stage { max: None, sum: x });
+        self.stages.push(Stage { lead: None, sum: x });
         self.push(Step::Total(total))
     }
 
@@ -177,7 +177,7 @@ impl Expression {
         let shifted = self.binary(Binary::Sub, x, max);
         let exponential = self.unary(exp, shifted);
         self.stages.push(Stage {
-            max: Some(x),
+            lead: Some(Lead::Max(x)),
             sum: exponential,
         });
         Exponentials {
@@ -185,6 +185,19 @@ impl Expression {
             exponential,
             sum: self.push(Step::Total(first + 1)),
         }
+    }
+
+    /// `x` less the mean of its row of `len`, and the row's sum of the squares of that. One reading gives both totals.
+    pub(crate) fn deviations(&mut self, x: Value, len: usize) -> [Value; 2] {
+        let first = self.totals();
+        let sum = self.push(Step::Total(first));
+        let centred = self.centred(x, sum, len);
+        let square = self.binary(Binary::Mul, centred, centred);
+        self.stages.push(Stage {
+            lead: Some(Lead::Sum(x)),
+            sum: square,
+        });
+        [centred, self.push(Step::Total(first + 1))]
     }
 
     /// Applies `later`, an expression of floats and of one tensor, to the result so far.
@@ -245,7 +258,7 @@ impl Expression {
 
     /// The number of totals that each row has.
     pub fn totals(&self) -> usize {
-        let totals = |stage: &Stage| 1 + usize::from(stage.max.is_some());
+        let totals = |stage: &Stage| 1 + usize::from(stage.lead.is_some());
         self.stages.iter().map(totals).sum()
     }
 

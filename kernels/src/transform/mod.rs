@@ -22,5 +22,5 @@ pub(crate) use reader::{Reader, Skew, reader, skewed_reader};
 pub(crate) use rounding::rounded;
 pub(crate) use shaders::unless_nan;
 pub use source::Source;
-pub use step::{Exact, Literal, Stage, Step, Value};
+pub use step::{Exact, Lead, Literal, Stage, Step, Value};
 pub(crate) use step::{reads, uniform};

@@ -62,9 +62,35 @@ pub enum Literal {
 /// The totals that one reading of a row gives.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stage {
-    /// The value whose maximum comes first, if `sum` is the exponential of the distance from it.
-    pub max: Option<Value>,
+    pub lead: Option<Lead>,
     pub sum: Value,
+}
+
+/// A total that comes before a stage's sum, and on which that sum's terms depend.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lead {
+    /// A value's maximum. The terms are the exponentials of the distances from it.
+    Max(Value),
+    /// A value's sum. The terms are the squares of the distances from its mean.
+    Sum(Value),
+}
+
+impl Stage {
+    /// The value that must be known of an element before any of the totals is.
+    pub(crate) fn input(self) -> Value {
+        match self.lead {
+            Some(Lead::Max(x) | Lead::Sum(x)) => x,
+            None => self.sum,
+        }
+    }
+
+    pub(crate) fn has_max(self) -> bool {
+        matches!(self.lead, Some(Lead::Max(_)))
+    }
+
+    pub(crate) fn has_mean(self) -> bool {
+        matches!(self.lead, Some(Lead::Sum(_)))
+    }
 }
 
 impl Step {

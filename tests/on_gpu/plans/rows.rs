@@ -6,6 +6,7 @@ use burn_jet_kernels::{
     rows::{Output, Plan, Problem, launch, plan},
     softmax::{self, Form},
     transform::{Binary, Expression, Source},
+    variance::Variance,
 };
 use proptest::{prelude::*, sample::select};
 
@@ -13,7 +14,7 @@ use super::{handles, layout, limit_variants, read, upload};
 use crate::{
     reference::{self, Array, fold},
     suite::{
-        compare::Tolerance,
+        compare::{Tolerance, stored},
         harness::{FLOATS, Skippable, element, launched, limits, property, widen_indices},
         tensors::random,
     },
@@ -24,6 +25,7 @@ trials! {
     every_plan_picks_a_smoothed_cross_entropy for [DType::F32, DType::BF16],
     every_plan_normalises_a_layer,
     every_plan_gives_one_result_for_each_row,
+    every_plan_gives_a_variance_of_any_level,
     every_plan_gives_the_gradients,
     any_plan_takes_any_view for [DType::F32, DType::F16],
     chosen_plans_are_right_around_each_threshold,
@@ -230,6 +232,36 @@ fn every_plan_gives_one_result_for_each_row() {
         let problem = Problem::first(case.source.clone(), axis).unwrap();
         let expected = squares.reduce(&[axis], fold::sum);
         case.check(&problem, DType::F32, Tolerance::of(DType::F32), &expected);
+    }
+}
+
+fn every_plan_gives_a_variance_of_any_level() {
+    for (shape, gap, axis) in [MATRICES[1], MATRICES[3]] {
+        // Rows far from 0, with a drift, with an outlier first, with a NaN, and with an infinity.
+        let noise = random(&shape, -1.0, 1.0, DType::F32, 12);
+        let input = Array::from_fn(&shape, |at| {
+            let level = match (at[1 - axis], at[axis]) {
+                (0, _) => 1000.0,
+                (1, position) => position as f64,
+                (2, 0) => 1e6,
+                (3, 17) => f64::NAN,
+                (4, 60) => f64::INFINITY,
+                _ => 0.0,
+            };
+            stored(level + noise.at(at), DType::F32)
+        });
+        let mut case = Case::new(&input, DType::F32, &[0, 1], gap);
+        let (x, len) = (case.expression().result(), shape[axis]);
+        Variance { len, is_mean: true }.forward(case.expression(), x);
+        let squares = input.zip(&input.reduce(&[axis], fold::mean), |x, mean| {
+            (x - mean).powi(2)
+        });
+        let problem = Problem::first(case.source.clone(), axis).unwrap();
+        let (tolerance, expected) = (
+            Tolerance::of_sum(DType::F32, 1, 10.0),
+            squares.reduce(&[axis], fold::mean),
+        );
+        case.check(&problem, DType::F32, tolerance, &expected);
     }
 }
 
