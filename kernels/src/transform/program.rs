@@ -1,7 +1,7 @@
 //! An [`Expression`] inside a kernel.
 
 use super::{
-    Exact, Expression, Step, Value,
+    Exact, Expression, Step,
     ops::{binary, clamped, indicator, unary},
     rounded,
 };
@@ -124,35 +124,52 @@ fn step<A: Float, N: Size>(
             local::<A, N>(Vector::cast_from(*constants.floats.index(constant)))
         }
         Step::Exact(kind, place) => local::<A, N>(constants.exact::<A, N>(kind, place)),
-        Step::Unary(op, x) => unary::<A, N>(op, *values.index(comptime!(x.0))),
-        Step::Binary(op, a, b) => binary::<A, N>(
-            op,
-            *values.index(comptime!(a.0)),
-            *values.index(comptime!(b.0)),
-        ),
-        Step::Select(condition, then, otherwise) => select_many(
-            equal::<A, N>(
-                *values.index(comptime!(condition.0)),
-                Vector::new(A::from_int(0)),
-            ),
-            *values.index(comptime!(otherwise.0)),
-            *values.index(comptime!(then.0)),
-        ),
-        Step::Clamp(x, low, high) => clamped::<A, N>(
-            *values.index(comptime!(x.0)),
-            *values.index(comptime!(low.0)),
-            *values.index(comptime!(high.0)),
-        ),
-        Step::Bce(p, t, weight, floor) => bce_of::<A, N>(
-            *values.index(comptime!(p.0)),
-            *values.index(comptime!(t.0)),
-            value_or::<A, N>(values, weight, 1.0f32),
-            value_or::<A, N>(values, floor, LOG_FLOOR),
+        Step::Same(x) => *values.index(comptime!(x.0)),
+        _ => {
+            let (dtype, size) = (elem_type_of::<A>(), N::value());
+            set_polyfill::<Element, Width>(comptime!(dtype.with_vector_size(size)));
+            let places = comptime!(Vec::from_iter(step.operands()));
+            let mut operands = Sequence::<Operand>::new();
+            #[unroll]
+            for at in 0..comptime!(places.len()) {
+                operands.push(Operand::cast_from(*values.index(comptime!(places[at]))));
+            }
+            Vector::cast_from(operate(step, &operands))
+        }
+    }
+}
+
+define_scalar!(Element);
+define_size!(Width);
+type Operand = Vector<Element, Width>;
+
+/// The value of a `step` that has `operands`. With type parameters, rustc would compile it for each kernel.
+#[cube]
+fn operate(#[comptime] step: Step, operands: &Sequence<Operand>) -> Operand {
+    let (x, count) = (*operands.index(0usize), operands.len());
+    let second = *operands.index(comptime!(1.min(count - 1)));
+    let (third, last) = (
+        *operands.index(comptime!(2.min(count - 1))),
+        *operands.index(comptime!(count - 1)),
+    );
+    match step {
+        Step::Unary(op, _) => unary::<Element, Width>(op, x),
+        Step::Binary(op, _, _) => binary::<Element, Width>(op, x, second),
+        Step::Select(_, _, _) => {
+            let zero = Operand::cast_from(0u32);
+            select_many(equal::<Element, Width>(x, zero), third, second)
+        }
+        Step::Clamp(_, _, _) => clamped::<Element, Width>(x, second, third),
+        Step::Bce(_, _, weight, floor) => bce_of::<Element, Width>(
+            x,
+            second,
+            given_or(third, comptime!(weight.is_some()), 1.0f32),
+            given_or(last, comptime!(floor.is_some()), LOG_FLOOR),
             comptime!(floor.is_some()),
         ),
-        Step::Round(dtype, x) => rounded::<A, N>(*values.index(comptime!(x.0)), dtype),
-        Step::Same(x) => *values.index(comptime!(x.0)),
-        Step::NonPositive(x) => non_positive::<A, N>(*values.index(comptime!(x.0))),
+        Step::Round(dtype, _) => rounded::<Element, Width>(x, dtype),
+        Step::NonPositive(_) => non_positive::<Element, Width>(x),
+        _ => panic!("a step without operands is no operation"),
     }
 }
 
@@ -177,15 +194,11 @@ fn non_positive<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
 }
 
 #[cube]
-fn value_or<A: Float, N: Size>(
-    values: &Sequence<Vector<A, N>>,
-    #[comptime] value: Option<Value>,
-    #[comptime] default: f32,
-) -> Vector<A, N> {
-    if comptime!(value.is_some()) {
-        *values.index(comptime!(value.unwrap().0))
+fn given_or(value: Operand, #[comptime] is_given: bool, #[comptime] default: f32) -> Operand {
+    if is_given {
+        value
     } else {
-        Vector::new(A::new(default))
+        Operand::cast_from(f32::new(default))
     }
 }
 
