@@ -18,6 +18,8 @@ pub struct Limits {
     pub units: usize,
     /// How many multiprocessors there are to fill.
     pub multiprocessors: usize,
+    /// The peak of its memory in GB/s, or 0. cubecl does not tell, so only a caller can.
+    pub bandwidth: usize,
     /// The most elements in a vector.
     pub vector: usize,
     /// The shared memory of a cube, in bytes.
@@ -60,6 +62,7 @@ impl Limits {
         wide_shuffles: false,
         units: 1,
         multiprocessors: 1,
+        bandwidth: 0,
         vector: 1,
         shared_bytes: 0,
         buffers: 1024,
@@ -82,6 +85,7 @@ impl Limits {
         wide_shuffles: true,
         units: 1024,
         multiprocessors: 132,
+        bandwidth: 3352,
         vector: 16,
         shared_bytes: 227 << 10,
         buffers: 1024,
@@ -138,6 +142,7 @@ impl Limits {
             units: 1 << units.min(hardware.max_units_per_cube as usize).ilog2(),
             // wgpu does not tell. Too many cost a few partial results; too few leave a GPU idle.
             multiprocessors: hardware.num_streaming_multiprocessors.unwrap_or(128) as usize,
+            bandwidth: 0,
             vector: hardware.max_vector_size.min(16),
             shared_bytes: hardware.max_shared_memory_size - IDLE_SHARED_BYTES,
             // cubecl binds one buffer of its own, for the scalars.

@@ -88,8 +88,9 @@ fn reductions<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candid
     let problem = problem.expect("a valid case").over_pitch(&handles);
 
     let chosen = reduce::plan(&problem, &limits);
-    let mut plans = vec![chosen];
-    for in_flight in [chosen.in_flight / 2, chosen.in_flight, chosen.in_flight * 2] {
+    let mut plans =
+        Vec::from([chosen.units, 128, 512, 1024].map(|units| reduce::Plan { units, ..chosen }));
+    for in_flight in [1, 2, 3, 4].map(|halves| chosen.in_flight * halves / 2) {
         for lanes in (0..=8)
             .map(|power| 1 << power)
             .filter(|&lanes| lanes * 8 >= chosen.lanes && lanes <= 8 * chosen.lanes)

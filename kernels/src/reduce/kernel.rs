@@ -167,10 +167,16 @@ fn accumulate<A: Float, N: Size>(
         #[unroll]
         for turn in 0..variant.in_flight {
             let load = next + turn * lanes;
-            let position = load * spacing + first;
+            // An extreme may see an element twice, which saves it an instruction for each.
+            let is_extreme = comptime!(matches!(variant.operator, Operator::Max | Operator::Min));
+            let position = if is_extreme { min(load, end - 1) } else { load } * spacing + first;
             let value = reader.program.evaluate::<A, N>(fetched.index(turn));
             let value = without_padding::<A, N>(value, position, work);
-            partial.append(select(load < end, value, identity), position);
+            if is_extreme {
+                partial.append(value, position);
+            } else {
+                partial.append(select(load < end, value, identity), position);
+            }
         }
         next += variant.in_flight * lanes;
     }

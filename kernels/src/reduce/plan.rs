@@ -125,10 +125,16 @@ fn in_flight(problem: &Problem, direction: Direction, vector: usize, loads: usiz
         // Neighbouring lanes then read whole sectors: 96 µs for rows of 32, and over 101 with 4.
         (Direction::Rows, ..=8) if load_bytes >= 16 => 2,
         // Unpacked, such vectors take many registers: 92 µs for `any` of bytes, over 93 with 4.
-        _ if vector >= 16 => 2,
+        (Direction::Rows, _) if vector >= 16 => 2,
         // In one round: rows of 3 take 128 µs, and 191 in two.
         (_, ..=4) => 4,
         (Direction::Columns, 256..) => 16,
+        // Fewer loads past the end: an H200 sums 33 odd rows in 78 µs, and in 81 with 8.
+        (Direction::Columns, _)
+            if vector == 1 && loads.next_multiple_of(12) < loads.next_multiple_of(8) =>
+        {
+            12
+        }
         _ => 8,
     };
     (BYTES_IN_FLIGHT / load_bytes).next_power_of_two().min(most)

@@ -60,6 +60,8 @@ const SPLIT_ELEMENTS: usize = 1024;
 /// How many cubes for each multiprocessor the splits should come to. One vector of 64 MiB takes
 /// 76 µs, and 83 with twice as many.
 const CUBES_PER_MULTIPROCESSOR: usize = 4;
+/// In GB/s for each multiprocessor. An H100 has 25, and an H200 36.
+const FAST_MEMORY: usize = 30;
 /// The buffers beside the tensors: the results twice, two totals and the scratch.
 const OTHER_BUFFERS: usize = 5;
 
@@ -95,29 +97,19 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
     let streamed = shape.streamed(loads, !expression.stages().is_empty());
     let usual = shape.held(shape.usual());
     let fitting = |plan: &Plan| plan.check(problem, limits).is_ok();
-    let whole = [
+    let may_part = direction == Direction::Rows && reads > 1 && streamed.splits == 1;
+    let choices = [
         Some(usual).filter(|plan| plan.units <= 2 * UNITS),
+        (may_part && reads == 2 && shape.is_better_shared())
+            .then(|| shape.partly(limits.units / 2)),
         Some(shape.fullest()).filter(|_| reads > 1),
+        may_part.then(|| shape.partly(limits.units)),
     ];
-    if let Some(plan) = whole.into_iter().flatten().find(fitting) {
-        return plan;
-    }
-    let partly = Plan {
-        units: limits.units,
-        lanes: limits.units,
-        held: shape.most(),
-        // No load of the rest is made in vain.
-        in_flight: loads
-            .div_ceil(limits.units)
-            .saturating_sub(shape.most())
-            .clamp(1, 4),
-        splits: 1,
-        ..streamed
-    };
-    match direction == Direction::Rows && reads > 1 && streamed.splits == 1 && fitting(&partly) {
-        true => partly,
-        false => streamed,
-    }
+    choices
+        .into_iter()
+        .flatten()
+        .find(fitting)
+        .unwrap_or(streamed)
 }
 
 /// The facts from which a plan follows.
@@ -158,6 +150,32 @@ impl Shape<'_> {
         match plan.lanes == self.limits.units && self.load_bytes < 4 * self.vector {
             true => self.held(2 * self.most()),
             false => plan,
+        }
+    }
+
+    /// Whether narrow rows, held, would leave room for one cube on a multiprocessor, whose loads, arithmetic
+    /// and stores then take turns. With two that read a part again, an H200 takes a tenth less time for bf16
+    /// rows of 32768 and of 50257. Longer ones gain nothing, and an H100's slower memory hides the turns.
+    fn is_better_shared(&self) -> bool {
+        let full = self.limits.units * self.most();
+        self.limits.bandwidth >= FAST_MEMORY * self.limits.multiprocessors
+            && self.limits.units >= 8 * UNITS
+            && self.load_bytes < 4 * self.vector
+            && (full / 2 + 1..=2 * full).contains(&self.loads)
+    }
+
+    /// As much of a row as so many `units` can hold.
+    fn partly(&self, units: usize) -> Plan {
+        let rest = self.loads.div_ceil(units).saturating_sub(self.most());
+        Plan {
+            direction: self.direction,
+            vector: self.vector,
+            units,
+            lanes: units,
+            held: self.most(),
+            // No load of the rest is made in vain.
+            in_flight: rest.clamp(1, 4),
+            splits: 1,
         }
     }
 
@@ -349,6 +367,25 @@ mod tests {
         }
         assert_eq!(name(&[2048, 32772]), "rows partly in registers");
         assert_eq!(name(&[32, 21, 256, 256]), "columns in registers");
+    }
+
+    #[test]
+    fn on_faster_memory_long_narrow_rows_leave_room_for_a_second_cube() {
+        let mut source = Source::plain(Layout::row_major(BF16, &[4096, 32768]));
+        softmax::forward(&mut source.expression, Form::Softmax, BF16);
+        let problem = Problem::new(source, 1).unwrap();
+        let name = |bandwidth| {
+            plan(
+                &problem,
+                &Limits {
+                    bandwidth,
+                    ..Limits::H100
+                },
+            )
+            .to_string()
+        };
+        assert_eq!(name(Limits::H100.bandwidth), "rows in registers");
+        assert_eq!(name(4800), "rows partly in registers");
     }
 
     #[test]

@@ -13,6 +13,9 @@ pub(super) type Task<R> = Box<dyn CubeTask<<R as Runtime>::Compiler>>;
 /// It works on the memory and the stream of cubecl's server, which each method is given as `below`.
 /// A kernel goes by the number that [`find`](Self::find) or [`compile`](Self::compile) gave it.
 pub(super) trait Driver<R: Runtime>: Send {
+    /// The peak of the device's memory in GB/s, or 0.
+    fn bandwidth(&self) -> usize;
+
     /// Whether it can pass these arguments.
     fn takes(&self, arguments: &KernelArguments) -> bool;
 

@@ -108,7 +108,11 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         #[cfg(all(feature = "cuda", target_os = "linux"))]
         let driver = cuda::open::<R>(id, stream);
         #[cfg(not(all(feature = "cuda", target_os = "linux")))]
-        let driver = None;
+        let driver: Option<Box<dyn driver::Driver<R>>> = None;
+        let limits = Limits {
+            bandwidth: driver.as_ref().map_or(0, |it| it.bandwidth()),
+            ..Limits::of(&below)
+        };
         let server = Server::new(DeviceHandle::new(id), driver, own_name, stream);
         let utilities = ComputeServer::utilities(&server);
         let is_watched = utilities.logger.profile_level().is_some()
@@ -120,7 +124,6 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         // Linux would add 50 µs to each of the sleeps in which cubecl's thread waits for work.
         #[cfg(target_os = "linux")]
         server.submit(|_| _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1)));
-        let limits = Limits::of(&below);
         Self {
             home: Box::leak(Box::new(Home {
                 name: name.clone(),

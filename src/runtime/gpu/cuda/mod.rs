@@ -35,7 +35,7 @@ use smallvec::SmallVec;
 use stream::Stream;
 
 use super::driver::{Driver, Task};
-use crate::runtime::failure::caught;
+use crate::{nvidia, runtime::failure::caught};
 
 type Below = <CudaRuntime as Runtime>::Server;
 
@@ -47,6 +47,7 @@ const MOST_STAGED: (usize, usize) = (64, 64 << 20);
 struct Cuda {
     id: StreamId,
     stream: Stream,
+    bandwidth: usize,
     compiler: Arc<Compiler>,
     numbers: HashMap<KernelId, usize>,
     kernels: Vec<Kernel>,
@@ -70,6 +71,7 @@ pub(super) fn open<R: Runtime>(device: DeviceId, id: StreamId) -> Option<Box<dyn
         Ok::<_, String>(Cuda {
             id,
             stream: Stream::of(below, id).ok_or("cubecl does not show its stream")?,
+            bandwidth: nvidia::bandwidth(device).unwrap_or(0),
             compiler,
             numbers: HashMap::default(),
             kernels: Vec::new(),
@@ -116,6 +118,10 @@ impl Cuda {
 }
 
 impl Driver<CudaRuntime> for Cuda {
+    fn bandwidth(&self) -> usize {
+        self.bandwidth
+    }
+
     fn takes(&self, arguments: &KernelArguments) -> bool {
         (arguments.tensor_maps.iter()).all(|binding| maps::is_known(&binding.map))
     }

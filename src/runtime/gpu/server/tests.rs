@@ -47,6 +47,10 @@ struct Noting {
 }
 
 impl Driver<WgpuRuntime> for Noting {
+    fn bandwidth(&self) -> usize {
+        0
+    }
+
     fn takes(&self, _: &KernelArguments) -> bool {
         true
     }
