@@ -257,12 +257,18 @@ def linear(inputs: Inputs, compiler: Compiler, case: Case) -> Workload:
     def loss(x: Tensor, weight: Tensor, bias: Tensor, m: Tensor) -> Tensor:
         return (functional.linear(x, weight, bias) * m).sum()
 
-    if case.op == "linear_gelu":
+    def quantized(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return activated(x, weight.to(x.dtype) / 128, bias)
+
+    if case.op.endswith("_quantized"):
+        tensors[1] = (tensors[1] * 127).to(torch.int8)
+        workload = of_function(quantized, tensors, 0, compiler, tolerance)
+    elif case.op == "linear_gelu":
         workload = of_function(activated, tensors, 0, compiler, tolerance)
     else:
         tensors.append(inputs.uniform(shape=weights))
         workload = of_function(loss, tensors, 3, compiler, tolerance)
-    workload.flops = (2 if case.op == "linear_gelu" else 6) * math.prod(inputs.shape)
+    workload.flops = (6 if case.op == "linear_train" else 2) * math.prod(inputs.shape)
     return workload
 
 

@@ -17,6 +17,7 @@ PRODUCTS = {
     "full": "matmul in full f32",
     "decoding": "matmul of 1 to 16 rows",
     "epilogue": "linear with GELU",
+    "quantized": "the same, with weights of 8 bits",
 }
 # The same for attention.tsv.
 ATTENTION = {

@@ -120,7 +120,7 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
         "conv" | "conv_input" | "conv_weights" | "conv_train" => conv::conv::<A>(case, inputs),
         op if first_word(op) == "product" => product::product(case, inputs),
         op if first_word(op) == "attention" => attention::attend::<A>(case, inputs),
-        "linear_gelu" => product::with_gelu(case, inputs),
+        "linear_gelu" | "linear_gelu_quantized" => product::with_gelu(case, inputs),
         "linear_train" => product::train::<A>(case, inputs),
         "transformer_train" => transformer::train::<A>(case, inputs),
         "max_pool" | "max_pool_train" | "avg_pool" | "avg_pool_train" => {

@@ -6,6 +6,7 @@ use burn::tensor::{
     activation::gelu,
     backend::{AutodiffBackend, Backend},
     module::linear,
+    quantization::QuantScheme,
 };
 use burn_jet::Config;
 
@@ -87,6 +88,11 @@ pub fn with_gelu<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workl
     let (x, host_x) = inputs.float([rows, depth], CENTRED);
     let (weight, host_weight) = inputs.float([depth, columns], CENTRED);
     let (bias, host_bias) = inputs.float([columns], CENTRED);
+    // Eight bits round these weights about as bf16 does.
+    let weight = match case.op.ends_with("_quantized") {
+        true => weight.quantize_dynamic(&QuantScheme::default()),
+        false => weight,
+    };
     let dtype = inputs.dtype;
     let expect = move || {
         let element = |at: usize| {
