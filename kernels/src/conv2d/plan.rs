@@ -23,10 +23,12 @@ pub enum Plan {
         splits: usize,
     },
     /// The same on Hopper. The tile is a cube's rows and columns, which are the other way round if `turned`.
+    /// Cubes that are `paired` share the loads of their columns.
     #[cfg(not(cubecl_0_11))]
     Wgmma {
         tile: [usize; 2],
         turned: bool,
+        paired: bool,
         splits: usize,
     },
 }
@@ -174,9 +176,19 @@ impl Plan {
                 "the device cannot run {self:?}"
             ),
             #[cfg(not(cubecl_0_11))]
-            Self::Wgmma { tile, turned, .. } => {
+            Self::Wgmma {
+                tile,
+                turned,
+                paired,
+                ..
+            } => {
                 let config = |rounded| {
-                    super::gemm::hopper::configured(problem, limits, (tile, turned), rounded)
+                    super::gemm::hopper::configured(
+                        problem,
+                        limits,
+                        (tile, [turned, paired]),
+                        rounded,
+                    )
                 };
                 ensure!(
                     config(true).and(config(false)).is_some(),

@@ -118,6 +118,7 @@ fn produce(
                     stage.full,
                     &corner,
                     2usize,
+                    false,
                 );
             }
         }

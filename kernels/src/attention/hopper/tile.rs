@@ -161,6 +161,7 @@ impl Config {
             stage_bytes,
             barriers_start: self.again_start() + 16,
             planes: self.tile.planes,
+            paired: false,
         }
     }
 
