@@ -4,7 +4,9 @@ import math
 
 from table import ATTENTION, PRODUCTS, Case
 
-NETWORKS = ("resnet18", "resnet50", "mobilenet_v2", "unet", "transformer")
+# The models of steps.tsv.
+STEPS = ("gpt", "vit", "bert", "llama", "diffusion", "convnext")
+NETWORKS = ("resnet18", "resnet50", "mobilenet_v2", "unet", "transformer", *STEPS)
 # Below this many elements, a call's time is the host's.
 SMALL = 1 << 19
 # By the start of an op's name. Any other op is a reduction.

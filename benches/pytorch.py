@@ -213,6 +213,11 @@ class Bench:
         row["time_us"] = f"{seconds * 1e6:.2f}"
         if is_single:
             return
+        if is_network(case) and self.device == "cuda":
+            before = torch.cuda.memory_allocated()
+            torch.cuda.reset_peak_memory_stats()
+            workload.call()
+            row["allocated_mib"] = f"{(torch.cuda.max_memory_allocated() - before) / 2**20:.2f}"
         if workload.flops:
             row["tflops"] = f"{workload.flops / seconds / 1e12:.3f}"
         if workload.input_bytes and (moved := workload.input_bytes + output_bytes) >= CACHED_BYTES:

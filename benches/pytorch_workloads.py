@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import pytorch_models
+from families import STEPS
 from table import Case
 
 Outputs = Sequence[Tensor]
@@ -132,6 +133,11 @@ def build(case: Case, device: str, compiler: Compiler) -> Workload:
         model = pytorch_models.network(name)
         model.to(device, inputs.dtype, memory_format=torch.channels_last).train(pass_ == "train")
         return (train if pass_ == "train" else infer)(model, inputs, compiler)
+    if name in STEPS or case.op.endswith("_norm_train"):
+        # That module imports this one.
+        import pytorch_steps
+
+        return pytorch_steps.build(case, inputs, compiler)
     if case.op in ("conv", "conv_input", "conv_weights", "conv_train"):
         return conv(inputs, compiler, case)
     if case.op == "transformer_train":

@@ -79,7 +79,7 @@ COLUMNS = (
     "first_call_ms",  # includes whatever earlier cases of the run had not compiled or tuned
     "copy_share",  # inputs plus outputs over the time, as a share of copy_gb_s; from 96 MiB up
     "tflops",  # convolutions and matmul only
-    "allocated_mib",  # burn only: what one call allocates, its outputs included
+    "allocated_mib",  # what one call allocates, its outputs included; PyTorch's for networks only
     "copy_gb_s",  # a plain copy in the same process, bytes read plus bytes written
     "cache",  # cold, or kept from an earlier run
     "commit",  # of the checkout that was timed

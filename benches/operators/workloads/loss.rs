@@ -110,14 +110,35 @@ fn cross_entropy_gradient<'a>(
     }
 }
 
-/// The mean cross-entropy, and its gradient in the bias of each class.
-pub fn of_last_layer(logits: &Host, targets: &Host) -> [Expected; 2] {
-    let (count, dtype) = (targets.elements(), logits.dtype());
-    let rows = Vec::from_iter((0..count).map(|row| cross_entropy_gradient(logits, targets, row)));
-    let slope = |class| Reference::sum(count, |row| rows[row](class).value);
+/// The mean cross-entropy, and its gradient in the bias of each class. A row whose target is `pad` adds
+/// nothing, but counts in the mean, as in burn's module.
+pub fn of_last_layer(logits: &Host, targets: &Host, pad: Option<usize>) -> [Expected; 2] {
+    let (lanes, dtype) = (Lanes::along(logits.shape(), 1), logits.dtype());
+    let (target, share) = (
+        |row| targets.at(row) as usize,
+        (lanes.count() as f64).recip(),
+    );
+    let rows = (0..lanes.count()).filter(|&row| Some(target(row)) != pad);
+    let rows = Vec::from_iter(rows.map(|row| (row, denominator(logits, lanes.lane(row)))));
+    let probability = |(row, denominator): (usize, f64), class| {
+        logits.at(lanes.lane(row).position(class)).exp() / denominator
+    };
+    let loss = total(rows.len(), |i| {
+        -probability(rows[i], target(rows[i].0)).ln()
+    });
+    let slope = |class| {
+        let term = |i: usize| probability(rows[i], class) - f64::from(class == target(rows[i].0));
+        Reference::sum(rows.len(), term).times(share)
+    };
     [
-        Expected::scalar("loss", dtype, mean_cross_entropy(logits, targets)),
-        Expected::sampled("bias gradient", dtype, &logits.shape()[1..], count, slope),
+        Expected::scalar("loss", dtype, Reference::relative(loss * share)),
+        Expected::sampled(
+            "bias gradient",
+            dtype,
+            &logits.shape()[1..],
+            rows.len(),
+            slope,
+        ),
     ]
 }
 

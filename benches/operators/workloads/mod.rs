@@ -8,14 +8,18 @@ mod index;
 mod inputs;
 mod interpolate;
 mod lanes;
+mod layers;
 mod logits;
 mod loss;
 mod models;
 mod norm;
+mod norm_train;
+mod parameters;
 mod pool;
 mod product;
 mod reduce;
 mod softmax;
+mod steps;
 mod strided;
 mod transformer;
 
@@ -117,12 +121,22 @@ pub fn build<A: AutodiffBackend, R: CubeRuntime>(
         "layer_norm" => norm::layer(case, inputs),
         "rms_norm" => norm::rms(case, inputs),
         "group_norm" | "group_norm_channels_last" => norm::group(case, inputs),
+        "layer_norm_train" | "rms_norm_train" | "group_norm_train" => {
+            norm_train::train::<A>(case, inputs)
+        }
         "conv" | "conv_input" | "conv_weights" | "conv_train" => conv::conv::<A>(case, inputs),
         op if first_word(op) == "product" => product::product(case, inputs),
         op if first_word(op) == "attention" => attention::attend::<A>(case, inputs),
         "linear_gelu" | "linear_gelu_quantized" => product::with_gelu(case, inputs),
         "linear_train" => product::train::<A>(case, inputs),
         "transformer_train" => transformer::train::<A>(case, inputs),
+        "gpt_train" => steps::gpt::<A>(case, inputs),
+        "vit_train" => steps::vit::<A>(case, inputs),
+        "bert_train" => steps::bert::<A>(case, inputs),
+        "llama_train" => steps::llama::<A>(case, inputs),
+        "llama_decode" => steps::decode(case, inputs),
+        "diffusion_train" => steps::diffusion::<A>(case, inputs),
+        "convnext_train" => steps::convnext::<A>(case, inputs),
         "max_pool" | "max_pool_train" | "avg_pool" | "avg_pool_train" => {
             pool::pool::<A>(case, inputs)
         }

@@ -11,15 +11,13 @@ use super::{
     Workload,
     inputs::{CENTRED, Inputs},
     lanes::Lanes,
+    layers::EPSILON,
 };
 use crate::{
     cases::Case,
     check::{Expected, Reference},
     host::{Host, total},
 };
-
-/// The default of all three modules.
-const EPSILON: f64 = 1e-5;
 
 pub fn layer<B: Backend>(case: &Case, mut inputs: Inputs<B>) -> Result<Workload> {
     let shape @ [_, width] = case.dims()?;

@@ -13,8 +13,8 @@ use burn_jet::Config;
 use super::{
     Outputs, Work, Workload, gradient,
     inputs::{CENTRED, Inputs},
+    layers::gelu as exact_gelu,
     leaf,
-    transformer::gelu as exact_gelu,
 };
 use crate::{
     cases::Case,

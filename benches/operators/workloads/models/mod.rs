@@ -5,7 +5,7 @@ mod reference;
 
 use anyhow::{Context, Result, ensure};
 use burn::{
-    module::{Module, ModuleMapper, Param},
+    module::Module,
     nn::loss::{BinaryCrossEntropyLossConfig, CrossEntropyLossConfig},
     optim::{GradientsParams, Optimizer, SgdConfig},
     tensor::{
@@ -19,6 +19,7 @@ use super::{
     Outputs, Work, Workload,
     inputs::{CENTRED, Inputs},
     loss::of_last_layer,
+    parameters::Cast,
 };
 use crate::{
     cases::Case,
@@ -27,18 +28,6 @@ use crate::{
 };
 
 const LEARNING_RATE: f64 = 0.01;
-
-/// Gives each parameter a dtype. burn's modules take the device's, which the first use fixes.
-struct Cast(DType);
-
-impl<B: Backend> ModuleMapper<B> for Cast {
-    fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
-        param.map(|tensor| {
-            let tracked = tensor.is_require_grad();
-            tensor.cast(self.0).detach().set_require_grad(tracked)
-        })
-    }
-}
 
 fn network<B: Backend>(case: &Case, dtype: DType, device: &B::Device) -> Result<Network<B>> {
     let (name, _) = case.op.rsplit_once('_').unwrap_or_default();
@@ -122,7 +111,7 @@ pub fn train<A: AutodiffBackend>(
         let logits = &outputs[0];
         let [loss, slopes] = match of_pixels {
             true => of_each_pixel(logits, &host_targets),
-            false => of_last_layer(logits, &host_targets),
+            false => of_last_layer(logits, &host_targets, None),
         };
         vec![
             Expected::bounded("logits", dtype, logits.shape(), 100.0),

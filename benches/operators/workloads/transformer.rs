@@ -1,46 +1,33 @@
 //! One training step of the example's language model.
 
-#[path = "../../../../examples/transformer/model.rs"]
+#[path = "../../../examples/transformer/model.rs"]
 mod model;
-mod reference;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use burn::{
-    module::{AutodiffModule, Module, ModuleVisitor, Param, ParamId},
+    module::AutodiffModule,
     optim::{AdamConfig, GradientsParams, Optimizer},
-    tensor::{
-        DType, Int, Tensor, TensorData,
-        backend::{AutodiffBackend, Backend},
-    },
+    tensor::{DType, Int, Tensor, TensorData, backend::AutodiffBackend},
 };
 
 use self::model::{LanguageModel, Sizes};
-pub use self::reference::gelu;
-use super::{Outputs, Work, Workload, inputs::Inputs, loss::of_last_layer};
-use crate::{cases::Case, check::Expected, host::Host};
+use super::{
+    Outputs, Work, Workload,
+    inputs::Inputs,
+    layers::{Norms, Seen, embedded, encoder, plus},
+    loss::of_last_layer,
+    parameters::{Parameters, last_bias},
+};
+use crate::{
+    cases::Case,
+    check::{Expected, Reference},
+    host::Host,
+};
 
 /// How many tokens of the last sequence have their logits checked.
 const ROWS: usize = 8;
 /// The first step and its check both start from it, and so drop the same elements.
 const DROPOUT_SEED: u64 = 1;
-
-/// The identity of a module's last parameter.
-struct Last(Option<ParamId>);
-
-impl<B: Backend> ModuleVisitor<B> for Last {
-    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<B, D>>) {
-        self.0 = Some(param.id);
-    }
-}
-
-/// The values of a module's parameters.
-struct Values(Vec<Host>);
-
-impl<B: Backend> ModuleVisitor<B> for Values {
-    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<B, D>>) {
-        self.0.push(Host::new(param.val().into_data()));
-    }
-}
 
 pub fn train<A: AutodiffBackend>(
     case: &Case,
@@ -61,9 +48,7 @@ pub fn train<A: AutodiffBackend>(
     };
     let device = inputs.device;
     let initial = LanguageModel::<A>::new(sizes, &device);
-    let mut last = Last(None);
-    initial.visit(&mut last);
-    let bias = last.0.context("the head has no bias")?;
+    let (bias, _) = last_bias(&initial);
 
     let start = (sequences - 1) * context;
     let places: [usize; ROWS] = std::array::from_fn(|row| row * (context - 1) / (ROWS - 1));
@@ -88,13 +73,21 @@ pub fn train<A: AutodiffBackend>(
 
     A::seed(&device, DROPOUT_SEED);
     Ok(Workload::new(Work::Model, step, move |_| {
-        let mut parameters = Values(Vec::new());
-        initial.visit(&mut parameters);
-        let sequence =
-            Vec::from_iter((start..start + context).map(|at| host_given.at(at) as usize));
-        let features = reference::features(&parameters.0, &sequence);
+        let mut parameters = Parameters::of(&initial);
+        let [words, positions] = parameters.take();
+        let sequence = (start..start + context).map(|at| host_given.at(at) as usize);
+        let x = plus(
+            &embedded(&words, sequence),
+            &embedded(&positions, 0..context),
+        );
+        let features = encoder(x, &mut parameters, layers, Norms::After, Seen::Earlier);
+        let [weight, bias] = parameters.take();
         let logit = |at: usize| {
-            reference::logit(&parameters.0, &features[places[at / tokens]], at % tokens)
+            let (features, class) = (&features[places[at / tokens]], at % tokens);
+            Reference::sum(width + 1, |i| match features.get(i) {
+                Some(feature) => feature * weight.at(i * tokens + class),
+                None => bias.at(class),
+            })
         };
         let sample = Expected::sampled("logits", DType::F32, &[ROWS, tokens], width, logit);
 
@@ -105,7 +98,7 @@ pub fn train<A: AutodiffBackend>(
                 .inner()
                 .into_data(),
         );
-        let [loss, slopes] = of_last_layer(&logits, &host_next);
+        let [loss, slopes] = of_last_layer(&logits, &host_next, None);
         vec![sample.of_network(), loss, slopes.or_tf32()]
     }))
 }
