@@ -31,6 +31,7 @@ mod pending;
 mod report;
 mod route;
 mod strides;
+mod wide;
 
 pub use config::{Config, ConfigError, Family};
 pub use install::{InstallError, install};

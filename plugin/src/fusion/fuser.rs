@@ -69,8 +69,7 @@ impl Fuser {
         };
         let is_full = self.ready && self.claimed > most;
         let belongs = (is_kept || by_burn || in_chain) && !is_full;
-        let is_under_way = self.chain.is_under_way() || self.slopes.is_under_way();
-        if !(belongs && (is_under_way || burns.are_open())) {
+        if !(belongs && (self.chain.is_under_way() || burns.are_open())) {
             self.status = FuserStatus::Closed;
         }
         belongs
@@ -92,14 +91,15 @@ impl OperationFuser<CubeOptimization> for Fuser {
     fn fuse(&mut self, operation: &OperationIr) {
         let kind = Kind::of(operation);
         let is_ours = kind.is_ours() || Need::of(operation, &self.device).is_some();
-        let is_kept = self.slopes.advance(operation, &kind) || is_ours;
+        let in_slope = self.slopes.advance(operation, &kind);
         self.operations.push(operation.clone());
         self.claimed = self.operations.len();
-        if self.status == FuserStatus::Open && !self.follow(operation, &kind, is_kept) {
+        let is_open = self.status == FuserStatus::Open;
+        if is_open && !self.follow(operation, &kind, is_ours || in_slope) && !in_slope {
             // It may begin a fusion of its own.
             self.claimed -= 1;
         }
-        self.ready = self.ready || is_ours || self.slopes.has_quotient() || self.has_unsafe_swap();
+        self.ready = self.ready || is_ours || self.slopes.may_hold_one() || self.has_unsafe_swap();
     }
 
     fn finish(&mut self) -> CubeOptimization {
@@ -111,8 +111,13 @@ impl OperationFuser<CubeOptimization> for Fuser {
         *self = Self::new(&self.device);
     }
 
+    // After a step of a divisor's gradient we are open, even once more, so that the search goes on to
+    // its reader. The two then share a run, or the step's run can tell that its result is awaited.
     fn status(&self) -> FuserStatus {
-        self.status
+        match self.slopes.is_under_way() {
+            true => FuserStatus::Open,
+            false => self.status,
+        }
     }
 
     fn properties(&self) -> FuserProperties {

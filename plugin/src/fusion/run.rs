@@ -18,6 +18,7 @@ use crate::{
     Config,
     graph::{Graph, Numbers},
     route::{Schedule, Step, Turn},
+    wide,
 };
 
 /// The most schedules that a run remembers. With one more, it starts afresh.
@@ -98,6 +99,7 @@ impl FusedOperation for Run {
                 }
             }
         }
+        wide::release(&self.device, context);
     }
 
     fn to_state(&self) -> Self::State {

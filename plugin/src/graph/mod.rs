@@ -22,7 +22,7 @@ pub(crate) use pooling::Pooling;
 pub(crate) use progress::Progress;
 pub(crate) use slopes::Slopes;
 
-use crate::operator::Operator;
+use crate::{operator::Operator, wide};
 
 pub(crate) struct Node {
     pub kind: Kind,
@@ -58,6 +58,8 @@ pub(crate) struct Graph {
     /// burn's names for the lengths, and for the scalars of the links, in rising order.
     lengths: Vec<usize>,
     scalars: Vec<u64>,
+    /// What may be a step of a divisor's gradient that comes from another run, or goes to one.
+    loose_ends: Vec<TensorId>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -65,6 +67,8 @@ pub(crate) struct Numbers {
     lengths: Vec<usize>,
     /// The bits of each as an f64.
     scalars: Vec<u64>,
+    /// The loose ends that come with a copy in f32, or whose last use waits in burn's queue.
+    crossing: Vec<TensorId>,
 }
 
 impl Graph {
@@ -88,18 +92,40 @@ impl Graph {
         lengths.sort_unstable();
         lengths.dedup();
         scalars.sort_unstable();
-        Self {
+        let mut graph = Self {
             nodes,
             producers,
             lengths,
             scalars,
-        }
+            loose_ends: Vec::new(),
+        };
+        graph.loose_ends = graph.find_loose_ends();
+        graph
+    }
+
+    fn find_loose_ends(&self) -> Vec<TensorId> {
+        let ends = self.nodes.iter().filter_map(|node| {
+            let (operand, result) = (node.step_operand()?, &node.outputs[0]);
+            let is_unused = self.end_of(result).is_none() && self.readers(result).next().is_none();
+            let is_given = self.producer(operand).is_none();
+            Some([
+                is_given.then_some(operand.id),
+                is_unused.then_some(result.id),
+            ])
+        });
+        ends.flatten().flatten().collect()
     }
 
     pub fn numbers(&self, context: &Context<CubeFusionHandle>) -> Numbers {
         let length = |name| context.shapes_relative2global[name];
         let scalar = |&value| context.scalars[&ScalarId { value }].elem::<f64>().to_bits();
+        // The context has each tensor as the last operation in the queue names it.
+        let crosses = |id: &TensorId| match self.producers.contains_key(id) {
+            true => context.tensors[id].status == TensorStatus::ReadWrite,
+            false => wide::copy_of(&context.tensors[id]).is_some(),
+        };
         Numbers {
+            crossing: self.loose_ends.iter().copied().filter(crosses).collect(),
             lengths: self.lengths.iter().map(length).collect(),
             scalars: self.scalars.iter().map(scalar).collect(),
         }
@@ -173,6 +199,11 @@ impl Filled<'_> {
         };
         let length = |name| self.numbers.lengths[place(name)];
         tensor.shape.iter().map(length).collect()
+    }
+
+    /// Whether `tensor` may pass between runs as a step of a divisor's gradient.
+    pub fn crosses(&self, tensor: &TensorIr) -> bool {
+        self.numbers.crossing.contains(&tensor.id)
     }
 
     /// A link's scalar, as burn hands it to an operation on `dtype`.

@@ -1,50 +1,66 @@
-//! Follows the steps of a divisor's gradient in f16, `g * (-a / (b * b))`, so that one run holds them.
-//!
-//! burn may offer the negation and the square in either order.
+//! Follows the steps of a divisor's gradient in f16, `g * (-a / (b * b))`, from the square on.
 
 use burn_backend::DType;
-use burn_ir::{OperationIr, TensorId};
+use burn_ir::{OperationIr, TensorId, TensorIr, TensorStatus};
 use burn_jet_kernels::transform::Binary;
 
-use super::{Kind, Link};
+use super::{Kind, Link, Node};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Slopes {
-    /// Results that may be a negation, or are a square.
-    parts: Vec<TensorId>,
-    quotients: Vec<TensorId>,
-    /// Whether the latest operation was a step. A sum may follow the last.
-    is_under_way: bool,
+    /// The results in f16 so far, and the steps among them.
+    results: Vec<TensorId>,
+    steps: Vec<TensorId>,
+    /// The result of the latest operation, if that was a step.
+    latest: Option<TensorId>,
+    may_hold_one: bool,
 }
 
 impl Slopes {
-    /// Takes in an operation, and tells whether it continues such a gradient.
+    /// Takes in an operation, and tells whether it is a step or reads the one just before it.
     pub fn advance(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
-        let was_under_way = self.is_under_way;
-        let result = operation.outputs().find(|x| x.dtype == DType::F16);
-        let (Some(result), Kind::Link(link)) = (result, kind) else {
-            self.is_under_way &= matches!(kind, Kind::Drop | Kind::View);
-            return self.is_under_way;
-        };
-        let inputs = Vec::from_iter(operation.inputs().map(|input| input.id));
-        self.is_under_way = true;
-        match (link, &inputs[..]) {
-            (Link::Scalar(Binary::Mul, _), _) => self.parts.push(result.id),
-            (Link::Binary(Binary::Mul), [a, b]) if a == b => self.parts.push(result.id),
-            (Link::Binary(Binary::Mul), [_, factor]) if self.quotients.contains(factor) => {}
-            (Link::Binary(Binary::Div), _) if inputs.iter().all(|x| self.parts.contains(x)) => {
-                self.quotients.push(result.id)
-            }
-            _ => self.is_under_way = false,
+        if *kind == Kind::Drop {
+            return self.is_under_way();
         }
-        was_under_way && self.is_under_way
+        let latest = self.latest.take();
+        let result = operation.outputs().find(|x| x.dtype == DType::F16);
+        if let (Some(result), Kind::Link(Link::Binary(op @ (Binary::Mul | Binary::Div)))) =
+            (result, kind)
+            && let [a, b] = Vec::from_iter(operation.inputs())[..]
+        {
+            // Nothing tells a fuser whether another run has made `b` as a step.
+            let is_handed_over =
+                b.status == TensorStatus::ReadWrite && !self.results.contains(&b.id);
+            let is_step = match op {
+                Binary::Mul => a.id == b.id || self.steps.contains(&b.id),
+                _ => is_handed_over || self.steps.contains(&b.id),
+            };
+            self.may_hold_one |= is_step || is_handed_over;
+            self.latest = is_step.then_some(result.id);
+            self.steps.extend(self.latest);
+        }
+        self.results.extend(result.map(|result| result.id));
+        self.is_under_way() || operation.inputs().any(|input| Some(input.id) == latest)
     }
 
     pub fn is_under_way(&self) -> bool {
-        self.is_under_way
+        self.latest.is_some()
     }
 
-    pub fn has_quotient(&self) -> bool {
-        !self.quotients.is_empty()
+    pub fn may_hold_one(&self) -> bool {
+        self.may_hold_one
+    }
+}
+
+impl Node {
+    /// Its right operand, if it is a product or a quotient in f16. Each step reads the one before there.
+    pub fn step_operand(&self) -> Option<&TensorIr> {
+        let suits = matches!(
+            self.kind,
+            Kind::Link(Link::Binary(Binary::Mul | Binary::Div))
+        );
+        self.inputs
+            .get(1)
+            .filter(|x| suits && x.dtype == DType::F16)
     }
 }

@@ -15,7 +15,7 @@ use super::{
     job::{Job, Kernel},
     load::Load,
 };
-use crate::{Route, graph::Filled, report::Counter, strides};
+use crate::{Route, graph::Filled, report::Counter, strides, wide};
 
 pub(crate) struct KernelCall {
     name: Name,
@@ -25,7 +25,8 @@ pub(crate) struct KernelCall {
     expression: Expression,
     operations: usize,
     job: Job,
-    inputs: Vec<TensorId>,
+    /// Each with whether we read its copy in f32, if it has one.
+    inputs: Vec<(TensorId, bool)>,
     /// The tensor, if any, that each of the kernel's results is.
     outputs: Vec<Option<TensorId>>,
     /// For the latest launch.
@@ -56,6 +57,18 @@ impl KernelCall {
         job: Job,
         outputs: Vec<Option<&TensorIr>>,
     ) -> Self {
+        let is_step_operand = |tensor: &TensorIr| {
+            let mut operands = load
+                .operations
+                .iter()
+                .filter_map(|&at| graph.nodes[at].step_operand());
+            operands.any(|operand| operand.id == tensor.id)
+        };
+        let inputs = load
+            .tensors
+            .iter()
+            .map(|x| (x.id, is_step_operand(x)))
+            .collect();
         Self {
             name,
             shape: graph.shape(input),
@@ -63,7 +76,7 @@ impl KernelCall {
             expression: load.expression,
             operations: load.operations.len(),
             job,
-            inputs: load.tensors.iter().map(|tensor| tensor.id).collect(),
+            inputs,
             outputs: outputs
                 .iter()
                 .map(|tensor| tensor.map(|tensor| tensor.id))
@@ -89,14 +102,14 @@ impl KernelCall {
     /// burn makes a panic here the error of every tensor that the run writes.
     pub fn launch(&mut self, context: &mut Context<CubeFusionHandle>, limits: &Limits) {
         let (_, operator) = self.name;
-        let inputs = Vec::from_iter(self.inputs.iter().map(|id| read(context, id)));
+        let inputs = Vec::from_iter(self.inputs.iter().map(|&input| read(context, input)));
         if let Job::Scatter {
             takes_table: true, ..
         } = self.job
         {
             context
                 .handles
-                .remove_handle(context.tensors[&self.inputs[0]].id);
+                .remove_handle(context.tensors[&self.inputs[0].0].id);
         }
         let (client, device) = (inputs[0].0.client.clone(), inputs[0].0.device.clone());
         let views = inputs.into_iter().map(|(tensor, shape)| View {
@@ -114,7 +127,7 @@ impl KernelCall {
             let Some(tensor) = id.map(|id| &context.tensors[&id]) else {
                 continue;
             };
-            let handle = CubeFusionHandle {
+            let mut handle = CubeFusionHandle {
                 client: client.clone(),
                 device: device.clone(),
                 strides: strides::usual(&view.layout.shape, &view.layout.strides, &tensor.shape)
@@ -124,6 +137,10 @@ impl KernelCall {
                 tiles: None,
                 qparams: None,
             };
+            if tensor.dtype == DType::F16 && view.layout.dtype == element(DType::F32) {
+                handle.dtype = DType::F32;
+                handle = wide::keep(tensor, handle);
+            }
             context.handles.register_handle(tensor.id, handle);
         }
     }
@@ -182,11 +199,17 @@ impl Planned {
 }
 
 /// A tensor of the run, and its shape.
-fn read(context: &mut Context<CubeFusionHandle>, id: &TensorId) -> (CubeFusionHandle, Shape) {
-    let tensor = &context.tensors[id];
-    let mut handle = context
-        .handles
-        .get_handle(&tensor.id, &TensorStatus::ReadOnly);
+fn read(
+    context: &mut Context<CubeFusionHandle>,
+    (id, takes_copy): (TensorId, bool),
+) -> (CubeFusionHandle, Shape) {
+    let tensor = &context.tensors[&id];
+    let copy = takes_copy.then(|| wide::copy_of(tensor)).flatten();
+    let mut handle = copy.unwrap_or_else(|| {
+        context
+            .handles
+            .get_handle(&tensor.id, &TensorStatus::ReadOnly)
+    });
     if handle.tiles.is_some() {
         let shape = tensor.shape.clone();
         handle = untile(CubeBackend::float_tensor(TensorHandle { handle, shape })).into();

@@ -10,7 +10,7 @@ use super::{
     call::{KernelCall, element},
     job::Job,
     load::{Load, Reader},
-    slope::is_slope,
+    slope::stays_wide,
 };
 use crate::{
     Family,
@@ -62,8 +62,10 @@ impl Router<'_> {
         let burn_fuses =
             wanted != Wanted::Both && axes.as_ref().is_some_and(|axes| axes.len() == 1);
         let admitted = self.admit(name, &[input]).and_then(|()| {
-            let stored =
-                burn_fuses && !is_slope(self.graph, input) && self.is_stored_for(place, &load);
+            let is_wide = |&at: &usize| stays_wide(self.graph, &self.graph.nodes[at].outputs[0]);
+            let stored = burn_fuses
+                && self.is_stored_for(place, &load)
+                && !load.operations.iter().any(is_wide);
             self.defer_if(stored, "an input that burn computes on load")
         });
         let after = match wanted {

@@ -14,6 +14,7 @@ mod compare;
 mod plans;
 
 mod conv2d;
+mod divisors;
 mod harness;
 mod indexing;
 mod losses;
@@ -50,6 +51,7 @@ pub fn run() -> ExitCode {
         reduce::trials(),
         norms::trials(),
         softmax::trials(),
+        divisors::trials(),
         losses::trials(),
         conv2d::trials(),
         indexing::trials(),

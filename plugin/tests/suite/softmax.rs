@@ -220,9 +220,7 @@ fn a_gradient_in_halves_survives_a_large_sum(dtype: DType) {
         let input = leaf::<2>(&x, dtype);
         let gradients = loss(input.clone(), leaf(&w, dtype)).backward();
         let found = read(input.grad(&gradients).expect("a gradient"));
-        // In the last form burn ends a run at the quotient, which f16 then holds in a few bits.
-        let bound = [1e-4, 1e-4, 1e-4, 6e-4][form % 4];
-        (Tolerance::of(dtype).or_within(bound)).check_case(&found, &expected, form);
+        (Tolerance::of(dtype).or_within(1e-4)).check_case(&found, &expected, form);
     }
 }
 
