@@ -125,16 +125,10 @@ pub trait Graph {
     /// The three tensors in their order, if `tensor` is `g * (-a / (b * b))`: burn's gradient in a divisor.
     fn divisor_slope(&self, tensor: &Self::Tensor) -> Option<[Self::Tensor; 3]> {
         let (g, quotient) = self.binary(tensor, Binary::Mul)?;
-        let [a, b] = self.over_square(&quotient)?;
-        Some([g, a, b])
-    }
-
-    /// The two tensors in their order, if `tensor` is `-a / (b * b)`.
-    fn over_square(&self, tensor: &Self::Tensor) -> Option<[Self::Tensor; 2]> {
-        let (negated, square) = self.binary(tensor, Binary::Div)?;
+        let (negated, square) = self.binary(&quotient, Binary::Div)?;
         let (b, again) = self.binary(&square, Binary::Mul)?;
         let a = self.negated(&negated)?;
-        self.is_same(&b, &again).then_some([a, b])
+        self.is_same(&b, &again).then_some([g, a, b])
     }
 
     /// The five tensors in their order and epsilon, if `tensor` is
