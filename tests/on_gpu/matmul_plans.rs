@@ -320,13 +320,7 @@ fn over_many_tiles(case: Case) -> Skippable {
         fused: true,
         ..case
     };
-    case.check(limits, |problem| {
-        let is_paired = |plan: &Plan| matches!(plan, Plan::Wgmma { paired: true, .. });
-        let (paired, single) = wgmma_plans(problem, &limits)
-            .into_iter()
-            .partition(is_paired);
-        [first(1, paired), first(2, single)].concat()
-    });
+    case.check(limits, |problem| first(2, wgmma_plans(problem, &limits)));
     Ok(())
 }
 

@@ -139,11 +139,9 @@ pub fn launch<R: Runtime>(
         Plan::Wgmma {
             tile,
             turned,
-            paired,
             splits,
         } => {
-            let config =
-                gemm::hopper::configured(problem, limits, (tile, [turned, paired]), bias.is_none());
+            let config = gemm::hopper::configured(problem, limits, (tile, turned), bias.is_none());
             gemm::hopper::launch(
                 &call,
                 operands,

@@ -23,12 +23,10 @@ pub enum Plan {
         splits: usize,
     },
     /// The same on Hopper. The tile is a cube's rows and columns, which are the other way round if `turned`.
-    /// Cubes that are `paired` share the loads of their columns.
     #[cfg(not(cubecl_0_11))]
     Wgmma {
         tile: [usize; 2],
         turned: bool,
-        paired: bool,
         splits: usize,
     },
 }
@@ -176,19 +174,9 @@ impl Plan {
                 "the device cannot run {self:?}"
             ),
             #[cfg(not(cubecl_0_11))]
-            Self::Wgmma {
-                tile,
-                turned,
-                paired,
-                ..
-            } => {
+            Self::Wgmma { tile, turned, .. } => {
                 let config = |rounded| {
-                    super::gemm::hopper::configured(
-                        problem,
-                        limits,
-                        (tile, [turned, paired]),
-                        rounded,
-                    )
+                    super::gemm::hopper::configured(problem, limits, (tile, turned), rounded)
                 };
                 ensure!(
                     config(true).and(config(false)).is_some(),

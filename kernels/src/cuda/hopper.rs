@@ -111,21 +111,6 @@ instructions! {
 
     fn arrive(barrier: [u32]) = ptx("mbarrier.arrive.shared::cta.b64 _, [%0];", "", "'r'($0)");
 
-    /// Arrives at the barrier that lies in the same place of a `cube` of the pair.
-    fn arrive_in(barrier: [u32], cube: [u32]) = ptx(
-        "{.reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [far];}",
-        "",
-        "'r'($0), 'r'($1)",
-    );
-
-    /// Waits for all units of both cubes of a pair, who then see each other's barriers. A kernel that
-    /// has it is launched in such pairs.
-    fn sync_pair() = ptx(
-        "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;",
-        "",
-        "",
-    );
-
     /// Arrives, and has the barrier wait for so many `bytes` of copies too.
     fn arrive_and_expect(barrier: [u32], bytes: [u32]) =
         ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", "", "'r'($0), 'r'($1)");
@@ -140,18 +125,15 @@ instructions! {
     fn prefetch_map<K: TensorMapKind>(map: &[TensorMap<u32, K>]) =
         ptx("prefetch.tensormap [%0];", "", "'l'(&$0)");
 
-    /// Copies the box at `corner`, whose `rank` coordinates begin with the innermost. With `to_pair`, it goes
-    /// to the same place and barrier in both cubes.
+    /// Copies the box at `corner`, whose `rank` coordinates begin with the innermost.
     fn copy_box(
-        into: [u32], map: &[TensorMap<u32, Tiled>], barrier: [u32], corner: &[Array<u32>];
-        rank: usize, to_pair: bool
+        into: [u32], map: &[TensorMap<u32, Tiled>], barrier: [u32], corner: &[Array<u32>]; rank: usize
     ) = {
-        let (multicast, cubes) = if to_pair { (".multicast::cluster", ", 3") } else { ("", "") };
         let places = list(rank, |axis| format!("%{}", 3 + axis));
         let corner = list(rank, |axis| format!("'r'($3[{axis}])"));
         let text = format!(
-            "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes{multicast} \
-             [%0], [%1, {{{places}}}], [%2]{cubes};"
+            "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes \
+             [%0], [%1, {{{places}}}], [%2];"
         );
         ptx(&text, "", &format!("'r'($0), 'l'(&$1), 'r'($2), {corner}"))
     };

@@ -19,12 +19,6 @@ const ROUND_TO_BF16: &str =
     "asm('{.reg .b32 r; cvt.rn.bf16x2.f32 r, %0, 0f00000000; mov.b32 %0, r;}' : '+f'($0))";
 
 const BOUNDS: &str = "__launch_bounds__(";
-/// What follows the number of a cube's units in a kernel that has an instruction. The assembler moves registers
-/// between planes only in a kernel that has its multiprocessor to itself.
-const AFTER_UNITS: [(&str, &str); 2] = [
-    ("barrier.cluster", ") __cluster_dims__(2, 1, 1"),
-    ("setmaxnreg", ", 1"),
-];
 
 /// Adds a statement, which has `$0`, `$1`, ... for its `operands` and single quotes for double ones.
 fn emit(scope: &mut Scope, statement: &str, operands: Vec<Variable>) {
@@ -65,13 +59,14 @@ pub(crate) fn finished(source: String) -> Result<String, String> {
     if is_tuned {
         whole = whole.replace("\nfor (", "\n_Pragma(\"unroll 1\") for (");
     }
-    for (_, addition) in AFTER_UNITS.iter().filter(|(it, _)| source.contains(it)) {
+    // The assembler moves registers between planes only in a kernel that has its multiprocessor to itself.
+    if source.contains("setmaxnreg") {
         let bounds = whole
             .find(BOUNDS)
             .and_then(|at| Some(at + whole[at..].find(')')?));
         whole.insert_str(
             bounds.ok_or("cubecl no longer prints a cube's size")?,
-            addition,
+            ", 1",
         );
     }
     Ok(headers::lightened(whole))
@@ -98,13 +93,6 @@ mod tests {
         let source = finished(format!("void {BOUNDS}384) f() {moving}")).unwrap();
         assert!(source.starts_with("void __launch_bounds__(384, 1) f()"));
         assert!(finished(moving).is_err());
-    }
-
-    #[test]
-    fn cubes_that_wait_for_each_other_are_launched_in_pairs() {
-        let waiting = printed("barrier.cluster.wait", "");
-        let source = finished(format!("void {BOUNDS}384) f() {waiting}")).unwrap();
-        assert!(source.starts_with("void __launch_bounds__(384) __cluster_dims__(2, 1, 1) f()"));
     }
 
     #[test]

@@ -68,8 +68,6 @@ pub(crate) struct Cut {
     /// None of them is empty.
     pub splits: usize,
     tile_rows: usize,
-    /// The tiles, one below the other, that must lie in one band.
-    together: usize,
 }
 
 impl Cut {
@@ -82,14 +80,7 @@ impl Cut {
             slabs,
             splits: slabs.div_ceil(slabs.div_ceil(splits)),
             tile_rows: tile[0],
-            together: 1,
         }
-    }
-
-    /// The same where so many cubes work `together`. The last of their tiles may lie below the matrix.
-    pub fn in_columns_of(mut self, together: usize) -> Self {
-        self.tiles[0] = self.tiles[0].next_multiple_of(together);
-        Self { together, ..self }
     }
 
     pub fn count(&self) -> usize {
@@ -113,7 +104,6 @@ impl Cut {
     pub fn schedule<R: Runtime>(&self) -> Arg<R, Schedule> {
         let [rows, columns] = self.tiles;
         let height = rows.div_ceil(rows.div_ceil(BAND.div_ceil(self.tile_rows)));
-        let height = height.next_multiple_of(self.together);
         let last_band = (rows - 1) / height;
         ScheduleLaunch::new(
             self.count(),

@@ -86,7 +86,6 @@ pub(super) fn launch<R: Runtime>(
         )
     });
     let cut = product.cut([tile[0], tile[1], config.depth()], splits);
-    let cut = cut.in_columns_of(config.sharers(1));
     let (grid, units) = config.launch_shape(cut, call.limits);
     // Sums of 16 bits have been rounded on their way.
     let stores = Stores {

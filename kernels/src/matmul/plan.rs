@@ -26,11 +26,10 @@ pub enum Plan {
         tensor_cores: bool,
         splits: usize,
     },
-    /// The tile is a cube's rows and columns. Cubes that are `paired` share the loads of their columns.
+    /// The tile is a cube's rows and columns.
     Wgmma {
         tile: [usize; 2],
         turned: bool,
-        paired: bool,
         splits: usize,
     },
 }
@@ -260,13 +259,7 @@ impl Plan {
         splits: usize,
         limits: &Limits,
     ) -> Option<WgmmaConfig> {
-        let Self::Wgmma {
-            tile,
-            turned,
-            paired,
-            ..
-        } = *self
-        else {
+        let Self::Wgmma { tile, turned, .. } = *self else {
             return None;
         };
         let config = WgmmaConfig {
@@ -279,7 +272,6 @@ impl Plan {
                 problem.dtype
             },
             turned,
-            paired,
             stages: 0,
         };
         config.fitted(limits)

@@ -5,7 +5,7 @@ use crate::{
     Limits, dtype,
     gemm::{
         Tile,
-        mainloop::wgmma::{ARRANGEMENTS, TILES, WgmmaConfig},
+        mainloop::wgmma::{TILES, WgmmaConfig},
         schedule::Cut,
         tile::COOPERATIVE,
     },
@@ -99,7 +99,7 @@ pub fn tiled_plans(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Ve
 /// Every plan for Hopper that the device can run, the likely fastest first.
 pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
     let (mut plans, depth) = (Vec::new(), WgmmaConfig::depth_of(problem.dtype));
-    for [turned, paired] in ARRANGEMENTS {
+    for turned in [false, true] {
         let product = problem.product(turned);
         let reading =
             ((product.elements(0) + product.elements(1)) * problem.dtype.size()) as f64 / READ;
@@ -108,18 +108,13 @@ pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
             .into_iter()
             .filter(|tile| is_filled(tile) && product.fits_maps())
         {
-            let cut = |splits| {
-                product
-                    .cut([tile[0], tile[1], depth], splits)
-                    .in_columns_of(1 + usize::from(paired))
-            };
+            let cut = |splits| product.cut([tile[0], tile[1], depth], splits);
             for splits in cut(1).even_splits(MOST_SPLITS, limits) {
                 let (cut, plan) = (
                     cut(splits),
                     Plan::Wgmma {
                         tile,
                         turned,
-                        paired,
                         splits,
                     },
                 );

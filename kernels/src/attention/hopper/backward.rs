@@ -118,7 +118,6 @@ fn produce(
                     stage.full,
                     &corner,
                     2usize,
-                    false,
                 );
             }
         }

@@ -49,7 +49,7 @@ impl Operand {
             corner[0] = comptime!((panel * PANEL) as u32);
             let start = comptime!(place * config.bytes(self.lines) + panel * self.lines * LINE);
             let into = stage.address + comptime!(start as u32);
-            copy_box(into, &self.map, stage.full, &corner, 4usize, false);
+            copy_box(into, &self.map, stage.full, &corner, 4usize);
         }
     }
 }

@@ -161,7 +161,6 @@ impl Config {
             stage_bytes,
             barriers_start: self.again_start() + 16,
             planes: self.tile.planes,
-            paired: false,
         }
     }
 

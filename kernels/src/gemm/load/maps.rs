@@ -55,20 +55,16 @@ pub(crate) fn request(
         comptime!(config.depth() as u32),
         comptime!(usize::from(config.across[side])),
     );
-    let sharers = comptime!(config.sharers(side) as u32);
-    let line = CUBE_POS_X % sharers * comptime!(config.side(side).lines as u32 / sharers);
     #[unroll]
     for panel in 0..comptime!(config.side(side).panels) {
         corner[across] = slab as u32 * depth;
         corner[comptime!(1 - across)] = first as u32 + comptime!(panel as u32 * depth);
-        corner[1usize] += line;
         copy_box(
-            stage.panel(side, panel, config) + line * comptime!(LINE as u32),
+            stage.panel(side, panel, config),
             map,
             stage.full,
             corner,
             rank,
-            comptime!(sharers > 1),
         );
     }
 }
@@ -99,8 +95,7 @@ pub(crate) fn map<R: Runtime>(
         dtype::F32 => dtype::TF32,
         half => half,
     };
-    let lines = config.side(operand).lines / config.sharers(operand);
-    map_of_lines::<R>(handle, axes, lines, element)
+    map_of_lines::<R>(handle, axes, config.side(operand).lines, element)
 }
 
 /// The same for boxes of so many swizzled `lines`.

@@ -11,7 +11,7 @@ use crate::{
     conv2d::{Pass, Plan, Problem, launch::Convolution},
     dtype,
     gemm::{
-        mainloop::wgmma::{ARRANGEMENTS, TILES, WgmmaConfig},
+        mainloop::wgmma::{TILES, WgmmaConfig},
         schedule::Cut,
     },
 };
@@ -24,7 +24,7 @@ const FINISHED_SUMS: f64 = 300.0;
 pub(crate) fn configured(
     problem: &Problem,
     limits: &Limits,
-    (tile, [turned, paired]): ([usize; 2], [bool; 2]),
+    (tile, turned): ([usize; 2], bool),
     is_rounded: bool,
 ) -> Option<WgmmaConfig> {
     let of_weights = problem.pass == Pass::WeightGradient;
@@ -38,7 +38,6 @@ pub(crate) fn configured(
             dtype::F32
         },
         turned,
-        paired,
         stages: 0,
     };
     // A panel of a weight gradient's patches must not run from one tap into the next.
@@ -47,11 +46,7 @@ pub(crate) fn configured(
         (is_whole || problem.weight[2..] == [1, 1])
             && tile[config.side_of(1)].is_multiple_of(config.depth())
     };
-    // A pair shares no patches.
-    let suits = tile[0] >= 64
-        && (!paired || turned == of_weights)
-        && tma::reaches(problem)
-        && (!of_weights || in_panels());
+    let suits = tile[0] >= 64 && tma::reaches(problem) && (!of_weights || in_panels());
     config.fitted(limits).filter(|_| suits)
 }
 
@@ -74,16 +69,15 @@ fn cut(problem: &Problem, config: &WgmmaConfig, splits: usize) -> Cut {
         [config.tile[0], config.tile[1], depth],
         splits,
     )
-    .in_columns_of(config.sharers(1))
 }
 
 /// Every such plan that the device can run, the likely fastest first.
 pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
     let weights = problem.weight.iter().product::<usize>() as f64;
     let mut plans = Vec::new();
-    for shape @ (tile, [turned, paired]) in ARRANGEMENTS
+    for shape @ (tile, turned) in [false, true]
         .into_iter()
-        .flat_map(|arrangement| TILES.map(|tile| (tile, arrangement)))
+        .flat_map(|turned| TILES.map(|tile| (tile, turned)))
     {
         let both = [true, false].map(|is_rounded| configured(problem, limits, shape, is_rounded));
         let [Some(config), Some(_)] = both else {
@@ -98,7 +92,6 @@ pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
                 Plan::Wgmma {
                     tile,
                     turned,
-                    paired,
                     splits,
                 },
             ));

@@ -20,10 +20,6 @@ pub(crate) const TILES: [[usize; 2]; 11] = [
     [16, 64],
 ];
 
-/// Whether a plan is turned, and whether its cubes are paired.
-pub(crate) const ARRANGEMENTS: [[bool; 2]; 4] =
-    [[false, false], [true, false], [false, true], [true, true]];
-
 /// What a line of a stage adds to its multiplications, and how long it takes where those are few.
 const LINE_BESIDE: f64 = 0.35;
 const LINE_ALONE: f64 = 2.4;
@@ -40,8 +36,6 @@ const HANDOVER: f64 = 0.02;
 const STORE: f64 = 4.0;
 /// Where it gains little, a turned plan would only be one more kernel to compile.
 const TURNED: f64 = 1.015;
-/// For the two cubes of a pair to meet, at their start and their end.
-const PAIRING: f64 = 1000.0;
 
 impl WgmmaConfig {
     /// The time of the busiest multiprocessor, with an epilogue of so many `instructions`.
@@ -55,7 +49,6 @@ impl WgmmaConfig {
             let straddles = self.across[side] && !self.tile[side].is_multiple_of(self.depth());
             (self.side(side).panels * self.side(side).lines * (1 + usize::from(straddles))) as f64
         };
-        let fetched = lines(0) + lines(1) / self.sharers(1) as f64;
         let (lines, eased) = (lines(0) + lines(1), 1.0 - IDLE_GAIN * idle);
         let is_shared = cut.tiles.iter().all(|&tiles| tiles > 1);
         let loading = if is_shared {
@@ -64,7 +57,7 @@ impl WgmmaConfig {
             eased
         };
         let slab = ((sums / 32.0 + LINE_BESIDE * lines).max(SLAB) * eased)
-            .max(LINE_ALONE * fetched * loading);
+            .max(LINE_ALONE * lines * loading);
         let multiplying = cut.share() as f64 * slab + HANDOVER * sums;
 
         // A plane of 32 units issues in about every other cycle.
@@ -72,7 +65,6 @@ impl WgmmaConfig {
         let storing = (rows * columns) as f64 * (STORE + instructions as f64) / issued;
         let waiting = storing * (self.rounds() - 1) as f64 / self.rounds() as f64;
         let time = turns as f64 * (multiplying + waiting).max(storing) + storing;
-        let time = if self.paired { time + PAIRING } else { time };
         if self.turned { time * TURNED } else { time }
     }
 }

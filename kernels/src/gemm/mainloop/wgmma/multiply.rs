@@ -40,12 +40,7 @@ pub(crate) fn multiply_group(
     let mut previous = 0u32;
     for slab in 0..slabs {
         let address = ring.filled().address;
-        // In a pair, an address's high bits name the cube.
-        let stage = if comptime!(config.paired) {
-            address % (1 << 18)
-        } else {
-            address
-        } / 16;
+        let stage = address / 16;
         if comptime!(config.dtype == dtype::F32 && config.across[0]) {
             // One step's registers are loaded while those of the step before are multiplied.
             #[unroll]

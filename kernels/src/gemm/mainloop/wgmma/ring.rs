@@ -3,7 +3,7 @@
 use super::{LINE, WgmmaConfig};
 use crate::{
     compat::*,
-    cuda::hopper::{arrive, arrive_and_expect, arrive_in, init_barrier, wait},
+    cuda::hopper::{arrive, arrive_and_expect, init_barrier, wait},
     gemm::tile::PLANE,
 };
 
@@ -17,8 +17,6 @@ pub(crate) struct RingShape {
     pub barriers_start: usize,
     /// The planes that read each stage.
     pub planes: usize,
-    /// Whether the other cube of a pair fills a part of each stage.
-    pub paired: bool,
 }
 
 /// A stage, and the barrier for its copies.
@@ -27,20 +25,13 @@ pub(crate) struct Stage {
     pub address: u32,
     /// It opens when the stage is full. The next one opens when it is free.
     pub full: u32,
-    #[cube(comptime)]
-    paired: bool,
 }
 
 #[cube]
 impl Stage {
-    /// Tells the producers that this plane has done with it.
+    /// Tells the producer that this plane has done with it.
     pub fn release(&self) {
-        let lane = UNIT_POS % PLANE as u32;
-        if comptime!(self.paired) {
-            if lane < 2 {
-                arrive_in(self.full + 8, lane);
-            }
-        } else if lane == 0 {
+        if UNIT_POS.is_multiple_of(PLANE as u32) {
             arrive(self.full + 8);
         }
     }
@@ -81,8 +72,7 @@ impl Ring {
         if UNIT_POS < comptime!(shape.stages as u32) {
             let stage = ring.stage(UNIT_POS);
             init_barrier(stage.full, 1u32);
-            let readers = comptime!((shape.planes as u32) << u32::from(shape.paired));
-            init_barrier(stage.full + 8, readers);
+            init_barrier(stage.full + 8, comptime!(shape.planes as u32));
         }
         ring
     }
@@ -95,7 +85,6 @@ impl Ring {
                 + number * comptime!(shape.stage_bytes as u32)
                 + comptime!(shape.start as u32),
             full: self.memory + number * 16 + comptime!(shape.barriers_start as u32),
-            paired: shape.paired,
         }
     }
 

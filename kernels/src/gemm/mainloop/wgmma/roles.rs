@@ -4,7 +4,7 @@ use super::{Handover, Ring, WgmmaConfig, multiply_group};
 use crate::{
     Limits,
     compat::*,
-    cuda::hopper::{address_of, fence_proxy, sync_pair},
+    cuda::hopper::{address_of, fence_proxy},
     gemm::{
         epilogue::Epilogue,
         schedule::{Cut, Schedule, Work},
@@ -48,9 +48,6 @@ pub(crate) fn take_roles<S: Float, N: Size, P: Producer>(
     let mut handover = Handover::new(address, config);
     fence_proxy();
     sync_cube();
-    if comptime!(config.paired) {
-        sync_pair();
-    }
 
     let (first, step) = (CUBE_POS_X as usize, CUBE_COUNT_X as usize);
     if plane < multipliers {
@@ -73,10 +70,6 @@ pub(crate) fn take_roles<S: Float, N: Size, P: Producer>(
             P::produce(producer, &schedule.work(number), &mut ring, config);
         }
     }
-    // The other cube may yet arrive at this one's barriers.
-    if comptime!(config.paired) {
-        sync_pair();
-    }
 }
 
 /// The first row (`side` 0) or column of a tile.
@@ -97,7 +90,7 @@ pub(crate) fn corner(
 impl WgmmaConfig {
     /// The grid and the cube for `cut`.
     pub fn launch_shape(&self, cut: Cut, limits: &Limits) -> (CubeCount, CubeDim) {
-        let cubes = cut.count().min(limits.multiprocessors) / self.sharers(1) * self.sharers(1);
+        let cubes = cut.count().min(limits.multiprocessors);
         (
             CubeCount::new_1d(cubes as u32),
             CubeDim::new_1d(self.units() as u32),

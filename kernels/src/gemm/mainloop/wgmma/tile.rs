@@ -38,8 +38,6 @@ pub(crate) struct WgmmaConfig {
     pub handed: ElemType,
     /// Whether the rows of the tile are the result's columns.
     pub turned: bool,
-    /// Whether cubes work in pairs, on tiles one below the other. Each loads half of their columns for both.
-    pub paired: bool,
     pub stages: usize,
 }
 
@@ -67,7 +65,6 @@ impl WgmmaConfig {
             && (16..=256).contains(&columns)
             && columns.is_multiple_of(16 * self.rounds())
             && self.has_registers(self.storers())
-            && !(self.paired && limits.multiprocessors < 2)
             && !(self.dtype == dtype::F32 && self.across[1])
             && self.handed_chunks() <= PLANE * self.storers();
         if !suits {
@@ -140,11 +137,6 @@ impl WgmmaConfig {
         }
     }
 
-    /// The cubes that share the loads of an operand.
-    pub fn sharers(&self, operand: usize) -> usize {
-        1 + usize::from(self.paired && operand == 1)
-    }
-
     pub fn stage_bytes(&self) -> usize {
         self.side(1).end()
     }
@@ -156,7 +148,6 @@ impl WgmmaConfig {
             stage_bytes: self.stage_bytes(),
             barriers_start: self.barriers_start() + 16,
             planes: 4 * self.groups(),
-            paired: self.paired,
         }
     }
 
