@@ -32,7 +32,7 @@ MIN_CALLS = 3
 MAX_CALLS = 512
 CASE_SECONDS = 0.03
 MIN_BATCHES = 3
-HEAVY_FLOPS = 5e10
+HEAVY_FLOPS = 2e10
 HEATING_SECONDS = 0.06
 
 # These three are those of operators/latency.rs.

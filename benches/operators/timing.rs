@@ -13,7 +13,7 @@ const MAX_CALLS: usize = 512;
 const CASE_TIME: Duration = Duration::from_millis(if crate::IS_CUDA { 30 } else { 50 });
 const MIN_BATCHES: usize = 3;
 /// Calls of so many operations bring a GPU to its power limit, which lowers its clock within this time.
-const HEAVY_FLOPS: f64 = 5e10;
+const HEAVY_FLOPS: f64 = 2e10;
 const HEATING: Duration = Duration::from_millis(60);
 
 /// The median time of one call, in seconds. `outputs_that_fit` bounds the size of a batch.

@@ -4,7 +4,7 @@ use burn_backend::{DType, Shape};
 use burn_std::calculate_matmul_output;
 use cubecl::device::Device;
 
-use super::{Layer, Node};
+use super::{Deferred, Layer, Node};
 
 pub(crate) const ELEMENTWISE: &str = "an elementwise operation";
 
@@ -21,6 +21,15 @@ pub(crate) fn same_dtype<L: Layer>(what: &str, a: &Node<L>, b: &Node<L>) {
         a.name(),
         b.name()
     );
+}
+
+/// The same for `first` and each of the `others` that is given.
+pub(crate) fn one_dtype<'a, L: Layer>(
+    what: &str,
+    first: &Node<L>,
+    others: impl IntoIterator<Item = Option<&'a Deferred<L>>>,
+) {
+    (others.into_iter().flatten()).for_each(|other| same_dtype(what, first, other));
 }
 
 pub(crate) fn same_device<L: Layer, M: Layer>(what: &str, a: &Node<L>, b: &Node<M>) {

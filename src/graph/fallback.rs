@@ -13,8 +13,6 @@ pub(crate) enum Fallback {
     Disabled,
     #[error("no kernel for {}", .0.name())]
     Dtype(DType),
-    #[error("no kernel for operands of two dtypes")]
-    MixedDtypes,
     #[error("no kernel for 2^31 elements or more with this device's 32-bit indices")]
     Addressing,
     #[error("no kernel for an empty input with an output that is not")]

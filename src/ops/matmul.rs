@@ -1,6 +1,6 @@
 //! Products of float matrices, and linear layers. A product waits for the elementwise work after it.
 
-use burn_backend::{DType, Shape, ops::FloatTensorOps};
+use burn_backend::{DType, FloatDType, Shape, ops::FloatTensorOps};
 use burn_jet_kernels::{
     Limits, View,
     gemm::Fused,
@@ -31,8 +31,8 @@ pub(crate) fn call<B: Inner>(a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
         return zeros;
     }
     check::same_device(NAME, &a, &b);
-    if !B::Engine::IS_GPU {
-        check::same_dtype(NAME, &a, &b);
+    if a.dtype() != b.dtype() {
+        return of_two_dtypes(a, b);
     }
     let (shape, config) = (check::multiplied(&a, &b), Config::current());
     if let Some(fallback) = fallback([&a, &b], &shape, &config) {
@@ -53,6 +53,18 @@ pub(crate) fn call<B: Inner>(a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
         tf32: config.tf32,
     };
     JetTensor::anchored(product, vec![a, b], kind)
+}
+
+/// Such a product has the type of `a`, as burn's fusion gives it. A linear layer of halves has one if its
+/// weights are quantized. burn's own kernel would read the bits of `b` as that type.
+fn of_two_dtypes<B: Inner>(a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
+    let dtype = a.dtype();
+    let wide = match [dtype, b.dtype()].contains(&DType::F64) {
+        true => FloatDType::F64,
+        false => FloatDType::F32,
+    };
+    let [a, b] = [a, b].map(|x| Jet::<B>::float_cast(x, wide));
+    Jet::<B>::float_cast(call(a, b), dtype.into())
 }
 
 /// The gradient of a linear layer's weights: one product, whose depth is all of the batch.
@@ -77,7 +89,7 @@ fn fallback<B: Inner>(
     shape: &Shape,
     config: &Config,
 ) -> Option<Fallback> {
-    let (limits, [dtype, other]) = (operands[0].device().limits(), operands.map(|x| x.dtype()));
+    let (limits, dtype) = (operands[0].device().limits(), operands[0].dtype());
     let sizes = [operands[0].dims(), operands[1].dims(), shape].map(Shape::num_elements);
     let largest = sizes.into_iter().max().unwrap_or(0);
     let is_foreign = B::Engine::IS_GPU && !check::is_kernel_float(dtype);
@@ -91,7 +103,6 @@ fn fallback<B: Inner>(
     let slower = Fallback::Slower("half precision on tensor cores that only burn can use");
     Fallback::common(Family::Matmul, NAME, limits, largest, config)
         .or(is_foreign.then_some(Fallback::Dtype(dtype)))
-        .or((other != dtype).then_some(Fallback::MixedDtypes))
         .or((theirs && is_wide && !config.strict).then_some(slower))
 }
 

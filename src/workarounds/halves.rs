@@ -4,7 +4,7 @@
 use burn_backend::{DType, FloatDType, ops::FloatTensorOps};
 
 use super::strides;
-use crate::graph::{Inner, Jet, JetTensor};
+use crate::graph::{Inner, Jet, JetTensor, check};
 
 /// `tensor` in at least 32 bits.
 pub(crate) fn widened<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
@@ -37,6 +37,8 @@ pub(crate) fn convolution<B: Inner, const N: usize>(
     bias: Option<JetTensor<B>>,
     by_burn: impl FnOnce([JetTensor<B>; N], Option<JetTensor<B>>) -> JetTensor<B>,
 ) -> JetTensor<B> {
+    let others = operands.iter().map(Some).chain([bias.as_ref()]);
+    check::one_dtype("a convolution", &operands[0], others);
     let dtype = operands[0].dtype();
     let bias = strides::bias(bias.map(widened));
     narrowed(by_burn(operands.map(widened), bias), dtype)

@@ -3,7 +3,7 @@
 //! thread.
 
 use burn_backend::{
-    Backend, DType, FloatDType, TensorMetadata,
+    Backend, DType, TensorMetadata,
     ops::{GridSampleOptions, GridSamplePaddingMode, InterpolateMode},
     tensor::FloatTensor,
 };
@@ -22,15 +22,19 @@ pub(crate) fn grid_sample_2d<B: Backend>(
         matches!(mode, InterpolateMode::Bilinear),
         "burn-jet: burn's grid_sample_2d is bilinear only, but the mode is {mode:?}"
     );
-    let is_half = matches!(dtype, DType::F16 | DType::BF16);
-    let cast = |tensor, dtype| match is_half {
-        true => B::float_cast(tensor, dtype),
-        false => tensor,
+    let wide = if dtype == DType::F64 {
+        dtype
+    } else {
+        DType::F32
     };
-    let [images, grid] = operands.map(|tensor| cast(tensor, FloatDType::F32));
+    let cast = |tensor: FloatTensor<B>, dtype: DType| match tensor.dtype() == dtype {
+        true => tensor,
+        false => B::float_cast(tensor, dtype.into()),
+    };
+    let [images, grid] = operands.map(|tensor| cast(tensor, wide));
     let grid = match options.padding_mode {
         GridSamplePaddingMode::Reflection => grid,
         _ => B::float_clamp(grid, (-FAR).into(), FAR.into()),
     };
-    cast(by_burn(images, grid, options), dtype.into())
+    cast(by_burn(images, grid, options), dtype)
 }

@@ -1,6 +1,7 @@
 //! Products and linear layers through burn's API, with what follows them.
 
 use burn::{
+    nn::RotaryEncodingConfig,
     prelude::*,
     tensor::{
         DType::{self, F32},
@@ -36,6 +37,8 @@ trials! {
     a_nan_reaches_its_row_alone for FLOATS,
     a_waiting_product_lets_go_of_its_operands_at_the_next,
     gelu_rounds_once for FLOATS,
+    a_product_of_two_dtypes_has_the_first,
+    a_rotary_encoding_keeps_every_digit,
     bad_shapes_panic_at_the_call,
     the_family_can_go_to_burn,
 }
@@ -268,6 +271,22 @@ fn gelu_rounds_once(dtype: DType) {
     let expected = x.map(|x| x * (1.0 + erf(x / 2f64.sqrt())) / 2.0);
     // As in PyTorch, the far tail is lost to the sum with 1.
     (Tolerance::of(dtype).or_within(1e-6)).check(&read(gelu(floats::<1>(&x, dtype))), &expected);
+}
+
+fn a_product_of_two_dtypes_has_the_first() {
+    for (first, second) in [(DType::F16, F32), (F32, DType::F16)] {
+        let (a, b) = (draw(&[5, 24], first, 1), draw(&[24, 8], second, 2));
+        let product = floats::<2>(&a, first).matmul(floats(&b, second));
+        assert_eq!(product.dtype(), first);
+        tolerance(first, 24).check(&read(product), &a.matmul(&b));
+    }
+}
+
+fn a_rotary_encoding_keeps_every_digit() {
+    // At the first position it turns nothing.
+    let x = draw(&[8192, 1, 1, 64], F32, 1);
+    let encoding = RotaryEncodingConfig::new(1, 64).init::<Jet>(&device());
+    assert_eq!(read(encoding.forward(floats::<4>(&x, F32))), x);
 }
 
 fn bad_shapes_panic_at_the_call() {

@@ -4,14 +4,19 @@ use burn::{
     prelude::*,
     tensor::{
         DType, Distribution, Transaction, activation,
-        module::{adaptive_avg_pool2d, attention, interpolate, max_pool2d_with_indices},
-        ops::{InterpolateMode, InterpolateOptions},
+        module::{
+            adaptive_avg_pool2d, attention, conv3d, deform_conv2d, interpolate,
+            max_pool2d_with_indices,
+        },
+        ops::{
+            ConvOptions, DeformConvOptions, GridSampleOptions, InterpolateMode, InterpolateOptions,
+        },
     },
 };
 
 use super::{
     compare::Tolerance,
-    harness::device,
+    harness::{assert_panics, device},
     tensors::{floats, random, read, upload, values},
 };
 use crate::{Jet, Stock, reference::Array};
@@ -22,6 +27,8 @@ trials! {
     products_match_stock_burn,
     a_seed_gives_stock_burns_numbers,
     a_transaction_reads_waiting_tensors,
+    operands_of_two_dtypes_panic_at_the_call for [DType::F16],
+    a_sampling_grid_may_have_another_dtype for [DType::F16],
 }
 
 fn compare(ours: Vec<Array>, stock: Vec<Array>, dtype: DType) {
@@ -152,4 +159,34 @@ fn a_transaction_reads_waiting_tensors() {
         .execute();
     let read: Vec<Vec<f64>> = read.iter().map(|data| data.iter().collect()).collect();
     assert_eq!(read, [vec![1.0, 0.0], vec![10.0], vec![0.0, 1.0, 1.0, 0.0]]);
+}
+
+fn operands_of_two_dtypes_panic_at_the_call(other: DType) {
+    fn ones<const D: usize>(shape: [usize; D], dtype: DType) -> Tensor<Jet, D> {
+        Tensor::ones(shape, (&device(), dtype))
+    }
+    let words = ["one dtype", "f32", other.name()];
+    assert_panics(&words, || ones([3], DType::F32).cross(ones([3], other), 0));
+    let options = ConvOptions::new([1; 3], [0; 3], [1; 3], 1);
+    assert_panics(&words, || {
+        conv3d(ones([1; 5], DType::F32), ones([1; 5], other), None, options)
+    });
+    let options = DeformConvOptions::new([1; 2], [0; 2], [1; 2], 1, 1);
+    let (x, offset) = (ones([1; 4], DType::F32), ones([1, 2, 1, 1], DType::F32));
+    assert_panics(&words, || {
+        deform_conv2d(x, offset, ones([1; 4], other), None, None, options)
+    });
+    let ints = |dtype| Tensor::<Jet, 2, Int>::ones([2, 2], (&device(), dtype));
+    assert_panics(&["one dtype", "i32", "u32"], || {
+        ints(DType::I32).matmul(ints(DType::U32))
+    });
+}
+
+fn a_sampling_grid_may_have_another_dtype(other: DType) {
+    let image = floats::<4>(&Array::new(&[1, 1, 2, 2], [1.0, 2.0, 3.0, 4.0]), DType::F32);
+    let grid = floats::<4>(&Array::new(&[1, 1, 2, 2], [0.5, -0.5, 0.0, 0.5]), other);
+    assert_eq!(
+        values(image.grid_sample_2d(grid, GridSampleOptions::default())),
+        [2.0, 3.5]
+    );
 }

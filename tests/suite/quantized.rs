@@ -3,19 +3,23 @@
 use burn::{
     prelude::*,
     tensor::{
-        DType::F32,
+        DType::{self, F32},
+        backend::BackendTypes,
+        module::linear,
         quantization::{QTensorPrimitive, QuantLevel, QuantValue},
     },
 };
 
 use super::{
     compare::Tolerance,
+    harness::FLOATS,
     tensors::{random, read, upload},
 };
 use crate::{Jet, Stock};
 
 trials! {
     quantized_tensors_move_both_ways,
+    a_linear_layer_takes_quantized_weights for FLOATS,
 }
 
 fn moves<A: Backend, B: Backend>() {
@@ -47,4 +51,15 @@ fn quantized_tensors_move_both_ways() {
         moves::<Jet, burn_jet::Cpu>();
         moves::<burn_jet::Cpu, Jet>();
     }
+}
+
+fn a_linear_layer_takes_quantized_weights(dtype: DType) {
+    let [x, weight] =
+        [([3, 16], 1), ([16, 8], 2)].map(|(shape, seed)| random(&shape, -1.0, 1.0, dtype, seed));
+    let scheme = <Jet as BackendTypes>::QuantizedTensorPrimitive::default_scheme();
+    let weight = upload::<Jet, 2, Float>(&weight, dtype).quantize_dynamic(&scheme);
+    let expected = x.matmul(&read(weight.clone().dequantize()));
+    let result = linear(upload::<Jet, 2, Float>(&x, dtype), weight, None);
+    assert_eq!(result.dtype(), dtype);
+    Tolerance::of_sum(dtype, 16, 1.0).check(&read(result), &expected);
 }

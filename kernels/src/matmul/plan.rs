@@ -52,7 +52,7 @@ const TINY_PRODUCTS: usize = 1 << 20;
 const TINY_MATRIX: usize = 256;
 /// The most rows of a team.
 const TEAM_ROWS: usize = 4;
-/// The most rows that are streamed on any device, and on one without tensor cores.
+/// The most rows that are streamed on any device, and without tensor cores or with as little depth.
 pub const STREAMED_ROWS: usize = 2;
 const FEW_ROWS: usize = 8;
 /// From this size on, `wgmma` takes even those. On an H200 it is the faster at 86 MiB, and not at 32.
@@ -71,7 +71,7 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
         .fold(rows, usize::saturating_mul);
     let is_tiny = rows * columns <= TINY_MATRIX || products <= TINY_PRODUCTS;
     let is_flat = rows.min(columns)
-        <= if tensor_cores {
+        <= if tensor_cores && depth > FEW_ROWS {
             STREAMED_ROWS
         } else {
             FEW_ROWS
@@ -323,6 +323,11 @@ mod tests {
             "tiles in registers"
         );
         assert_eq!(name(dtype::F32, [64; 3], Limits::H100, true), "streamed");
+        // A rotary encoding's, which an H100 streams in a quarter of the time.
+        assert_eq!(
+            name(dtype::F32, [1 << 21, 2, 4], Limits::H100, true),
+            "streamed"
+        );
         assert_eq!(
             name(dtype::F16, [1, 4096, 4096], Limits::H100, true),
             "streamed"

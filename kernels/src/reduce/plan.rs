@@ -41,7 +41,7 @@ const BYTES_IN_FLIGHT: usize = 64;
 /// The most rounds of loads that a lane makes before a second launch is worth its cost.
 const ROUNDS_WITHOUT_SPLIT: usize = 8;
 /// The fewest elements in a split, which keeps the partial results under 1% of the input.
-const SPLIT_ELEMENTS: usize = 1024;
+const SPLIT_ELEMENTS: usize = 256;
 /// The neighbouring bytes that the teams of a cube read together along columns. Fewer mean fewer
 /// splits: 93 µs for [16384, 4096]. A quarter as many are taken where that saves the second launch.
 const COLUMN_BYTES: usize = 256;

@@ -242,9 +242,10 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
         attention::pattern::matmul(lhs, rhs)
     }
 
-    passed_on! {
-        fn float_cross(lhs: JetTensor<B>, rhs: JetTensor<B>, dim: usize),
-            unless empty::result(&lhs, &crate::graph::check::broadcast(&lhs, lhs.dims(), &rhs));
+    fn float_cross(lhs: JetTensor<B>, rhs: JetTensor<B>, dim: usize) -> JetTensor<B> {
+        check::same_dtype("cross", &lhs, &rhs);
+        empty::result(&lhs, &check::broadcast(&lhs, lhs.dims(), &rhs))
+            .unwrap_or_else(|| pass_on!(float_cross(lhs, rhs, dim)))
     }
 
     of_every_kind! {

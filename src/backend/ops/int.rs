@@ -143,6 +143,7 @@ impl<B: Inner> IntTensorOps<Self> for Jet<B> {
     }
 
     fn int_matmul(a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
+        check::same_dtype("matmul", &a, &b);
         empty::matmul(&a, &b)
             .unwrap_or_else(|| flex::int_matmul([a, b], |[a, b]| pass_on!(int_matmul(a, b))))
     }

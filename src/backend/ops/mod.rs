@@ -281,7 +281,7 @@ use burn_jet_kernels::{
 use cubecl::future::block_on;
 
 use crate::{
-    graph::{Below, Elementwise, Inner, Jet, JetTensor, Raw, Stored, read, views},
+    graph::{Below, Elementwise, Inner, Jet, JetTensor, Raw, Stored, check, read, views},
     ops::{
         index,
         layer_norm::grouped,

@@ -455,12 +455,18 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         Below::<B>::has_ctc_loss_backward()
     }
 
-    passed_on! {
-        fn deform_conv2d(
-            x: JetTensor<B>, offset: JetTensor<B>, weight: JetTensor<B>, mask: Option<JetTensor<B>>,
-            bias: Option<JetTensor<B>>, options: DeformConvOptions<2>,
-        ), unless empty::convolution(
-            [&x, &weight], &bias, [options.stride, options.padding, options.dilation],
-        );
+    fn deform_conv2d(
+        x: JetTensor<B>,
+        offset: JetTensor<B>,
+        weight: JetTensor<B>,
+        mask: Option<JetTensor<B>>,
+        bias: Option<JetTensor<B>>,
+        options: DeformConvOptions<2>,
+    ) -> JetTensor<B> {
+        let others = [Some(&offset), Some(&weight), mask.as_ref(), bias.as_ref()];
+        check::one_dtype("deform_conv2d", &x, others);
+        let steps = [options.stride, options.padding, options.dilation];
+        empty::convolution([&x, &weight], &bias, steps)
+            .unwrap_or_else(|| pass_on!(deform_conv2d(x, offset, weight, mask, bias, options)))
     }
 }

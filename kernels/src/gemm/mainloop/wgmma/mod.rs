@@ -5,7 +5,8 @@
 //! - the rest *store* those, through the epilogue, while the next tile is multiplied.
 //!
 //! Every hand-over is a pair of barriers: one opens when the memory is full, and one when it is free.
-//! Cubes form no clusters: on an H200, sharing an operand by multicast changed times by under 1%.
+//! Cubes form no clusters: on an H100, pairs that shared an operand by multicast gained under 3%, but for rows that
+//! begin within a line of the cache.
 
 mod cost;
 mod handover;
