@@ -1,11 +1,12 @@
 //! Activations that are one formula in f32, with no rounding on the way.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LN_2};
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, TAU};
 
 use cubecl::ir::ElemType;
 
 use crate::{
     dtype::BF16,
+    softmax::exp_for,
     transform::{Binary, Expression, Unary, Value},
 };
 
@@ -22,7 +23,23 @@ const TAIL: [f32; 6] = [
 
 /// `x` times the standard normal distribution's share below it, for a result of `dtype`.
 pub fn gelu(expression: &mut Expression, x: Value, dtype: ElemType) -> Value {
-    let share = match dtype {
+    let share = share(expression, x, dtype);
+    expression.binary(Binary::Mul, x, share)
+}
+
+/// The gradient in `x`, given the `gradient` in its GELU.
+pub fn gelu_backward(e: &mut Expression, [x, gradient]: [Value; 2], dtype: ElemType) -> Value {
+    let square = e.binary(Binary::Mul, x, x);
+    let exponent = e.scaled(square, -0.5);
+    let bell = e.unary(exp_for(dtype), exponent);
+    let density = e.scaled(bell, TAU.sqrt().recip());
+    let (tail, share) = (e.binary(Binary::Mul, x, density), share(e, x, dtype));
+    let slope = e.binary(Binary::Add, share, tail);
+    e.binary(Binary::Mul, slope, gradient)
+}
+
+fn share(expression: &mut Expression, x: Value, dtype: ElemType) -> Value {
+    match dtype {
         // The error function takes twice the instructions, and longer than a shallow product before it.
         BF16 => coarse_share(expression, x),
         _ => {
@@ -31,8 +48,7 @@ pub fn gelu(expression: &mut Expression, x: Value, dtype: ElemType) -> Value {
             let (half, middle) = (expression.scaled(erf, 0.5), expression.constant(0.5));
             expression.binary(Binary::Add, half, middle)
         }
-    };
-    expression.binary(Binary::Mul, x, share)
+    }
 }
 
 fn coarse_share(expression: &mut Expression, x: Value) -> Value {

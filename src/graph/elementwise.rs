@@ -74,10 +74,11 @@ impl Elementwise {
         if shape.contains(&0) {
             return operands[0].zeros(shape, dtype);
         }
-        keep::limit_held(&operands, &shape);
+        let reads = keep::limit_held(&operands, &shape);
         let waiting = operands.iter().filter(|operand| operand.is_recorded());
         let replays = waiting.map(|operand| operand.notes.replays.load(Relaxed));
-        let notes = Notes::new(innermost(&operands, &shape), replays.max().unwrap_or(0));
+        let mut notes = Notes::new(innermost(&operands, &shape), replays.max().unwrap_or(0));
+        notes.reads = reads;
         let device = operands[0].device();
         JetTensor::of_op(
             Op::Elementwise(self),

@@ -81,14 +81,21 @@ pub(super) fn may_wait<B: Inner>(node: &JetNode<B>) -> bool {
 }
 
 /// Computes `operands` of an elementwise operation of `shape`, until it holds few enough tensors.
-pub(super) fn limit_held<B: Inner>(operands: &[JetTensor<B>], shape: &[usize]) {
+/// Returns a bound on their number, which spares most operations the search.
+pub(super) fn limit_held<B: Inner>(operands: &[JetTensor<B>], shape: &[usize]) -> usize {
+    let reads = |x: &JetTensor<B>| if x.is_recorded() { x.notes.reads } else { 1 };
+    let bound = operands.iter().map(reads).sum::<usize>().min(MOST_HELD + 1);
     let held = |operands: &[JetTensor<B>]| {
         whole(&leaves(operands.iter().map(|x| JetNode::clone(x))), shape)
     };
     // Only an operation on two whole tensors adds to the count.
     let is_whole = |x: &&JetTensor<B>| x.dims()[..] == *shape && !x.dtype().is_bool();
-    while operands.iter().filter(is_whole).count() > 1 && held(operands) > MOST_HELD {
+    while bound > MOST_HELD
+        && operands.iter().filter(is_whole).count() > 1
+        && held(operands) > MOST_HELD
+    {
         let heaviest = operands.chunks(1).max_by_key(|operand| held(operand));
         heaviest.expect("there are operands")[0].value();
     }
+    bound
 }

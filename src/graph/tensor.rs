@@ -106,6 +106,8 @@ pub struct Notes {
     innermost: AtomicUsize,
     /// How many kernels have computed it, or a waiting value behind it, without storing that.
     pub(super) replays: AtomicUsize,
+    /// A bound on the tensors that the elementwise work behind it reads, while that waits.
+    pub(super) reads: usize,
     /// Whether it is a few values for each channel, on which arithmetic may wait for several steps.
     pub(super) is_statistic: AtomicBool,
     pub(super) derived: Derived,
@@ -118,6 +120,7 @@ impl Notes {
         Self {
             innermost: innermost.unwrap_or(ANY_AXIS).into(),
             replays: replays.into(),
+            reads: 1,
             is_statistic: false.into(),
             derived: Derived::default(),
         }

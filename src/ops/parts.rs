@@ -32,13 +32,13 @@ pub(crate) fn cat<B: Inner>(
     if let Some(nothing) = empty::cat(&mut tensors, axis) {
         return nothing;
     }
+    check::one_dtype(NAME, &tensors[0], tensors.iter().map(Some));
     queue::flush();
     let Some(leader) = tensors.iter().find(|tensor| tensor.is_channels_last()) else {
         count(NAME);
         return by_burn(tensors);
     };
     for tensor in &tensors {
-        check::same_dtype(NAME, leader, tensor);
         check::same_device(NAME, leader, tensor);
     }
     let shape = Shape::cat(tensors.iter().map(|tensor| tensor.dims()), axis);
@@ -105,13 +105,13 @@ pub(crate) fn assign<B: Inner>(
     if values.is_empty() {
         return tensor;
     }
+    check::same_dtype(NAME, &tensor, &values);
     let tensor = tensor.for_update();
     queue::flush();
     if B::Engine::IS_GPU {
         count(NAME);
         return by_burn(tensor, slices, values);
     }
-    check::same_dtype(NAME, &tensor, &values);
     let part = tensor.shape().slice(slices).ok();
     assert!(
         part.as_ref() == Some(values.dims()),

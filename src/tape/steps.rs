@@ -1,6 +1,6 @@
 //! Backward steps of our own on burn's tape.
 
-use std::fmt;
+use std::{array, fmt};
 
 use burn_autodiff::{
     checkpoint::{base::Checkpointer, strategy::CheckpointStrategy},
@@ -49,6 +49,16 @@ pub(crate) fn add<B: Inner, C: CheckpointStrategy, const N: usize>(
     output: JetTensor<B>,
     gradient: Box<Gradient<B, N>>,
 ) -> Tracked<B> {
+    saving::<B, C, N>(parents, array::from_fn(|at| at == 0), output, gradient)
+}
+
+/// The same, where it keeps the parents that `saves` marks.
+pub(crate) fn saving<B: Inner, C: CheckpointStrategy, const N: usize>(
+    parents: [&Tracked<B>; N],
+    saves: [bool; N],
+    output: JetTensor<B>,
+    gradient: Box<Gradient<B, N>>,
+) -> Tracked<B> {
     let nodes = parents.map(|parent| parent.node.clone());
     match Step(gradient)
         .prepare::<C>(nodes)
@@ -56,7 +66,9 @@ pub(crate) fn add<B: Inner, C: CheckpointStrategy, const N: usize>(
         .stateful()
     {
         OpsKind::Tracked(mut prepared) => {
-            prepared.checkpoint(parents[0]);
+            for (parent, _) in parents.into_iter().zip(saves).filter(|saved| saved.1) {
+                prepared.checkpoint(parent);
+            }
             prepared.finish((), output)
         }
         OpsKind::UnTracked(prepared) => prepared.finish(output),

@@ -32,11 +32,13 @@ trials! {
     fusing_changes_no_bit for FLOATS,
     slices_flips_and_expansions_are_read_in_place,
     a_linear_layer_has_one_product_for_each_gradient for FLOATS,
+    an_input_gradient_applies_what_comes_before_it_on_store,
     a_deep_sum_repeats_bit_for_bit_and_stays_in_f32,
     without_tf32_every_digit_counts,
     a_nan_reaches_its_row_alone for FLOATS,
     a_waiting_product_lets_go_of_its_operands_at_the_next,
     gelu_rounds_once for FLOATS,
+    the_gradient_of_gelu_rounds_once for FLOATS,
     a_product_of_two_dtypes_has_the_first,
     a_rotary_encoding_keeps_every_digit,
     bad_shapes_panic_at_the_call,
@@ -226,6 +228,24 @@ fn a_linear_layer_has_one_product_for_each_gradient(dtype: DType) {
     tolerance(dtype, 140).check(&of_weights, &x.permute(&[1, 0]).matmul(&gradient));
 }
 
+fn an_input_gradient_applies_what_comes_before_it_on_store() -> Skippable {
+    on_gpu()?;
+    let [x, weight, gradient] = [1, 2, 3].map(|seed| draw(&[48, 48], F32, seed));
+    let [input, weights] =
+        [&x, &weight].map(|own| upload::<Autodiff<Jet>, 2, Float>(own, F32).require_grad());
+    let output = linear(relu(input.clone()), weights, None) + input.clone();
+    let loss = (output * upload(&gradient, F32)).sum();
+    let (found, calls) = operators(|| read(input.grad(&loss.backward()).unwrap()));
+    let count = |name: &str| calls.iter().filter(|call| *call == name).count();
+    // The one elementwise launch stores the incoming gradient.
+    assert_eq!([count("matmul"), count("elementwise")], [2, 1], "{calls:?}");
+    let through = gradient
+        .matmul(&weight.permute(&[1, 0]))
+        .zip(&x, |g, x| g * f64::from(x > 0.0));
+    tolerance(F32, 48).check(&found, &through.zip(&gradient, |a, b| a + b));
+    Ok(())
+}
+
 fn a_deep_sum_repeats_bit_for_bit_and_stays_in_f32() {
     const F16: DType = DType::F16;
     for rows in [1, 40] {
@@ -271,6 +291,19 @@ fn gelu_rounds_once(dtype: DType) {
     let expected = x.map(|x| x * (1.0 + erf(x / 2f64.sqrt())) / 2.0);
     // As in PyTorch, the far tail is lost to the sum with 1.
     (Tolerance::of(dtype).or_within(1e-6)).check(&read(gelu(floats::<1>(&x, dtype))), &expected);
+}
+
+fn the_gradient_of_gelu_rounds_once(dtype: DType) {
+    let steps = (-400..400).map(|step| f64::from(step) / 50.0);
+    let x = steps.chain([60000.0, -60000.0, f64::NAN]);
+    let x = Array::new(&[803], x.map(|x| stored(x, dtype)));
+    let density = |x: f64| (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt();
+    let expected = x.map(|x| (1.0 + erf(x / 2f64.sqrt())) / 2.0 + x * density(x));
+    let input = upload::<Autodiff<Jet>, 1, Float>(&x, dtype).require_grad();
+    let found = read(input.grad(&gelu(input.clone()).sum().backward()).unwrap());
+    Tolerance::of(dtype)
+        .or_within(1e-6)
+        .check(&found, &expected);
 }
 
 fn a_product_of_two_dtypes_has_the_first() {

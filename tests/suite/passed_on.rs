@@ -167,6 +167,12 @@ fn operands_of_two_dtypes_panic_at_the_call(other: DType) {
     }
     let words = ["one dtype", "f32", other.name()];
     assert_panics(&words, || ones([3], DType::F32).cross(ones([3], other), 0));
+    assert_panics(&words, || {
+        Tensor::cat(vec![ones([3], DType::F32), ones([3], other)], 0)
+    });
+    assert_panics(&words, || {
+        ones([3], DType::F32).slice_assign(0..2, ones([2], other))
+    });
     let options = ConvOptions::new([1; 3], [0; 3], [1; 3], 1);
     assert_panics(&words, || {
         conv3d(ones([1; 5], DType::F32), ones([1; 5], other), None, options)

@@ -32,6 +32,6 @@ impl<B: Inner> ActivationOps<Self> for Jet<B> {
     }
 
     fn gelu_backward(x: JetTensor<B>, gradient: JetTensor<B>) -> JetTensor<B> {
-        activations::gelu_backward::<Self>(x, gradient)
+        activation::gelu_backward(x, gradient)
     }
 }

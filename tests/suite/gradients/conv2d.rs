@@ -15,7 +15,10 @@ use crate::{
     suite::{
         compare::Tolerance,
         conv2d::{images, operands, options, padded, shapes},
-        harness::{FLOATS, assert_panics, device, layout_calls, property, traced, without},
+        harness::{
+            FLOATS, IS_GPU, Skippable, assert_panics, device, layout_calls, property, traced,
+            without,
+        },
         tensors::{random, read, upload},
     },
 };
@@ -26,6 +29,7 @@ trials! {
     large_shapes_are_right for FLOATS,
     they_match_ndarray_and_a_disabled_family,
     the_incoming_gradient_is_computed_once_and_in_its_own_layout,
+    an_input_gradient_adds_a_residual_on_store,
     an_empty_batch_gives_zeros_for_the_weights,
     a_gradient_of_another_shape_panics,
 }
@@ -192,6 +196,26 @@ fn the_incoming_gradient_is_computed_once_and_in_its_own_layout() {
     check(&actual, &sizes, F32, F32);
     Config::default().disable(Family::Layout).install();
     check(&without(Family::Layout, run), &sizes, F32, F32);
+}
+
+fn an_input_gradient_adds_a_residual_on_store() -> Skippable {
+    IS_GPU
+        .then_some(())
+        .ok_or("the CPU's convolutions take no epilogue")?;
+    let sizes = padded([2, 8, 6, 6], 8);
+    let ([x, weight, _], incoming) = (operands(&sizes, F32), incoming(&sizes, F32));
+    let input = images::<Fused>(&x, F32, true).require_grad();
+    let output = conv2d(input.clone(), leaf(&weight, F32), None, options(&sizes)) + input.clone();
+    let loss = (output * images(&incoming, F32, true)).sum();
+    let (found, calls) = traced(|| read(input.grad(&loss.backward()).unwrap()));
+    let is_fused =
+        |call: &String| call.starts_with("conv2d_x_backward") && call.contains("on store");
+    assert!(calls.iter().any(is_fused), "{calls:?}");
+    let expected = sizes
+        .input_gradient(&incoming, &weight, None)
+        .zip(&incoming, |a, b| a + b);
+    Tolerance::of_sum(F32, 72, 1.0).check(&found, &expected);
+    Ok(())
 }
 
 fn an_empty_batch_gives_zeros_for_the_weights() {
