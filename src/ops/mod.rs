@@ -9,8 +9,6 @@ pub(crate) mod bernoulli;
 pub(crate) mod conv2d;
 pub(crate) mod cross_entropy;
 pub(crate) mod index;
-#[cfg(feature = "autodiff")]
-pub(crate) mod layer;
 pub(crate) mod layer_norm;
 pub(crate) mod matmul;
 pub(crate) mod parts;

@@ -1,11 +1,13 @@
 //! Products and linear layers through burn's API, with what follows them.
 
 use burn::{
+    backend::autodiff::checkpoint::strategy::BalancedCheckpointing,
     nn::RotaryEncodingConfig,
     prelude::*,
     tensor::{
         DType::{self, F32},
         activation::{gelu, relu},
+        backend::AutodiffBackend,
         module::linear,
         s,
     },
@@ -22,7 +24,7 @@ use super::{
 };
 use crate::{
     Jet,
-    reference::{Array, erf},
+    reference::{Array, erf, fold},
 };
 
 trials! {
@@ -32,7 +34,8 @@ trials! {
     fusing_changes_no_bit for FLOATS,
     slices_flips_and_expansions_are_read_in_place,
     a_linear_layer_has_one_product_for_each_gradient for FLOATS,
-    an_input_gradient_applies_what_comes_before_it_on_store,
+    a_wide_layers_input_gradient_takes_the_activations_on_store,
+    a_wide_layer_gives_any_of_its_gradients,
     a_deep_sum_repeats_bit_for_bit_and_stays_in_f32,
     without_tf32_every_digit_counts,
     a_nan_reaches_its_row_alone for FLOATS,
@@ -228,22 +231,49 @@ fn a_linear_layer_has_one_product_for_each_gradient(dtype: DType) {
     tolerance(dtype, 140).check(&of_weights, &x.permute(&[1, 0]).matmul(&gradient));
 }
 
-fn an_input_gradient_applies_what_comes_before_it_on_store() -> Skippable {
+fn a_wide_layers_input_gradient_takes_the_activations_on_store() -> Skippable {
     on_gpu()?;
-    let [x, weight, gradient] = [1, 2, 3].map(|seed| draw(&[48, 48], F32, seed));
+    let [x, weight, gradient] = [[6, 24], [24, 512], [6, 512]].map(|shape| draw(&shape, F32, 1));
     let [input, weights] =
         [&x, &weight].map(|own| upload::<Autodiff<Jet>, 2, Float>(own, F32).require_grad());
-    let output = linear(relu(input.clone()), weights, None) + input.clone();
-    let loss = (output * upload(&gradient, F32)).sum();
+    let loss = (linear(relu(input.clone()), weights, None) * upload(&gradient, F32)).sum();
     let (found, calls) = operators(|| read(input.grad(&loss.backward()).unwrap()));
     let count = |name: &str| calls.iter().filter(|call| *call == name).count();
     // The one elementwise launch stores the incoming gradient.
     assert_eq!([count("matmul"), count("elementwise")], [2, 1], "{calls:?}");
-    let through = gradient
+    let expected = gradient
         .matmul(&weight.permute(&[1, 0]))
         .zip(&x, |g, x| g * f64::from(x > 0.0));
-    tolerance(F32, 48).check(&found, &through.zip(&gradient, |a, b| a + b));
+    tolerance(F32, 512).check(&found, &expected);
     Ok(())
+}
+
+fn a_wide_layer_gives_any_of_its_gradients() {
+    any_of_the_gradients::<Autodiff<Jet>>();
+    any_of_the_gradients::<Autodiff<Jet, BalancedCheckpointing>>();
+}
+
+fn any_of_the_gradients<B: AutodiffBackend>() {
+    let [x, weight, gradient] = [[6, 24], [24, 512], [6, 512]].map(|shape| draw(&shape, F32, 2));
+    let expected = [
+        gradient
+            .matmul(&weight.permute(&[1, 0]))
+            .map(|slope| 2.0 * slope),
+        x.map(|x| 2.0 * x).permute(&[1, 0]).matmul(&gradient),
+        gradient.reduce(&[0], fold::sum),
+    ];
+    for wanted in 1..8 {
+        let is_wanted = |at: usize| wanted >> at & 1 == 1;
+        let leaves = [(0, &x), (1, &weight), (2, &expected[2])]
+            .map(|(at, own)| upload::<B, 2, Float>(own, F32).set_require_grad(is_wanted(at)));
+        let [input, weights, bias] = leaves.clone();
+        let output = linear(input * 2, weights, Some(bias.squeeze()));
+        let all = (output * upload(&gradient, F32)).sum().backward();
+        for at in (0..3).filter(|&at| is_wanted(at)) {
+            let found = read(leaves[at].grad(&all).unwrap());
+            tolerance(F32, 512).check_case(&found, &expected[at], (wanted, at));
+        }
+    }
 }
 
 fn a_deep_sum_repeats_bit_for_bit_and_stays_in_f32() {

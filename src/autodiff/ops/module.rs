@@ -1,24 +1,16 @@
 use super::*;
 use crate::{
-    ops::{attention::gradient as attention, layer::Layer, layer_norm::gradient as layer_norm},
+    ops::{
+        attention::gradient as attention, layer_norm::gradient as layer_norm,
+        matmul::gradient as matmul,
+    },
     workarounds::gradients::fourier,
 };
 
 impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<J, C> {
     fn linear(x: Tensor<B, C>, weight: Tensor<B, C>, bias: Option<Tensor<B, C>>) -> Tensor<B, C> {
         step([x, weight], |both| {
-            Layer::Linear.call::<B, C>(both, bias.map(Tensor::into_value))
-        })
-    }
-
-    fn conv2d(
-        x: Tensor<B, C>,
-        weight: Tensor<B, C>,
-        bias: Option<Tensor<B, C>>,
-        options: ConvOptions<2>,
-    ) -> Tensor<B, C> {
-        step([x, weight], |both| {
-            Layer::Conv2d(options).call::<B, C>(both, bias.map(Tensor::into_value))
+            matmul::linear::<B, C>(both, bias.map(Tensor::into_value))
         })
     }
 
@@ -71,6 +63,10 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Au
     }
 
     to_burn! {
+        fn conv2d(
+            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
+            options: ConvOptions<2>,
+        ) -> FloatTensor<Self>;
         fn conv1d(
             x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
             options: ConvOptions<1>,

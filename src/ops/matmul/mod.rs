@@ -1,5 +1,8 @@
 //! Products of float matrices, and linear layers. A product waits for the elementwise work after it.
 
+#[cfg(feature = "autodiff")]
+pub(crate) mod gradient;
+
 use burn_backend::{DType, FloatDType, Shape, ops::FloatTensorOps};
 use burn_jet_kernels::{
     Limits, View,
