@@ -1,6 +1,7 @@
 """Builds the checkout's programs, and tells which commit they are of."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -15,6 +16,24 @@ def build(*arguments: str) -> dict[str, Path]:
 def folded_test(name: str) -> dict[str, Path]:
     """A test's program with its identical functions merged by lld, which saves up to a fifth."""
     return programs("rustc", "--profile=test", f"--test={name}", "--", "-Clink-arg=-Wl,--icf=all")
+
+
+def plugin_test_on_cuda() -> Path:
+    """The plugin's suite, without the LLVM that cubecl would download.
+
+    Its feature `cuda` selects the other compiler. A first link tells which functions of LLVM are
+    missing, and a second puts them at address 0, where a call would end the program.
+    """
+
+    def link(flag: str) -> Path:
+        target = ["--manifest-path=plugin/Cargo.toml", "--features=cuda,burn/cuda", "--test=wgpu"]
+        flags = ["--config=env.DOCS_RS='1'", "--profile=test", "--", f"-Clink-arg={flag}"]
+        return programs("rustc", *target, *flags)["wgpu"]
+
+    draft = link("-Wl,--unresolved-symbols=ignore-all")
+    missing = subprocess.check_output(["nm", "--undefined-only", draft], text=True)
+    names = re.findall(r"U ((?:LLVM|cubecl_)\w+)", missing)
+    return link(",".join(["-Wl,--icf=all", *(f"--defsym={name}=0" for name in names)]))
 
 
 def programs(job: str, *arguments: str) -> dict[str, Path]:

@@ -11,7 +11,9 @@ import sanitizers
 from libtest import UNFINISHED, Outcome, Suite
 from workshop import Task, Workshop, chunks
 
-PARTS = ["suite", "sanitizers", "burn"]
+BACKEND = ["suite", "sanitizers", "burn"]
+# The plugin's suite and sanitizers come in a bundle of their own.
+PARTS = [*BACKEND, "plugin"]
 PROBE = "its planted fault"
 # Each fills the GPU's memory.
 ALONE = (
@@ -53,9 +55,15 @@ class Check:
         if {"suite", "sanitizers"} & set(options.parts):
             ours = Suite(workshop, "cuda", takes_many_filters=False)
             if "suite" in options.parts:
-                self.add_our_suite(ours)
+                self.add_our_suite(ours, "suite")
             if "sanitizers" in options.parts:
-                self.add_sanitizers(ours, options.every_plan)
+                if missing := set(sanitizers.CHOSEN) - set(ours.names):
+                    workshop.problems.append(f"the suite has no {', '.join(sorted(missing))}")
+                self.add_sanitizers(ours, "", options.every_plan)
+        if "plugin" in options.parts:
+            plugin = Suite(workshop, "plugin", takes_many_filters=False)
+            self.add_our_suite(plugin, "plugin")
+            self.add_sanitizers(plugin, "plugin ", options.every_plan)
         if "burn" in options.parts:
             self.add_burns_suite(Suite(workshop, "burn_suite_cuda", takes_many_filters=True))
         for filter_ in self.filters:
@@ -72,10 +80,10 @@ class Check:
     def take(self, part: str, name: str, outcome: Outcome) -> None:
         self.outcomes[part, name] = outcome
 
-    def add_our_suite(self, suite: Suite) -> None:
-        names, take = self.selected(suite.names), partial(self.take, "suite")
-        self.expect("suite", (name for name in names if name != PROGRAMS))
-        self.alone = [partial(suite.run, [name], take) for name in names if name in ALONE]
+    def add_our_suite(self, suite: Suite, part: str) -> None:
+        names, take = self.selected(suite.names), partial(self.take, part)
+        self.expect(part, (name for name in names if name != PROGRAMS))
+        self.alone += [partial(suite.run, [name], take) for name in names if name in ALONE]
         large = [name for name in names if name.startswith(LARGE)]
 
         def one_by_one() -> None:
@@ -89,10 +97,10 @@ class Check:
                 {"BURN_JET_TEST_PROGRAMS": seeds},
             )
 
-        tasks = self.tasks["suite"]
+        tasks = self.tasks[part]
         tasks.append(one_by_one)
         if PROGRAMS in names:
-            self.expect("suite", (f"{PROGRAMS} {seeds}" for seeds in SEEDS))
+            self.expect(part, (f"{PROGRAMS} {seeds}" for seeds in SEEDS))
             tasks += [partial(programs, seeds) for seeds in SEEDS]
         slow = [name for name in names if name.startswith(SLOW)]
         tasks += [partial(suite.run, [name], take) for name in slow]
@@ -100,22 +108,20 @@ class Check:
         size = min(OUR_BATCH, len(rest) // (2 * self.workshop.workers) + 1)
         tasks += [partial(suite.run, batch, take) for batch in chunks(rest, size)]
 
-    def add_sanitizers(self, suite: Suite, every_plan: bool) -> None:
-        if missing := set(sanitizers.CHOSEN) - set(suite.names):
-            self.workshop.problems.append(f"the suite has no {', '.join(sorted(missing))}")
+    def add_sanitizers(self, suite: Suite, prefix: str, every_plan: bool) -> None:
         plans = [name for name in suite.names if name.startswith("plans::")]
         chosen = [name for name in sanitizers.CHOSEN if name in plans]
         names = self.selected(plans if every_plan else chosen)
 
         def probe(tool: str) -> None:
-            self.take(tool, PROBE, sanitizers.probe(suite, tool))
+            self.take(prefix + tool, PROBE, sanitizers.probe(suite, tool))
 
         def check(tool: str, name: str) -> None:
-            if self.outcomes[tool, PROBE].status == "ok":
-                self.take(tool, name, sanitizers.check(suite, tool, name))
+            if self.outcomes[prefix + tool, PROBE].status == "ok":
+                self.take(prefix + tool, name, sanitizers.check(suite, tool, name))
 
         for tool in sanitizers.TOOLS if names else ():
-            self.expect(tool, [PROBE, *names])
+            self.expect(prefix + tool, [PROBE, *names])
             self.probes.append(partial(probe, tool))
         self.tasks["sanitizers"] += [
             partial(check, tool, name) for name in names for tool in sanitizers.TOOLS

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import process
 from bench import Bench
-from check import PARTS, Check
+from check import BACKEND, PARTS, Check
 from markdown_report import TITLES
 from table import FILTER_HELP
 from workshop import Workshop
@@ -29,7 +29,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     jobs = parser.add_subparsers(dest="job", required=True)
     add = jobs.add_parser("check", parents=[shared], help="the suites and sanitizers").add_argument
-    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--parts", nargs="+", choices=PARTS, default=BACKEND)
     add("--filter", action="append", default=[], help="a part of a test's name; several add up")
     add("--every-plan", action="store_true", help="sanitize all forced plans, not a few of a kind")
 

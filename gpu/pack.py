@@ -17,7 +17,7 @@ X86 = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 6}]
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--only", choices=["check", "bench"], help="leave out the other job's programs")
+    add("--only", choices=["check", "bench", "plugin"], help="one job's programs, or the plugin's")
     add("--autotune", action="store_true", help="turn on burn's autotuning, as stock burn needs")
     return parser.parse_args()
 
@@ -51,9 +51,11 @@ def pack(programs: dict[str, Path], commit: str, folder: Path) -> None:
 def main() -> None:
     options, commit = parse_options(), cargo.commit()
     programs: dict[str, Path] = {}
-    if options.only != "bench":
+    if options.only == "plugin":
+        programs["plugin"] = cargo.plugin_test_on_cuda()
+    if options.only in (None, "check"):
         programs |= cargo.folded_test("cuda") | cargo.folded_test("burn_suite_cuda")
-    if options.only != "check":
+    if options.only in (None, "bench"):
         features = ["--features=autotune"] if options.autotune else []
         programs |= cargo.build("bench", "--bench=operators", *features)
     pack(programs, commit, ROOT / "target/gpu-bundle")

@@ -38,6 +38,7 @@ CHOSEN = [
     "plans::attention::dropped::wgmma::bf16",
     "plans::attention::causal::plain::f32",
     "plans::reduce::every_plan_finds_the_first_extreme::f32",
+    "plans::rows::every_plan_gives_a_variance_of_any_level",
     "plans::rows::every_plan_gives_softmax_and_its_totals::f16",
     "plans::map::every_plan_evaluates_mixed_layouts::f16",
     "plans::batch_norm::every_plan_gives_the_moments_and_the_products::f32",

@@ -1,13 +1,13 @@
 //! The settings, from code or from the environment. The plugin builds this file too.
 
 use std::{env, ffi::OsString};
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "cuda", not(plugin)))]
 use std::{path::Path, sync::Arc};
 
 use parking_lot::RwLock;
 use strum::{Display, EnumCount, EnumString, VariantNames};
 
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "cuda", not(plugin)))]
 const CACHE: &str = "BURN_JET_CACHE";
 const DISABLE: &str = "BURN_JET_DISABLE";
 const STRICT: &str = "BURN_JET_STRICT";
@@ -56,7 +56,7 @@ pub enum Family {
 }
 
 /// Where compiled kernels are kept.
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "cuda", not(plugin)))]
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum CachePlace {
     Off,
@@ -89,7 +89,7 @@ pub struct Config {
     disabled: [bool; Family::COUNT],
     pub(crate) strict: bool,
     pub(crate) tf32: bool,
-    #[cfg(feature = "cuda")]
+    #[cfg(all(feature = "cuda", not(plugin)))]
     pub(crate) cache: CachePlace,
 }
 
@@ -102,7 +102,7 @@ impl Default for Config {
             disabled: Default::default(),
             strict: false,
             tf32: true,
-            #[cfg(feature = "cuda")]
+            #[cfg(all(feature = "cuda", not(plugin)))]
             cache: CachePlace::UserFolder,
         }
     }
@@ -110,7 +110,10 @@ impl Default for Config {
 
 impl Config {
     /// The defaults, changed by `BURN_JET_DISABLE`, `BURN_JET_STRICT` and `BURN_JET_TF32`.
-    #[cfg_attr(feature = "cuda", doc = "`BURN_JET_CACHE` takes a switch or a folder.")]
+    #[cfg_attr(
+        all(feature = "cuda", not(plugin)),
+        doc = "`BURN_JET_CACHE` takes a switch or a folder."
+    )]
     pub fn from_env() -> Result<Self, ConfigError> {
         Self::from_variables(|name| env::var_os(name))
     }
@@ -135,7 +138,7 @@ impl Config {
     /// Whether to keep compiled CUDA kernels in the user's cache folder, as by default on Linux.
     ///
     /// A device takes this setting when it is first used.
-    #[cfg(feature = "cuda")]
+    #[cfg(all(feature = "cuda", not(plugin)))]
     pub fn cache(self, on: bool) -> Self {
         let cache = match on {
             true => CachePlace::UserFolder,
@@ -145,7 +148,7 @@ impl Config {
     }
 
     /// Turns the [cache](Self::cache) on, in `folder`.
-    #[cfg(feature = "cuda")]
+    #[cfg(all(feature = "cuda", not(plugin)))]
     pub fn cache_dir(self, folder: impl AsRef<Path>) -> Self {
         let cache = CachePlace::Folder(folder.as_ref().into());
         Self { cache, ..self }
@@ -196,7 +199,7 @@ impl Config {
         let default = Self::default();
         let (strict, tf32) = (switch(STRICT, default.strict)?, switch(TF32, default.tf32)?);
         let mut config = default.strict(strict).tf32(tf32);
-        #[cfg(feature = "cuda")]
+        #[cfg(all(feature = "cuda", not(plugin)))]
         {
             config = match switch(CACHE, true) {
                 Ok(on) => config.cache(on),
@@ -252,7 +255,7 @@ mod tests {
         assert_eq!(parsed, Ok(families.strict(true).tf32(false)));
     }
 
-    #[cfg(feature = "cuda")]
+    #[cfg(all(feature = "cuda", not(plugin)))]
     #[test]
     fn the_cache_takes_a_switch_or_a_folder() {
         let default = Config::default;

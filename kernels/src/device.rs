@@ -150,7 +150,7 @@ impl Limits {
             grid_width: hardware.max_cube_count.0 as usize,
             wide_addresses: properties.supports_address(AddressType::U64),
             wide_from: Self::NARROW_ELEMENTS,
-            tensor_cores: CUDA_IS_TESTED
+            tensor_cores: HAS_NVRTC
                 && hardware.plane_size_max == 32
                 && features.matmul.ldmatrix.contains(&dtype::F16.into())
                 && multiplies(dtype::F16, 16)
@@ -162,10 +162,10 @@ impl Limits {
             any_tensor_cores: !features.matmul.cmma.is_empty() || !features.matmul.mma.is_empty(),
             any_tf32_cores: (features.matmul.cmma.iter())
                 .any(|mma| mma.a_type == dtype::TF32.into()),
-            asynchronous_copies: CUDA_IS_TESTED && features.copy_async,
+            asynchronous_copies: HAS_NVRTC && features.copy_async,
             // cubecl reports the first from sm_90 on, and the second from sm_100. Our copies never
             // ran there, and on sm_120 their `shared::cluster` makes the driver reserve gigabytes.
-            tma: CUDA_IS_TESTED
+            tma: HAS_NVRTC
                 && features.tma.contains(Tma::Base)
                 && !features.tma.contains(Tma::Im2colWide),
             reinterprets: features.memory_reinterpret,

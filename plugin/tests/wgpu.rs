@@ -1,4 +1,4 @@
-//! The plugin's suite, on wgpu's default device: a GPU if there is one, else software Vulkan.
+//! The plugin's suite, on burn's default device: with `burn/cuda` an NVIDIA GPU, else wgpu's or software Vulkan.
 
 #[path = "../../tests/reference/mod.rs"]
 #[allow(

@@ -12,8 +12,8 @@ use cubecl::{
 };
 pub use cubecl::{ir::MatrixIdent, prelude::*};
 
-/// Whether the kernels that take CUDA's own instructions have been tested on this version.
-pub(crate) const CUDA_IS_TESTED: bool = true;
+/// Whether CUDA's kernels go through NVRTC. This version has no other compiler.
+pub(crate) const HAS_NVRTC: bool = true;
 /// Room for shared memory that a kernel declares and does not use, which is dropped here.
 pub(crate) const IDLE_SHARED_BYTES: usize = 0;
 

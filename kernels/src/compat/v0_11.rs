@@ -5,8 +5,8 @@ use std::ops::Deref;
 pub use cubecl::prelude::{cmma::MatrixIdent, polyfills::set_polyfill, *};
 use cubecl::{prelude::barrier::Barrier, server::Handle};
 
-/// Whether the kernels that take CUDA's own instructions have been tested on this version.
-pub(crate) const CUDA_IS_TESTED: bool = false;
+/// Whether CUDA's kernels go through NVRTC. Those that take its own instructions need that.
+pub(crate) const HAS_NVRTC: bool = cfg!(feature = "nvrtc");
 /// Room for shared memory that a kernel declares and does not use: a vector for each total.
 pub(crate) const IDLE_SHARED_BYTES: usize = 256;
 

@@ -13,7 +13,7 @@ use crate::reference::{Array, Convolution, fold};
 trials! {
     every_pass_is_right_on_either_layout for FLOATS,
     a_long_weight_gradient_is_summed_in_f32 for [F16],
-    tensor_cores_are_left_to_burn_but_for_a_stem for [F16],
+    cores_that_we_cannot_use_are_left_to_burn_but_for_a_stem for [F16],
     layers_follow_each_other,
     unequal_padding_goes_to_burn,
     doubles_go_to_burn for [F64],
@@ -132,8 +132,9 @@ fn a_long_weight_gradient_is_summed_in_f32(dtype: DType) {
     Tolerance::of_sum(dtype, 64 * 56 * 56, 10.0).check(&found, &sizes.weight_gradient(&x, &g));
 }
 
-fn tensor_cores_are_left_to_burn_but_for_a_stem(dtype: DType) {
-    let dense = match device_limits().any_tensor_cores {
+fn cores_that_we_cannot_use_are_left_to_burn_but_for_a_stem(dtype: DType) {
+    let limits = device_limits();
+    let dense = match limits.any_tensor_cores && !limits.tensor_cores {
         true => "conv2d: burn: ours is not known to be faster",
         false => "conv2d: jet: implicit GEMM",
     };

@@ -7,10 +7,7 @@ mod trials;
 #[allow(dead_code, reason = "the backend's suite uses the rest")]
 mod compare;
 #[path = "../../../tests/on_gpu/plans/mod.rs"]
-#[allow(
-    dead_code,
-    reason = "the plugin launches no batch norm, and no tensor cores"
-)]
+#[allow(dead_code, reason = "the plugin launches no batch norm")]
 mod plans;
 
 mod conv2d;
@@ -21,6 +18,7 @@ mod losses;
 mod model;
 mod norms;
 mod passed_on;
+mod planted_faults;
 mod pooling;
 mod programs;
 mod reduce;
@@ -47,6 +45,7 @@ pub fn run() -> ExitCode {
         plans::index::trials(),
         plans::pool::trials(),
         plans::conv2d::trials(),
+        plans::conv2d::tensor_core_trials(),
         settings::trials(),
         reduce::trials(),
         norms::trials(),

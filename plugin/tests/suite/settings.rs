@@ -22,11 +22,15 @@ trials! {
 
 const CHILD: &str = "BURN_JET_TEST_CHILD";
 
-/// In a process that a test has started: installs, sums, and prints what happened.
+/// In a process that a test has started: commits a sanitizer's fault, or else installs, sums, and prints what happened.
 pub fn serve() -> bool {
     let Ok(order) = env::var(CHILD) else {
         return false;
     };
+    if order.ends_with("check") {
+        super::planted_faults::commit(&order);
+        return true;
+    }
     let sum = || read(floats::<1>(&list(&[1.0, 2.0]), F32).sum()).values[0];
     if order == "late" {
         sum();
