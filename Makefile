@@ -72,7 +72,9 @@ lint-clippy:
 	cargo clippy --workspace --all-targets --test '*' -- -D warnings
 
 # Only the library: tests and examples bring in burn with its features, which would hide a gap.
+# With DOCS_RS, cubecl 0.11 downloads no LLVM.
 lint-features:
 	@bash .ci/setup linker
 	cargo check -p burn-jet --no-default-features
 	set -ex; for feature in $(FEATURES); do cargo check -p burn-jet --no-default-features --features $$feature; done
+	cd plugin && DOCS_RS=1 cargo check --features cuda

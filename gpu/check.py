@@ -31,6 +31,7 @@ SLOW = (
     "plans::attention::tiles",
     "plans::attention::grouped",
     "plans::conv2d::wgmma::shape_2",
+    "plans::conv2d::tiles_in_registers",
 )
 PROGRAMS = "programs::random_programs_match_ndarray"
 SEEDS = [f"{first}..{first + 50}" for first in range(0, 300, 50)]

@@ -37,6 +37,7 @@ impl Config {
 /// and each fallback to burn with its reason.
 ///
 /// It first has burn launch the work that this thread has asked for, so that all of it is counted.
+/// The exception is a device on which burn has yet to run anything.
 pub fn report() -> Report {
     submit();
     so_far()

@@ -54,7 +54,7 @@ fn cases() -> [Convolution; 6] {
 }
 
 fn every_pass_is_right_on_either_layout(dtype: DType) {
-    Config::default().strict(true).install();
+    Config::default().strict(true).tf32(false).install();
     for (sizes, channels_last) in cases()
         .into_iter()
         .flat_map(|case| [(case, false), (case, true)])

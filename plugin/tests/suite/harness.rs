@@ -1,6 +1,6 @@
 //! Runs a trial on this device, and watches the report.
 
-use burn::tensor::{DType, Device};
+use burn::tensor::{DType, Device, Tensor};
 use burn_jet_kernels::{Error, Limits, View};
 use burn_jet_plugin::{Config, report};
 use cubecl::client::Client;
@@ -18,6 +18,8 @@ pub fn trial<T: Outcome>(
 ) -> Trial {
     let missing = move || dtype.filter(|&dtype| !device().supports_dtype(dtype));
     Trial::ignorable_test(name, move || {
+        // The plugin learns of a device when burn first runs something there.
+        (Tensor::<1>::zeros([1], &device()) + 1.0).into_data();
         Config::default().install();
         narrow_indices();
         let completion = match missing() {
