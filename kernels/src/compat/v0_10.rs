@@ -29,6 +29,12 @@ pub(crate) type Stretch<T> = SliceMut<T>;
 /// The type of the elements of `T`.
 pub(crate) use cubecl::prelude::type_of as elem_type_of;
 
+/// Whether the kernel can have `cp.async` with a length.
+#[cube]
+pub(crate) fn checked_copies_assemble() -> comptime_type!(bool) {
+    comptime!(true)
+}
+
 /// Vectors of `size` elements.
 pub(crate) fn vector_type(dtype: ElemType, size: usize) -> Type {
     Type::scalar(dtype).with_vector_size(size)

@@ -38,6 +38,13 @@ pub(crate) type Bound<T> = Box<[T]>;
 pub(crate) type Stretch<T> = [T];
 pub(crate) type SharedMemory<T> = Shared<[T]>;
 
+/// With 64-bit indices, cubecl gives `cp.async` a length that the assembler refuses.
+#[cube]
+pub(crate) fn checked_copies_assemble() -> comptime_type!(bool) {
+    let index = usize::size();
+    comptime!(index == 4)
+}
+
 /// Vectors of `size` elements.
 pub(crate) fn vector_type(dtype: ElemType, size: usize) -> Type {
     dtype.with_vector_size(size)

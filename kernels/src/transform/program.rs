@@ -108,6 +108,7 @@ impl Program {
 }
 
 #[cube]
+#[allow(clippy::needless_range_loop, reason = "cubecl unrolls ranges alone")]
 fn step<A: Float, N: Size>(
     #[comptime] step: Step,
     inputs: &Sequence<Vector<A, N>>,

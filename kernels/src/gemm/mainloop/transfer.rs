@@ -22,9 +22,8 @@ impl Transfer {
         stages: &mut SharedMemory<Vector<S, N>>,
         #[comptime] asynchronous: bool,
     ) {
-        // With 64-bit indices, cubecl 0.11 gives the instruction a length that the assembler refuses.
-        let index = elem_type_of::<usize>();
-        if comptime!(asynchronous && !(cfg!(cubecl_0_11) && index.size() == 8)) {
+        let assembles = checked_copies_assemble();
+        if comptime!(asynchronous && assembles) {
             let (end, piece) = (self.from + usize::cast_from(self.real), N::value());
             copy_async_checked(
                 &operand.slice(self.from, end).downcast(),
