@@ -301,8 +301,6 @@ def main() -> int:
 
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = True
-    # Each tuning would otherwise give its memory back to the driver, which changes no choice.
-    torch._C._cudnn_set_conv_benchmark_empty_cache(False)
     # The deterministic mode would also fill each new tensor, which changes no result.
     torch.utils.deterministic.fill_uninitialized_memory = False
     # Handing each backward pass to another thread can take longer than its kernels.
