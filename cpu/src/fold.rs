@@ -146,12 +146,26 @@ fn beside<A: Number, const N: usize>(
     array::from_fn(|lane| combine(lanes[lane], values[lane]))
 }
 
+/// Asks for as many bytes as `values` has, half a page further on. The processor's own guesses stop at each page's end.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn fetch_behind<T>(values: &T) {
+    #[cfg(target_arch = "x86_64")]
+    for line in (0..size_of::<T>()).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        let ahead = std::ptr::from_ref(values).wrapping_byte_add(2048 + line);
+        // SAFETY: every x86-64 has the instruction, which faults at no address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(ahead.cast()) }
+    }
+}
+
 /// Combines the whole vectors of `row` into one.
 #[inline(always)]
 fn in_lanes<A: Number>(row: &[A], identity: A, combine: impl Fn(A, A) -> A + Copy) -> [A; LANES] {
     let [mut a, mut b, mut c, mut d] = [[identity; LANES]; 4];
     let (fours, vectors) = row.as_chunks::<LANES>().0.as_chunks::<4>();
     for four in fours {
+        fetch_behind(four);
         (a, b) = (beside(a, &four[0], combine), beside(b, &four[1], combine));
         (c, d) = (beside(c, &four[2], combine), beside(d, &four[3], combine));
     }

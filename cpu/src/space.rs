@@ -106,7 +106,10 @@ impl Space {
             None => (BLOCK, BLOCK),
         };
         let columns = axes[0].len.min(widest);
-        Self { axes }.cut([block / columns, columns])
+        // Totals down the columns take four rows at a time.
+        let by_fours = steps <= FEW_STEPS && axes[1].is_reduced && !axes[0].is_reduced;
+        let rows = (block / columns).max(if by_fours { 4 } else { 1 });
+        Self { axes }.cut([rows, columns])
     }
 
     fn cut(mut self, [rows, columns]: [usize; 2]) -> Self {
