@@ -108,7 +108,16 @@ impl Space {
         let columns = axes[0].len.min(widest);
         // Totals down the columns take four rows at a time.
         let by_fours = steps <= FEW_STEPS && axes[1].is_reduced && !axes[0].is_reduced;
-        let rows = (block / columns).max(if by_fours { 4 } else { 1 });
+        let has_gaps = |(&across, &down): (&isize, &isize)| {
+            across == 1 && down != 0 && down != columns as isize
+        };
+        let mut strides = axes[0].strides.iter().zip(&axes[1].strides);
+        // One row is read where it lies, while several with gaps between them are copied first.
+        let rows = if turned.is_none() && columns >= BLOCK && strides.any(has_gaps) {
+            1
+        } else {
+            (block / columns).max(if by_fours { 4 } else { 1 })
+        };
         Self { axes }.cut([rows, columns])
     }
 
