@@ -149,7 +149,7 @@ fn beside<A: Number, const N: usize>(
 /// Asks for as many bytes as `values` has, half a page further on. The processor's own guesses stop at each page's end.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn fetch_behind<T>(values: &T) {
+fn fetch_ahead<T>(values: &T) {
     #[cfg(target_arch = "x86_64")]
     for line in (0..size_of::<T>()).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
@@ -165,7 +165,7 @@ fn in_lanes<A: Number>(row: &[A], identity: A, combine: impl Fn(A, A) -> A + Cop
     let [mut a, mut b, mut c, mut d] = [[identity; LANES]; 4];
     let (fours, vectors) = row.as_chunks::<LANES>().0.as_chunks::<4>();
     for four in fours {
-        fetch_behind(four);
+        fetch_ahead(four);
         (a, b) = (beside(a, &four[0], combine), beside(b, &four[1], combine));
         (c, d) = (beside(c, &four[2], combine), beside(d, &four[3], combine));
     }
