@@ -37,12 +37,12 @@ def add(path: Path) -> None:
     ):
         raise SystemExit(f"{path} has a row without a commit, a date or a check")
     is_plugin = any("burn 0.22" in row["versions"] for row in rows)
-    suffixes = dict.fromkeys(LAYERS, "_layers") | {"wgpu": "_vulkan"}
+    suffixes = {case.set: "_layers" for case in load_cases(LAYERS)} | {"wgpu": "_vulkan"}
     files: dict[Path, list[Row]] = {}
     for row in rows:
         suffix = "_plugin" if is_plugin else suffixes.get(row["set"], "")
         files.setdefault(RESULTS / f"{model[0].lower()}{suffix}.csv", []).append(row)
-    table = published_cases() + load_cases(BENCHES / "wgpu.tsv")
+    table = published_cases() + load_cases(LAYERS) + load_cases(BENCHES / "wgpu.tsv")
     for file, new in files.items():
         write_rows(file, merge(read_rows(file) if file.exists() else [], new, table))
         print(f"{file.relative_to(ROOT)}: {len(new)} rows")

@@ -27,10 +27,9 @@ from table import CACHE_DIR, CASES, COLUMNS, DEVICE_LOST, FILTER_HELP, Case, Row
 from turns import Turns
 
 # These are the constants of operators/timing.rs.
-BATCH_SECONDS = 0.01
+BATCH_MS = 10
 MIN_CALLS = 3
 MAX_CALLS = 512
-CASE_SECONDS = 0.03
 MIN_BATCHES = 3
 HEAVY_FLOPS = 2e10
 HEATING_SECONDS = 0.06
@@ -60,6 +59,7 @@ def parse_options() -> argparse.Namespace:
     add("--skip", type=int, default=0, metavar="N", help="leave out the first N selected cases")
     add("--time-limit", type=int, metavar="SECONDS", help="end the process after this long")
     add("--memory", type=int, default=16384, metavar="MIB", help="bound on a batch's outputs")
+    add("--batch-ms", type=int, default=BATCH_MS, metavar="MS", help="about how long a batch lasts")
     add("--keep-cache", action="store_true", help="let torch.compile reuse earlier runs' kernels")
     add("--cache-dir", type=Path, default=CACHE_DIR, metavar="DIR", help="where they are kept")
     add("--out", type=Path, metavar="FILE", help="the CSV to write, in place of standard output")
@@ -73,6 +73,7 @@ class Bench:
         self.device: str = options.device
         self.peers = [peer for peer in PEERS if peer in options.peers]
         self.memory: int = options.memory << 20
+        self.batch_seconds: float = options.batch_ms / 1e3
         self.turns = turns
         # The seconds of its turns, by what they went to.
         self.spent: dict[str, float] = defaultdict(float)
@@ -115,7 +116,7 @@ class Bench:
             return (time.perf_counter() - start) / len(outputs)
 
         batch(2)
-        wanted = max(MIN_CALLS, math.ceil(BATCH_SECONDS / batch(2)))
+        wanted = max(MIN_CALLS, math.ceil(self.batch_seconds / batch(2)))
         calls = max(1, min(wanted, MAX_CALLS, self.memory // held_bytes))
         # The warm-up grows the memory pool to a whole batch.
         start = time.perf_counter()
@@ -123,9 +124,9 @@ class Bench:
         while flops >= HEAVY_FLOPS and time.perf_counter() - start < HEATING_SECONDS:
             batch(calls)
 
-        start = time.perf_counter()
+        end = time.perf_counter() + MIN_BATCHES * self.batch_seconds
         times: list[float] = []
-        while len(times) < MIN_BATCHES or time.perf_counter() - start < CASE_SECONDS:
+        while len(times) < MIN_BATCHES or time.perf_counter() < end:
             times.append(batch(calls))
         return statistics.median_high(times)
 

@@ -1,15 +1,15 @@
 """The table of cases and the CSV of results, as `operators/` also reads and writes them."""
 
 import csv
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 BENCHES = Path(__file__).resolve().parent
 ROOT = BENCHES.parent
 CASES = BENCHES / "cases.tsv"
-# The sets of a network's convolutions. Each has a table of its name.
-LAYERS = ("resnet50", "mobilenet_v2")
+LAYERS = BENCHES / "layers.tsv"
 # The sets of matmul.tsv, and the names of their families.
 PRODUCTS = {
     "half": "matmul in bf16 and f16",
@@ -99,14 +99,21 @@ def case_of(row: Row) -> Case:
 
 def load_cases(path: Path) -> list[Case]:
     lines = [line for line in path.read_text().splitlines() if not line.startswith("#")]
-    return [case_of(row) for row in csv.DictReader(lines, delimiter="\t", restval="")]
+    rows = csv.DictReader(lines, delimiter="\t", restval="")
+    return [
+        Case(*fields) for row in rows for fields in itertools.product(*map(choices, case_of(row)))
+    ]
+
+
+def choices(field: str) -> Iterator[str]:
+    """`1|16,3` stands for `1,3` and for `16,3`."""
+    return map(",".join, itertools.product(*(item.split("|") for item in field.split(","))))
 
 
 def published_cases() -> list[Case]:
-    """Those that the docs give on CUDA."""
-    layers = [case for name in LAYERS for case in load_cases(BENCHES / f"{name}.tsv")]
+    """Those that the docs give on CUDA, but for the layers, which take a run of their own."""
     tables = [CASES, *(BENCHES / f"{name}.tsv" for name in ("matmul", "attention", "indexing"))]
-    return [case for table in tables for case in load_cases(table)] + select(layers, ["f16"])
+    return [case for table in tables for case in load_cases(table)]
 
 
 def select(cases: Sequence[Case], filters: Sequence[str]) -> list[Case]:

@@ -31,8 +31,11 @@ from workshop import Workshop, chunks
 COMPILING = 1 / 3
 # The seconds after which a case that has nothing left to compile counts as hung.
 COMPILED_STALL = 60
-# The cases in one compiling process, other than networks.
+# The fewest cases in one compiling process, other than networks, and the most processes of a worker.
 BATCH = 8
+BATCHES = 4
+# The seconds between two writings of all rows.
+SAVING = 5
 # Larger inputs would take the GPU's memory from the other workers.
 MOST_ELEMENTS = 1 << 29
 # The time that torch.compile takes over a network, against that for a call of a library.
@@ -110,7 +113,8 @@ class Bench:
         patience = replace(patience, deadline=now + COMPILING * (patience.deadline - now))
         small = [case for case in self.cases if elements(case) <= MOST_ELEMENTS]
         batches: list[Sequence[Case]] = [[case] for case in small if is_network(case)]
-        batches += chunks([case for case in small if not is_network(case)], BATCH)
+        size = max(BATCH, len(small) // (BATCHES * self.workshop.workers))
+        batches += chunks([case for case in small if not is_network(case)], size)
 
         def take(row: Row) -> None:
             if row["status"] != "failed":
@@ -128,7 +132,7 @@ class Bench:
     def time(self, peer: str) -> None:
         """Times one of burn's peers, a process at a time."""
         checked = [case for case in self.cases if peer == "jet" and case in self.checks]
-        others = [case for case in self.cases if case not in checked]
+        others = [case for case in self.cases if peer != "jet" or case not in self.checks]
         patience = self.workshop.patience
         if peer == "stock":
             patience = Patience(patience.deadline)
@@ -163,14 +167,18 @@ class Bench:
                 row |= {column: self.checks[case][column] for column in ("status", "note")}
             with self.workshop.lock:
                 self.rows[row["peer"], case] = row
-                self.save()
+                if time.monotonic() > self.saved + SAVING:
+                    self.save()
 
-        flags = [*flags, f"--memory={self.options.memory}"]
+        flags = [*flags, f"--memory={self.options.memory}", f"--batch-ms={self.options.batch_ms}"]
         if problem := self.launch(names, flags, cases, patience, take, roster):
             self.workshop.problems.append(problem)
+        self.save()
 
     def save(self) -> None:
-        write_rows(self.workshop.csv, self.rows.values())
+        with self.workshop.lock:
+            write_rows(self.workshop.csv, self.rows.values())
+            self.saved = time.monotonic()
 
     def unfinished(self, peer: str) -> list[Case]:
         return [case for case in self.cases if (peer, case) not in self.rows]

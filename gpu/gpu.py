@@ -38,6 +38,7 @@ def parse_options() -> argparse.Namespace:
     add("--filter", action="append", default=[], metavar="TERMS", help=FILTER_HELP)
     add("--cases", type=Path, metavar="FILE", help="a table in place of the published cases")
     add("--memory", type=int, default=16384, metavar="MIB", help="bound on a batch's outputs")
+    add("--batch-ms", type=int, default=10, metavar="MS", help="about how long a batch lasts")
     add("--no-gpu", action="store_true", help="for trying a wgpu build, with PyTorch on the CPU")
 
     options = parser.parse_args()

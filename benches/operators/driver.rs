@@ -45,6 +45,9 @@ pub struct Flags {
     /// The most device memory that the outputs of one batch of calls may hold.
     #[arg(long, value_name = "MIB", default_value_t = 16384)]
     pub memory: usize,
+    /// About how long a batch of calls lasts.
+    #[arg(long, value_name = "MS", default_value_t = crate::timing::BATCH_MS)]
+    pub batch_ms: u64,
     /// Reuses what burn's autotuner found in earlier runs, where by default it starts cold.
     #[arg(long)]
     keep_cache: bool,

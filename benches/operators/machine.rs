@@ -51,7 +51,13 @@ fn copy_bandwidth<R: CubeRuntime>(bytes: usize, memory: usize) -> Result<f64> {
     let shape = [bytes / DType::F32.size()].into();
     let source = random_uniform::<R>(shape, &Default::default(), 0.0, 1.0, DType::F32);
     let sync = || cubecl::future::block_on(source.client.sync()).map_err(|e| anyhow!("{e}"));
-    let seconds = timing::median_seconds(|| source.copy(), sync, memory / bytes, None)?;
+    let seconds = timing::median_seconds(
+        || source.copy(),
+        sync,
+        memory / bytes,
+        None,
+        timing::BATCH_MS,
+    )?;
     Ok(2.0 * bytes as f64 / seconds)
 }
 

@@ -100,7 +100,13 @@ impl<B: AutodiffBackend, R: CubeRuntime> Bench for Runner<'_, B, R> {
             Work::Flops(flops) => Some(flops),
             _ => None,
         };
-        let seconds = timing::median_seconds(&mut call, sync, outputs_that_fit, flops)?;
+        let seconds = timing::median_seconds(
+            &mut call,
+            sync,
+            outputs_that_fit,
+            flops,
+            self.flags.batch_ms,
+        )?;
         row.time_us = Some(rounded(seconds * 1e6, 2));
         match work {
             Work::Traffic { input_bytes } => {

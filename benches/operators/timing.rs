@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 /// A batch must be far longer than it takes to start and to sync, which is over a millisecond through wgpu.
-const BATCH_TIME: Duration = Duration::from_millis(if crate::IS_CUDA { 10 } else { 30 });
+pub const BATCH_MS: u64 = if crate::IS_CUDA { 10 } else { 30 };
 /// With fewer, the host would not work on one call while the device runs the last.
 const MIN_CALLS: usize = 3;
 const MAX_CALLS: usize = 512;
-/// Batches are timed until this much time has passed and there are `MIN_BATCHES` of them.
-const CASE_TIME: Duration = Duration::from_millis(if crate::IS_CUDA { 30 } else { 50 });
-const MIN_BATCHES: usize = 3;
+/// Batches are timed until there are so many, and they have had the time of as many.
+const MIN_BATCHES: u32 = 3;
 /// Calls of so many operations bring a GPU to its power limit, which lowers its clock within this time.
 const HEAVY_FLOPS: f64 = 2e10;
 const HEATING: Duration = Duration::from_millis(60);
@@ -22,7 +21,9 @@ pub fn median_seconds<T>(
     sync: impl Fn() -> Result<()>,
     outputs_that_fit: usize,
     flops: Option<f64>,
+    batch_ms: u64,
 ) -> Result<f64> {
+    let batch_time = Duration::from_millis(batch_ms);
     let mut batch = |calls: usize| -> Result<Duration> {
         let start = Instant::now();
         let outputs: Vec<T> = (0..calls).map(|_| call()).collect();
@@ -38,7 +39,7 @@ pub fn median_seconds<T>(
     // says nothing about the time.
     batch(2)?;
     let estimate = batch(2)?;
-    let calls = BATCH_TIME.div_duration_f64(estimate).ceil() as usize;
+    let calls = batch_time.div_duration_f64(estimate).ceil() as usize;
     let calls = calls
         .clamp(MIN_CALLS, MAX_CALLS)
         .min(outputs_that_fit)
@@ -52,7 +53,7 @@ pub fn median_seconds<T>(
 
     let start = Instant::now();
     let mut times = Vec::new();
-    while times.len() < MIN_BATCHES || start.elapsed() < CASE_TIME {
+    while times.len() < MIN_BATCHES as usize || start.elapsed() < MIN_BATCHES * batch_time {
         times.push(batch(calls)?);
     }
     times.sort();

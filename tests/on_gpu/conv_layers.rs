@@ -1,8 +1,9 @@
 //! In inference, a convolution and what follows it are one launch, on weights that are reordered once.
+//! In training, it also takes batch norm's moments.
 
 use burn::{
     backend::NdArray,
-    module::{Param, RunningState},
+    module::{AutodiffModule, Param, RunningState},
     nn::{BatchNorm, BatchNormConfig},
     prelude::*,
     tensor::{
@@ -19,7 +20,7 @@ use crate::{
     reference::{Array, Convolution},
     suite::{
         compare::Tolerance,
-        harness::{FLOATS, allocated, calls_of, device, layout_calls},
+        harness::{FLOATS, allocated, calls_of, device, layout_calls, limits},
         tensors::{random, read, upload},
     },
 };
@@ -29,6 +30,8 @@ trials! {
     an_epilogue_changes_no_bit for FLOATS,
     weights_are_reordered_once_for_each_value,
     kept_weights_go_with_their_tensor_or_at_a_cleanup,
+    updated_weights_are_read_where_they_lie,
+    a_convolution_takes_the_moments_of_its_result for FLOATS,
     phases_of_one_tap_need_no_tiles,
 }
 
@@ -171,6 +174,70 @@ fn kept_weights_go_with_their_tensor_or_at_a_cleanup() {
     assert_eq!(convolve(&weights, 1, false), (expected, 1));
     drop(weights);
     assert_eq!(in_use(), before);
+}
+
+fn updated_weights_are_read_where_they_lie() {
+    let weights = tensor::<Jet, 4>([24, 24, 3, 3], 2, F32);
+    let options = ConvOptions::new([1; 2], [0; 2], [1; 2], 1);
+    let convolve = |weights| {
+        conv2d(
+            tensor([2, 24, 4, 4], 1, F32),
+            weights,
+            None,
+            options.clone(),
+        )
+    };
+    let tracked = Tensor::<burn_jet::Autodiff<Jet>, 4>::from_inner(weights.clone()).require_grad();
+    let result = conv2d(
+        tensor([2, 24, 4, 4], 1, F32),
+        tracked.clone(),
+        None,
+        options.clone(),
+    );
+    let updated = weights - tracked.grad(&result.sum().backward()).unwrap();
+    let ([first, second], calls) =
+        layout_calls(|| [(); 2].map(|()| read(convolve(updated.clone()))));
+    assert!(
+        !calls.iter().any(|call| call.starts_with("weights")),
+        "{calls:?}"
+    );
+    let expected = read(convolve(upload(&read(updated), F32)));
+    assert!(first.values == expected.values && second.values == expected.values);
+}
+
+fn a_convolution_takes_the_moments_of_its_result(dtype: DType) {
+    type Fused = burn_jet::Autodiff<Jet>;
+    // Only Hopper's kernel takes them on store, and only for a large convolution.
+    let (images, kernel) = match limits().tma {
+        true => (48, "implicit GEMM by wgmma, moments on store"),
+        false => (1, ", and then its moments"),
+    };
+    let step = |apart: bool| {
+        let x = tensor::<Fused, 4>([images, 64, 20, 21], 5, dtype);
+        let options = ConvOptions::new([1; 2], [1; 2], [1; 2], 1);
+        let y = conv2d(
+            x,
+            tensor([128, 64, 3, 3], 6, dtype),
+            Some(tensor([128], 7, dtype)),
+            options,
+        );
+        if apart {
+            Fused::sync(&device()).unwrap();
+        }
+        let norm = norm(128, dtype);
+        let y = read(norm.forward(y));
+        let trained = norm.valid();
+        [
+            y,
+            read(trained.running_mean.value()),
+            read(trained.running_var.value()),
+        ]
+    };
+    let (actual, calls) = calls_of(|family| family == Family::Conv2d, || step(false));
+    assert!(calls.len() == 1 && calls[0].ends_with(kernel), "{calls:?}");
+    for (case, pair) in actual.iter().zip(step(true)).enumerate() {
+        Tolerance::of_sum(dtype, 576, 1.0).check_case(pair.0, &pair.1, case);
+    }
 }
 
 fn phases_of_one_tap_need_no_tiles() {

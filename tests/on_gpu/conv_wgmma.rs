@@ -1,17 +1,29 @@
 //! Forces every `wgmma` plan on each pass of some convolutions.
 
 use burn::tensor::DType;
-use burn_jet_kernels::conv2d::{Pass, wgmma_plans};
+use burn_jet_kernels::{
+    batch_norm::merge,
+    conv2d::{After, Pass, Plan, launch, wgmma_plans},
+    gemm::Fused,
+};
 use libtest_mimic::Trial;
 
-use super::plans::conv2d::{Case, PASSES, in_whole_panels};
+use super::plans::{
+    batch_norm::moments,
+    conv2d::{Case, PASSES, in_whole_panels},
+    layout, read, upload,
+};
 use crate::{
-    reference::Convolution,
-    suite::harness::{FLOATS, Skippable, trial, widen_indices},
+    reference::{Array, Convolution},
+    suite::{
+        compare::Tolerance,
+        harness::{FLOATS, Skippable, element, launched, trial, widen_indices},
+        tensors::random,
+    },
 };
 
 pub fn trials() -> Vec<Trial> {
-    // Its channels fill no panel, and so it has no weight gradient here.
+    // Its channels fill no panel.
     let odd = Convolution {
         padding: [1, 1],
         ..Convolution::plain([2, 70, 9, 11], 75, 3)
@@ -22,7 +34,7 @@ pub fn trials() -> Vec<Trial> {
             .into_iter()
             .flat_map(|pass| FLOATS.map(|dtype| (pass, dtype)))
         {
-            if pass == Pass::WeightGradient && (dtype == DType::F32 || sizes.input == odd.input) {
+            if pass == Pass::WeightGradient && dtype == DType::F32 {
                 continue;
             }
             let name = format!(
@@ -40,6 +52,10 @@ pub fn trials() -> Vec<Trial> {
             }));
         }
     }
+    trials.extend(FLOATS.map(|dtype| {
+        let name = format!("plans::conv2d::wgmma::moments::{}", dtype.name());
+        trial(name, Some(dtype), move || measures_its_result(dtype))
+    }));
     let wide = || {
         widen_indices()?;
         let [.., sizes] = in_whole_panels();
@@ -64,5 +80,67 @@ fn check(mut case: Case, tiles: usize) -> Skippable {
     case.check(plans.first().copied());
     (case.has_bias, case.is_fused) = (false, false);
     case.check(plans.into_iter().take(tiles));
+    Ok(())
+}
+
+/// The moments are those of the stored values. With the bias, their mean is far larger than their spread.
+fn measures_its_result(dtype: DType) -> Skippable {
+    let sizes = Convolution::plain([7, 64, 13, 11], 264, 1);
+    let mut case = Case::new(sizes, dtype, Pass::Output);
+    if !case.limits.tma {
+        return Err("the device has no wgmma");
+    }
+    let (problem, fused) = (case.problem(), Fused::nothing(element(dtype)));
+    let [x, weights] = problem
+        .operands()
+        .map(|shape| random(&shape, -1.0, 1.0, dtype, 3));
+    let bias = random(&[sizes.filters], 200.0, 300.0, dtype, 4);
+    let expected = [None, Some(&bias)].map(|bias| sizes.apply(&x, &weights, bias));
+    let views = [
+        (&x, &[0, 2, 3, 1][..]),
+        (&weights, &[0, 2, 3, 1]),
+        (&bias, &[0]),
+    ]
+    .map(|(array, order)| upload(array, dtype, layout(dtype, &array.shape, order, 0)));
+    let mut plans = wgmma_plans(&problem, &case.limits);
+    plans.retain(|plan| matches!(plan, Plan::Wgmma { splits: 1, .. }));
+    plans.truncate(if dtype == DType::F16 { 2 } else { usize::MAX });
+
+    for (at, plan) in plans.into_iter().enumerate() {
+        let Plan::Wgmma { tile, turned, .. } = plan else {
+            unreachable!("no other is left")
+        };
+        // Three cubes share each column, and take different numbers of tiles.
+        case.limits.multiprocessors = 3 * sizes.filters.div_ceil(tile[usize::from(!turned)]);
+        let biases = usize::from(at % 3 == 0);
+        let results = launched(&views[..2 + biases], |client, views| {
+            let after = After {
+                measures: true,
+                ..After::only(views.get(2), &fused)
+            };
+            let operands = [&views[0], &views[1]];
+            let output = launch(client, &case.limits, &problem, &plan, operands, after)?;
+            let parts = output.moments.expect("the plan measures");
+            let moments = merge(
+                client,
+                &case.limits,
+                &parts,
+                7 * 13 * 11,
+                &[element(DType::F32)],
+            )?;
+            Ok([output.values, moments].concat())
+        });
+        let stored = read(results[0].clone(), dtype);
+        Tolerance::of_rounded_sum(dtype, DType::F16, 64, 1.0).check_case(
+            &stored,
+            &expected[biases],
+            plan,
+        );
+        let stored = Array::new(&[7, sizes.filters, 13 * 11], stored.values);
+        for (actual, expected) in results[1..].iter().zip(&moments(&stored)) {
+            let actual = read(actual.clone(), DType::F32);
+            Tolerance::of_sum(DType::F32, 7 * 13 * 11, 8.0).check_case(&actual, expected, plan);
+        }
+    }
     Ok(())
 }

@@ -12,8 +12,8 @@ use crate::{
     recorded,
 };
 
-/// How many of the likeliest matrix products are tried.
-const PRODUCTS: usize = 12;
+/// How many of the likeliest matrix products are tried, on each main loop.
+const PRODUCTS: usize = 16;
 
 pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Candidate<'a>> {
     let shape: [usize; 4] = case.shape[..].try_into().expect("a shape of four axes");
@@ -43,6 +43,11 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
         Pass::WeightGradient => images(second),
         _ => case.layout_of(case.dtype, &second),
     };
+    // The backend keeps reordered weights between calls.
+    let second = match problem.reorders(&second, &limits) {
+        true => Layout::row_major(case.dtype, &problem.reordered_shape(&limits)),
+        false => second,
+    };
     let operands = [(0, images(first)), (1, second)].map(|(at, layout)| View {
         handle: buffer(client, &layout, at),
         layout,
@@ -54,8 +59,9 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
         Plan::Direct { block, .. } => plans.extend(blocks(&problem, &limits, block)),
         _ => {
             let products = conv2d::products(&problem, &limits, chosen.uses_tensor_cores());
-            plans.extend(products.into_iter().take(PRODUCTS));
-            plans.extend(conv2d::wgmma_plans(&problem, &limits));
+            let kinds = [conv2d::wgmma_plans(&problem, &limits), products];
+            let nth = |place: usize| kinds.iter().filter_map(move |kind| kind.get(place));
+            plans.extend((0..PRODUCTS).flat_map(nth));
         }
     }
     plans.retain(|plan| plan.check(&problem, &limits).is_ok());

@@ -116,7 +116,7 @@ pub(super) fn sums_kernel<N: Size>(
     }
 }
 
-/// `results` get the first and the second result in turn.
+/// `results` get the first and the second result in turn. Splits that `are_apart` have no pivot in common.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub(super) fn finishing_kernel(
     splits: &Splits,
@@ -125,14 +125,23 @@ pub(super) fn finishing_kernel(
     channels: usize,
     count: f32,
     #[comptime] moments: bool,
+    #[comptime] are_apart: bool,
 ) {
     let own = team.number(CUBE_POS);
     let channel = min(own, channels - 1);
-    let mut offsets = Sequence::new();
-    offsets.push(channel);
-    offsets.push(channel + channels);
-    let pivot = splits.behind::<Const<1>>(channel);
-    let mut sums = splits.totals::<Const<1>>(&offsets, team, FINISHING_IN_FLIGHT);
+    let (pivot, mut sums) = if are_apart {
+        let pivot = splits.read::<Const<1>>(0usize, channel + channels);
+        (pivot, around(splits, team, pivot, channel, channels))
+    } else {
+        let mut offsets = Sequence::new();
+        offsets.push(channel);
+        offsets.push(channel + channels);
+        let pivot = splits.read::<Const<1>>(splits.count, channel);
+        (
+            pivot,
+            splits.totals::<Const<1>>(&offsets, team, FINISHING_IN_FLIGHT),
+        )
+    };
 
     if moments {
         let (zero, distance) = (Vector::new(0.0), sums[0usize] / Vector::new(count));
@@ -149,4 +158,29 @@ pub(super) fn finishing_kernel(
             results.index_mut(result).write::<f32, Const<1>>(own, sum);
         }
     }
+}
+
+/// Both sums around a `pivot`, of splits that each have a row of counts, of means, and of squared distances from those.
+#[cube]
+fn around(
+    splits: &Splits,
+    team: &Team,
+    pivot: Vector<f32, Const<1>>,
+    channel: usize,
+    channels: usize,
+) -> Array<Vector<f32, Const<1>>> {
+    let (zero, first) = (Vector::new(0.0), Vector::new(0));
+    let mut firsts = Partial::<f32, Const<1>>::new(zero, first, Operator::Sum, false);
+    let mut seconds = Partial::<f32, Const<1>>::new(zero, first, Operator::Sum, false);
+    for split in range_stepped(team.lane(), splits.count, team.lanes()) {
+        let count = splits.read::<Const<1>>(split, channel);
+        let distance = splits.read::<Const<1>>(split, channel + channels) - pivot;
+        let spread = splits.read::<Const<1>>(split, channel + 2 * channels);
+        firsts.append(count * distance, split);
+        seconds.append(spread + count * distance * distance, split);
+    }
+    let mut sums = Array::new(2usize);
+    sums[0usize] = team.total::<f32, Const<1>>(&mut firsts);
+    sums[1usize] = team.total::<f32, Const<1>>(&mut seconds);
+    sums
 }

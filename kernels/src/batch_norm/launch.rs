@@ -35,8 +35,6 @@ pub fn launch<R: Runtime>(
     let partials = Layout::row_major(dtype::F32, &[2 * splits + 1, channels]);
     let address = limits.address_type(source.extent().max(partials.extent()))?;
     let partials = View::empty(client, partials);
-    let result = |dtype| View::empty(client, Layout::row_major(dtype, &[channels]));
-    let results = Vec::from_iter(dtypes.iter().flat_map(|&dtype| [dtype; 2]).map(result));
 
     let (columns, rows) = geometry.teams_and_loads(Direction::Columns, vector);
     let (blocks, lanes) = (columns.div_ceil(plan.width), UNITS / plan.width);
@@ -55,7 +53,7 @@ pub fn launch<R: Runtime>(
     );
     // SAFETY: columns and rows are clamped to the geometry, which lies within the checked buffers;
     // the checked plan's vectors are whole and aligned; the partials have a place for each channel
-    // and split, and the results for each channel.
+    // and split.
     unsafe {
         sums_kernel::launch_unchecked(
             client,
@@ -69,17 +67,62 @@ pub fn launch<R: Runtime>(
             problem.terms,
             plan.in_flight,
         );
+    }
+    let parts = (&partials, [splits, 2, channels]);
+    finish(client, limits, parts, rows, problem.terms, dtypes)
+}
+
+/// The same results for the `moments` that [a convolution](crate::conv2d::Output) has taken of so many `rows`.
+pub fn merge<R: Runtime>(
+    client: &ComputeClient<R>,
+    limits: &Limits,
+    moments: &View,
+    rows: usize,
+    dtypes: &[ElemType],
+) -> Result<Vec<View>, Error> {
+    let layout = &moments.layout;
+    layout.check(&moments.handle)?;
+    match layout.shape[..] {
+        [splits @ (1..), 3, channels @ (1..)]
+            if layout.dtype == dtype::F32 && layout.is_row_major() =>
+        {
+            finish(
+                client,
+                limits,
+                (moments, [splits, 3, channels]),
+                rows,
+                Terms::Moments,
+                dtypes,
+            )
+        }
+        _ => Err(Error::Problem(format!("{layout:?} are no moments"))),
+    }
+}
+
+fn finish<R: Runtime>(
+    client: &ComputeClient<R>,
+    limits: &Limits,
+    (partials, [splits, sums, channels]): (&View, [usize; 3]),
+    rows: usize,
+    terms: Terms,
+    dtypes: &[ElemType],
+) -> Result<Vec<View>, Error> {
+    let result = |dtype| View::empty(client, Layout::row_major(dtype, &[channels]));
+    let results = Vec::from_iter(dtypes.iter().flat_map(|&dtype| [dtype; 2]).map(result));
+    // SAFETY: channels and splits are clamped to the partials, and the results have a place for each channel.
+    unsafe {
         finishing_kernel::launch_unchecked(
             client,
             limits.grid(channels.div_ceil(FINISHING_WIDTH)),
-            units,
-            address,
-            SplitsLaunch::new(BufferArg::of(&partials, 1), splits, 2 * channels),
+            CubeDim::new_1d(UNITS as u32),
+            limits.address_type(partials.layout.extent())?,
+            SplitsLaunch::new(BufferArg::of(partials, 1), splits, sums * channels),
             results.iter().map(|view| BufferArg::of(view, 1)).collect(),
             team::<R>(limits, Direction::Columns, UNITS, UNITS / FINISHING_WIDTH),
             channels,
             rows as f32,
-            problem.terms == Terms::Moments,
+            terms == Terms::Moments,
+            sums == 3,
         );
     }
     Ok(results)

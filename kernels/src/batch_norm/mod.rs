@@ -7,5 +7,5 @@ mod launch;
 mod plan;
 
 pub use formula::Channel;
-pub use launch::launch;
+pub use launch::{launch, merge};
 pub use plan::{Plan, Problem, Terms, plan};

@@ -41,9 +41,9 @@ impl Splits {
         sums
     }
 
-    /// What lies at `offset` behind the last part.
-    pub fn behind<N: Size>(&self, offset: usize) -> Vector<f32, N> {
-        self.parts.read::<f32, N>(offset + self.count * self.stride)
+    /// What lies at `offset` in one `part`, or with their count behind the last.
+    pub fn read<N: Size>(&self, part: usize, offset: usize) -> Vector<f32, N> {
+        self.parts.read::<f32, N>(offset + part * self.stride)
     }
 
     fn shares<N: Size>(

@@ -1,6 +1,6 @@
 //! Checks the tensors of a convolution, and brings them into the layouts that its kernels read.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
 use cubecl::server::Handle;
 
@@ -20,6 +20,8 @@ pub struct Output {
     pub values: Vec<View>,
     /// How many of its images had to be copied into another layout first.
     pub copies: usize,
+    /// What [`batch_norm::merge`](crate::batch_norm::merge) takes, if the kernel has measured its result.
+    pub moments: Option<View>,
 }
 
 /// What follows the sums of the output or the input gradient.
@@ -30,6 +32,8 @@ pub struct After<'a> {
     pub fused: &'a Fused,
     /// The buffers of its tensors.
     pub tensors: &'a [Handle],
+    /// Whether each channel's moments are wanted, of the result before the epilogue. Few plans give them.
+    pub measures: bool,
 }
 
 impl<'a> After<'a> {
@@ -39,6 +43,7 @@ impl<'a> After<'a> {
             bias,
             fused,
             tensors: &[],
+            measures: false,
         }
     }
 }
@@ -46,7 +51,7 @@ impl<'a> After<'a> {
 /// Runs `problem` on its [operands](Problem::operands), as `plan` says.
 ///
 /// They may have any layout, and the weights may be [reordered](super::reorder) already.
-/// A weight gradient is row-major; any other result is channels-last.
+/// The result is channels-last. So weights that an optimiser has updated need no reordering for the output.
 pub fn launch<R: Runtime>(
     client: &ComputeClient<R>,
     limits: &Limits,
@@ -61,6 +66,7 @@ pub fn launch<R: Runtime>(
         bias,
         fused,
         tensors,
+        ..
     } = after;
     ensure!(
         dtype::widened(dtype) == dtype::F32,
@@ -100,10 +106,10 @@ pub fn launch<R: Runtime>(
         layout.check(&view.handle)?;
     }
 
-    let result = match of_weights {
-        true => Layout::row_major(dtype, &shape),
-        false => Layout::with_innermost(dtype, &shape, 1),
-    };
+    let mut result = Layout::with_innermost(dtype, &shape, 1);
+    if of_weights && result.is_row_major() {
+        result = Layout::row_major(dtype, &shape);
+    }
     let output = |&(_, dtype)| {
         View::empty(
             client,
@@ -125,6 +131,7 @@ pub fn launch<R: Runtime>(
         },
         outputs,
         copies: Cell::new(0),
+        moments: OnceCell::new(),
     };
     match *plan {
         Plan::Direct {
@@ -141,7 +148,8 @@ pub fn launch<R: Runtime>(
             turned,
             splits,
         } => {
-            let config = gemm::hopper::configured(problem, limits, (tile, turned), bias.is_none());
+            let config =
+                gemm::hopper::configured(problem, limits, (tile, turned, splits), bias.is_some());
             gemm::hopper::launch(
                 &call,
                 operands,
@@ -165,6 +173,7 @@ pub fn launch<R: Runtime>(
     Ok(Output {
         values: call.outputs,
         copies: call.copies.get(),
+        moments: call.moments.into_inner(),
     })
 }
 
@@ -177,6 +186,7 @@ pub(super) struct Convolution<'a, R: Runtime> {
     /// The first output, as if it had the operands' type.
     pub result: View,
     pub outputs: Vec<View>,
+    pub moments: OnceCell<View>,
     copies: Cell<usize>,
 }
 

@@ -6,8 +6,8 @@ use super::{Block, Pass, Problem, blocks::direct, direct::TEAMS, gemm::configure
 use crate::gemm::Tile;
 use crate::{Error, Limits, dtype, error::ensure};
 
-/// How a convolution is computed. `splits` are the most cubes that share the positions. A matrix
-/// product has several for a weight gradient only.
+/// How a convolution is computed. `splits` are the most cubes that share the positions, or on
+/// `wgmma` the depth. Any other matrix product has several for a weight gradient only.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Plan {
     /// Plain loops in f32, with at most `teams` blocks side by side in a cube.
@@ -102,12 +102,8 @@ impl Problem {
     pub fn most_splits(&self) -> usize {
         let [input, output, weights] =
             [self.input, self.output, self.weight].map(|shape| shape.iter().product::<usize>());
-        match self.pass {
-            Pass::WeightGradient => {
-                ((input + output + weights) * self.dtype.size() / (4 * weights)).max(1)
-            }
-            _ => 1,
-        }
+        let sums = self.result().iter().product::<usize>();
+        ((input + output + weights) * self.dtype.size() / (4 * sums)).max(1)
     }
 }
 
@@ -138,7 +134,7 @@ impl Plan {
         // Any plan may have to copy its operands first, in cubes of this size.
         limits.check_units(Limits::PORTABLE_UNITS)?;
         let splits = *self.clone().splits_mut();
-        let is_split = problem.pass == Pass::WeightGradient || matches!(self, Self::Direct { .. });
+        let is_split = problem.pass == Pass::WeightGradient || !matches!(self, Self::Gemm { .. });
         ensure!(
             splits == 1 || splits > 1 && is_split,
             Plan,
@@ -175,8 +171,13 @@ impl Plan {
             ),
             #[cfg(not(cubecl_0_11))]
             Self::Wgmma { tile, turned, .. } => {
-                let config = |rounded| {
-                    super::gemm::hopper::configured(problem, limits, (tile, turned), rounded)
+                let config = |has_bias| {
+                    super::gemm::hopper::configured(
+                        problem,
+                        limits,
+                        (tile, turned, splits),
+                        has_bias,
+                    )
                 };
                 ensure!(
                     config(true).and(config(false)).is_some(),

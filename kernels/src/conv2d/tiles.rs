@@ -87,7 +87,10 @@ pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<P
         let work = Work::new(problem, config);
         // Those that give each multiprocessor a whole number of cubes.
         let even = |each: usize| each * limits.multiprocessors / work.cubes;
-        let most = problem.most_splits().min(work.slabs / 2).max(1);
+        let most = match problem.pass {
+            Pass::WeightGradient => problem.most_splits().min(work.slabs / 2).max(1),
+            _ => 1,
+        };
         let mut splits = Vec::from_iter((1..=4).map(|each| even(each).clamp(1, most)));
         splits.dedup();
         plans.extend(splits.into_iter().map(|splits| {
@@ -136,6 +139,11 @@ impl Work {
     /// The time of the busiest multiprocessor.
     fn cost(&self, splits: usize, limits: &Limits) -> usize {
         let cubes = (self.cubes * splits).div_ceil(limits.multiprocessors);
-        self.tile.cost(cubes, self.slabs.div_ceil(splits), limits) + FINISH * splits * self.weights
+        self.tile.cost(cubes, self.slabs.div_ceil(splits), limits)
+            + if splits > 1 {
+                FINISH * splits * self.weights
+            } else {
+                0
+            }
     }
 }

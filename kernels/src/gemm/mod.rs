@@ -9,10 +9,13 @@
 //! | `mainloop` | fills the stages and multiplies them: by `wgmma`, by `mma`, or plainly |
 //! | `schedule` | hands out tiles, and splits of the depth |
 //! | `epilogue` | applies an expression to the sums, and stores its values |
+//! | `finish` | adds the splits, for the epilogue |
 
 pub(crate) mod accumulator;
 pub(crate) mod cost;
 pub(crate) mod epilogue;
+#[cfg(not(cubecl_0_11))]
+pub(crate) mod finish;
 #[cfg(not(cubecl_0_11))]
 pub(crate) mod load;
 pub(crate) mod mainloop;

@@ -67,7 +67,8 @@ pub(crate) struct Cut {
     pub slabs: usize,
     /// None of them is empty.
     pub splits: usize,
-    tile_rows: usize,
+    /// The most tiles down a band.
+    band: usize,
 }
 
 impl Cut {
@@ -79,8 +80,13 @@ impl Cut {
             tiles: [rows, columns],
             slabs,
             splits: slabs.div_ceil(slabs.div_ceil(splits)),
-            tile_rows: tile[0],
+            band: BAND.div_ceil(tile[0]),
         }
+    }
+
+    /// The same with at most so many tiles down a `band`.
+    pub fn in_bands(self, band: usize) -> Self {
+        Self { band, ..self }
     }
 
     pub fn count(&self) -> usize {
@@ -103,7 +109,7 @@ impl Cut {
 
     pub fn schedule<R: Runtime>(&self) -> Arg<R, Schedule> {
         let [rows, columns] = self.tiles;
-        let height = rows.div_ceil(rows.div_ceil(BAND.div_ceil(self.tile_rows)));
+        let height = rows.div_ceil(rows.div_ceil(self.band));
         let last_band = (rows - 1) / height;
         ScheduleLaunch::new(
             self.count(),

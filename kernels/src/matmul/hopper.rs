@@ -65,7 +65,14 @@ fn matmul_wgmma<S: Float, N: Size>(
     #[comptime] config: WgmmaConfig,
     #[define(S)] _handed: StorageType,
 ) {
-    take_roles::<S, N, Matrices>(matrices, schedule, epilogue, outputs, config);
+    take_roles::<S, N, Matrices>(
+        matrices,
+        schedule,
+        epilogue,
+        outputs,
+        &mut Sequence::new(),
+        config,
+    );
 }
 
 pub(super) fn launch<R: Runtime>(

@@ -5,25 +5,22 @@ use std::slice;
 use cubecl::server::Handle;
 
 use super::{
-    Operand, Plan, Problem,
-    finish::finish,
-    hopper,
+    Operand, Plan, Problem, hopper,
     product::{Product, RESULT},
     streamed, tiled,
 };
 use crate::{
     Error, Layout, Limits, View,
     compat::*,
-    dtype,
     error::ensure,
-    gemm::epilogue::Stores,
+    gemm::{
+        epilogue::Stores,
+        finish::{finish, parts},
+    },
     layout::{Axis, pack},
     map,
     transform::Source,
 };
-
-/// The columns that the rows of a split's sums are padded to a multiple of.
-const PARTS_PITCH: usize = 8;
 
 pub struct Output {
     /// The epilogue's outputs.
@@ -87,15 +84,7 @@ pub fn launch<R: Runtime>(
     let stores = stores(&problem, &upright, &values, &handles[2..]);
     let product = problem.product(turned);
     let splits = plan.splits(&problem, &product, limits);
-    let parts = (splits > 1).then(|| {
-        let [rows, columns, _] = upright.sizes();
-        let shape = [
-            upright.batch() * splits,
-            rows,
-            columns.next_multiple_of(PARTS_PITCH),
-        ];
-        View::empty(client, Layout::row_major(dtype::F32, &shape))
-    });
+    let parts = (splits > 1).then(|| parts(client, &stores, splits));
 
     let all = (problem.operands.iter().map(|operand| &operand.whole))
         .chain(&problem.fused.tensors)
@@ -136,7 +125,7 @@ pub fn launch<R: Runtime>(
         }
     }
     if let Some(parts) = &parts {
-        finish(&call, parts, splits, &stores);
+        finish(client, limits, call.address, (parts, splits), &stores);
     }
     Ok(Output { values, copies })
 }

@@ -8,7 +8,6 @@
 //!
 //! Each may split the depth. `finish` then adds the splits in their order, and applies the epilogue.
 
-mod finish;
 mod hopper;
 mod launch;
 mod plan;

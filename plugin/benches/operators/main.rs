@@ -80,7 +80,7 @@ impl Bench for Runner<'_> {
         let mut samples = Samples::of(&outputs);
         let bytes = outputs.into_iter().map(|data| data.as_bytes().len());
         let outputs_that_fit = (flags.memory << 20) / bytes.sum::<usize>();
-        let seconds = timing::median_seconds(call, sync, outputs_that_fit, None)?;
+        let seconds = timing::median_seconds(call, sync, outputs_that_fit, None, flags.batch_ms)?;
         row.time_us = Some(rounded(seconds * 1e6, 2));
         if flags.backend == Peer::Stock && samples::is_coarse(case) {
             device.seed(0);

@@ -12,6 +12,7 @@ use crate::runtime::cpu;
 use crate::{
     Family,
     graph::{Inner, JetTensor, Load, Loaded, launch, map},
+    ops::conv2d,
     runtime::{Job, Launch, Launched, element},
 };
 
@@ -20,9 +21,28 @@ type Sums<B> = [[JetTensor<B>; 2]; 2];
 
 /// The mean and the variance of each channel.
 pub(super) fn moments<B: Inner>(input: &JetTensor<B>) -> Sums<B> {
+    if let Some(results) = conv2d::with_moments(input, &kinds(input)) {
+        return in_pairs(&results);
+    }
     let mut load = Load::for_map(input.dtype());
     load.read_stored(input.clone());
     sums("batch_norm", input, load, Terms::Moments)
+}
+
+fn dtypes<B: Inner>(input: &JetTensor<B>) -> Vec<DType> {
+    let mut dtypes = vec![DType::F32, input.dtype()];
+    dtypes.dedup();
+    dtypes
+}
+
+/// The shape and the type of each distinct one of the [`Sums`].
+fn kinds<B: Inner>(input: &JetTensor<B>) -> Vec<(Shape, DType)> {
+    let dtypes = dtypes(input).into_iter().flat_map(|dtype| [dtype; 2]);
+    Vec::from_iter(dtypes.map(|dtype| (Shape::new([input.dims()[1]]), dtype)))
+}
+
+fn in_pairs<B: Inner>(results: &[JetTensor<B>]) -> Sums<B> {
+    [0, results.len() - 2].map(|first| [0, 1].map(|at| results[first + at].clone()))
 }
 
 fn sums<B: Inner>(
@@ -31,24 +51,19 @@ fn sums<B: Inner>(
     load: Load<B>,
     terms: Terms,
 ) -> Sums<B> {
-    let (dtype, channels) = (input.dtype(), Shape::new([input.dims()[1]]));
-    let mut dtypes = vec![DType::F32, dtype];
-    dtypes.dedup();
-    let outputs = dtypes.iter().flat_map(|&dtype| [dtype; 2]);
-    let outputs = outputs.map(|dtype| (channels.clone(), dtype)).collect();
-    let (source, tensors) = load.finish(input.dims(), dtype);
-    let results = launch(
+    let (source, tensors) = load.finish(input.dims(), input.dtype());
+    let job = Summing {
+        source,
+        terms,
+        dtypes: dtypes(input),
+    };
+    in_pairs(&launch(
         Family::Reduce,
         operator,
         tensors,
-        outputs,
-        Summing {
-            source,
-            terms,
-            dtypes,
-        },
-    );
-    [0, results.len() - 2].map(|first| [0, 1].map(|at| results[first + at].clone()))
+        kinds(input),
+        job,
+    ))
 }
 
 /// A normalisation, less its input. Both passes take the same views, so that a backward kernel which

@@ -1,11 +1,15 @@
 //! Launches a pass. On a GPU, the output and the input gradient wait for the elementwise work after them.
 
+use std::slice;
+
 use burn_backend::{DType, Shape};
 use burn_jet_kernels::{
-    Layout, Limits, View,
+    Error, Layout, Limits, View,
+    batch_norm::{self, Terms},
     conv2d::{self as kernel, After, Pass, Problem},
+    dtype,
     gemm::Fused,
-    transform::Expression,
+    transform::{Expression, Source},
 };
 use cubecl::{Runtime, client::ComputeClient};
 
@@ -77,9 +81,29 @@ impl Convolving {
         let job = Passing {
             pass: self,
             on_store,
+            measures: false,
         };
         launch(Family::Conv2d, self.name, tensors, outputs, job)
     }
+}
+
+/// If `tensor` is a waiting convolution, computes it and gives each channel's moments, of these `kinds`.
+#[cfg(feature = "autodiff")]
+pub(crate) fn with_moments<B: Inner>(
+    tensor: &JetTensor<B>,
+    kinds: &[(Shape, DType)],
+) -> Option<Vec<JetTensor<B>>> {
+    let (pass, operands) = tensor.anchor::<Convolving>()?;
+    let job = Passing {
+        pass: *pass,
+        on_store: None,
+        measures: true,
+    };
+    let outputs = [&[(tensor.dims().clone(), tensor.dtype())], kinds].concat();
+    let operands = operands.iter().map(Node::held).collect();
+    let mut results = launch(Family::Conv2d, pass.name, operands, outputs, job);
+    tensor.supply(results.remove(0));
+    Some(results)
 }
 
 impl<B: Inner> Anchor<B> for Convolving {
@@ -116,6 +140,8 @@ fn add_height(layout: &mut Layout) {
 struct Passing {
     pass: Convolving,
     on_store: Option<OnStore>,
+    /// Whether the moments of each channel follow the result: in f32, and then in its type if that is another.
+    measures: bool,
 }
 
 impl Job for Passing {
@@ -137,6 +163,7 @@ impl Job for Passing {
             bias: inputs.get(2),
             fused: &fused,
             tensors: &tensors,
+            measures: self.measures,
         };
         let plan = kernel::plan(problem, limits, *tf32);
         let operands = [&inputs[0], &inputs[1]];
@@ -145,10 +172,19 @@ impl Job for Passing {
             layout.shape.remove(2);
             layout.strides.remove(2);
         }
-        let name = match &self.on_store {
+        let mut name = match &self.on_store {
             None => plan.to_string(),
             Some(on_store) => on_store.describe(plan),
         };
+        if self.measures {
+            name += if output.moments.is_some() {
+                ", moments on store"
+            } else {
+                ", and then its moments"
+            };
+            let moments = moments(client, limits, &output)?;
+            output.values.extend(moments);
+        }
         Ok(Launch::new(output.values, name).with_copies(output.copies))
     }
 
@@ -164,6 +200,31 @@ impl Job for Passing {
         };
         Ok(Launch::new(vec![output.reshaped(&shape)], kernel).with_copies(copies))
     }
+}
+
+/// Merges what the kernel has measured, or else reads its result again.
+fn moments<R: Runtime>(
+    client: &ComputeClient<R>,
+    limits: &Limits,
+    output: &kernel::Output,
+) -> Result<Vec<View>, Error> {
+    let View { layout, handle } = &output.values[0];
+    let mut dtypes = vec![dtype::F32, layout.dtype];
+    dtypes.dedup();
+    if let Some(moments) = &output.moments {
+        let rows = layout.elements() / layout.shape[1];
+        return batch_norm::merge(client, limits, moments, rows, &dtypes);
+    }
+    let problem = batch_norm::Problem::new(Source::plain(layout.clone()), Terms::Moments)?;
+    let plan = batch_norm::plan(&problem, limits);
+    batch_norm::launch(
+        client,
+        limits,
+        &problem,
+        &plan,
+        slice::from_ref(handle),
+        &dtypes,
+    )
 }
 
 #[derive(PartialEq, Eq, Hash)]

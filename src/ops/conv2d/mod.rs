@@ -13,6 +13,8 @@ use burn_jet_kernels::{
     conv2d::{Options, Pass, Problem},
 };
 use launch::Convolving;
+#[cfg(feature = "autodiff")]
+pub(crate) use launch::with_moments;
 
 use crate::{
     Config, Family,

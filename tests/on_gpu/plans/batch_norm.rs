@@ -44,7 +44,7 @@ fn per_channel(x: &Array, fold: fn(&[f64]) -> f64) -> Array {
     Array::new(&x.shape[1..2], x.reduce(&OTHERS, fold).values)
 }
 
-fn moments(x: &Array) -> [Array; 2] {
+pub fn moments(x: &Array) -> [Array; 2] {
     let squares = x.zip(&x.reduce(&OTHERS, fold::mean), |x, mean| (x - mean).powi(2));
     [x, &squares].map(|terms| per_channel(terms, fold::mean))
 }

@@ -186,6 +186,7 @@ impl Case {
                         bias: views.get(2),
                         fused: &fused,
                         tensors,
+                        measures: false,
                     };
                     let operands = [&views[0], &views[1]];
                     Ok(launch(client, &self.limits, &problem, plan, operands, after)?.values)

@@ -113,10 +113,14 @@ fn check(actual: &[Array], expected: &[Array], dtype: DType) {
 fn steps(calls: &[String]) -> Vec<&str> {
     let names = calls
         .iter()
-        .filter_map(|call| Some(call.split_once(": jet")?.0));
+        .filter_map(|call| match call.split_once(": jet")? {
+            ("conv2d", kernel) if kernel.contains("moments") => Some("batch_norm"),
+            (name, _) => Some(name),
+        });
+    let mut names =
+        Vec::from_iter(names.filter(|name| name.starts_with("batch_norm") || *name == "mean"));
+    names.sort();
     names
-        .filter(|name| name.starts_with("batch_norm") || *name == "mean")
-        .collect()
 }
 
 fn the_module_is_one_step(dtype: DType) {

@@ -123,7 +123,7 @@ pub(crate) fn weight_gradient<R: Runtime>(
         return Ok(());
     }
     parts.layout.shape[5] = filters;
-    finish(call, &parts.permuted(&[0, 4, 5, 3, 1, 2]))
+    finish(call, &parts.permuted(&[0, 4, 5, 1, 2, 3]))
 }
 
 /// Images with their channels in vectors, and the strides of `[images, height, width, groups,

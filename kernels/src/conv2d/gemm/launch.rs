@@ -112,7 +112,7 @@ pub(crate) fn weight_gradient<R: Runtime>(
         dtype::F32
     };
     let layout = Layout::row_major(stored, &[splits, groups, filters, height, width, padded]);
-    let finished = splits == 1 && height * width == 1 && padded == channels;
+    let finished = splits == 1 && padded == channels;
     let mut parts = match finished {
         true => call.result.clone(),
         false => View::empty(call.client, layout),
@@ -182,7 +182,7 @@ pub(crate) fn weight_gradient<R: Runtime>(
         return Ok(());
     }
     parts.layout.shape[5] = channels;
-    finish(call, &parts.permuted(&[0, 1, 2, 5, 3, 4]))
+    finish(call, &parts)
 }
 
 /// The distance between positions, if it is the same from one row and one image to the next.

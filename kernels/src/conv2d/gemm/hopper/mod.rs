@@ -16,37 +16,47 @@ use crate::{
     },
 };
 
-/// The sums of a weight gradient's splits that are written and added in a cycle.
+/// In cycles: to launch the kernel that adds the splits, and the sums that are written and added in one.
+const FINISH: f64 = 6000.0;
 const FINISHED_SUMS: f64 = 300.0;
+/// The bytes that all multiprocessors can read from memory in a cycle.
+const READ: f64 = 1900.0;
 
-/// How `problem` runs on `tile`, unless that does not suit it or the device. Without `is_rounded`, a
-/// bias is added to sums in f32.
+/// A weight gradient's columns for each tap. No panel may run from one tap into the next.
+fn padded(problem: &Problem) -> usize {
+    let [_, channels, height, width] = problem.weight;
+    match height * width {
+        1 => channels,
+        _ => channels.next_multiple_of(WgmmaConfig::depth_of(problem.dtype)),
+    }
+}
+
+/// Whether the product stores the result itself, and not sums in f32 for a second launch.
+fn is_finished(problem: &Problem, splits: usize) -> bool {
+    splits == 1 && (problem.pass != Pass::WeightGradient || padded(problem) == problem.weight[1])
+}
+
+/// How `problem` runs on `tile`, unless that does not suit it or the device. A bias is added to sums in f32.
 pub(crate) fn configured(
     problem: &Problem,
     limits: &Limits,
-    (tile, turned): ([usize; 2], bool),
-    is_rounded: bool,
+    (tile, turned, splits): ([usize; 2], bool, usize),
+    has_bias: bool,
 ) -> Option<WgmmaConfig> {
     let of_weights = problem.pass == Pass::WeightGradient;
-    let config = WgmmaConfig {
+    let mut config = WgmmaConfig {
         tile,
         dtype: problem.dtype,
         across: [of_weights; 2],
-        handed: if is_rounded && !of_weights {
-            problem.dtype
-        } else {
-            dtype::F32
-        },
+        handed: dtype::F32,
         turned,
         stages: 0,
     };
-    // A panel of a weight gradient's patches must not run from one tap into the next.
-    let in_panels = || {
-        let is_whole = problem.group_channels()[0].is_multiple_of(config.depth());
-        (is_whole || problem.weight[2..] == [1, 1])
-            && tile[config.side_of(1)].is_multiple_of(config.depth())
-    };
-    let suits = tile[0] >= 64 && tma::reaches(problem) && (!of_weights || in_panels());
+    if !has_bias && is_finished(problem, cut(problem, &config, splits).splits) {
+        config.handed = problem.dtype;
+    }
+    let in_panels = tile[config.side_of(1)].is_multiple_of(config.depth());
+    let suits = tile[0] >= 64 && tma::reaches(problem) && (!of_weights || in_panels);
     config.fitted(limits).filter(|_| suits)
 }
 
@@ -73,20 +83,28 @@ fn cut(problem: &Problem, config: &WgmmaConfig, splits: usize) -> Cut {
 
 /// Every such plan that the device can run, the likely fastest first.
 pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
-    let weights = problem.weight.iter().product::<usize>() as f64;
+    let elements = |shape: [usize; 4]| shape.iter().product::<usize>() as f64;
+    let read = problem.operands().map(elements);
+    let reading = (read[0] + read[1]) * problem.dtype.size() as f64 / READ;
     let mut plans = Vec::new();
-    for shape @ (tile, turned) in [false, true]
+    for (tile, turned) in [false, true]
         .into_iter()
         .flat_map(|turned| TILES.map(|tile| (tile, turned)))
     {
-        let both = [true, false].map(|is_rounded| configured(problem, limits, shape, is_rounded));
-        let [Some(config), Some(_)] = both else {
+        let config =
+            |splits, has_bias| configured(problem, limits, (tile, turned, splits), has_bias);
+        let Some(whole) = config(1, true) else {
             continue;
         };
-        for splits in cut(problem, &config, 1).even_splits(problem.most_splits(), limits) {
-            let cut = cut(problem, &config, splits);
-            let time =
-                config.time(cut, 0, limits) + (cut.splits - 1) as f64 * weights / FINISHED_SUMS;
+        for splits in cut(problem, &whole, 1).even_splits(problem.most_splits(), limits) {
+            let (Some(config), cut) = (config(splits, false), cut(problem, &whole, splits)) else {
+                continue;
+            };
+            let working = config.time(cut, 0, limits);
+            let mut time = working.max(0.95 * reading + 0.05 * working);
+            if !is_finished(problem, cut.splits) {
+                time += FINISH + cut.splits as f64 * elements(problem.result()) / FINISHED_SUMS;
+            }
             plans.push((
                 time,
                 Plan::Wgmma {

@@ -1,7 +1,9 @@
 //! The output or the input gradient. Each phase is a matrix, and a slab is some channels of one tap.
+//!
+//! Phases differ in depth, so each is split by its own number of slabs.
 
 use crate::{
-    Error, View,
+    Error, Layout, View,
     compat::*,
     conv2d::{
         gemm::tma,
@@ -11,11 +13,13 @@ use crate::{
     cuda::hopper::{copy_patches, prefetch_map},
     dtype,
     gemm::{
-        epilogue::Epilogue,
+        epilogue::{Epilogue, Stores},
+        finish::{finish, parts},
         load::maps::{map, request},
         mainloop::wgmma::{Producer, Ring, WgmmaConfig, corner, take_roles},
         schedule::{Cut, Schedule, Work},
     },
+    layout::{Buffer, BufferArg, Divisor},
     transform::Outputs,
 };
 
@@ -25,10 +29,23 @@ struct Patches {
     weight: TensorMap<u32, Tiled>,
     window: Window,
     /// The slabs of a tap.
-    tap_slabs: usize,
+    tap_slabs: Divisor,
+    splits: Divisor,
     /// The lowest row and column of the source's map.
     top: i32,
     left: i32,
+}
+
+#[cube]
+impl Patches {
+    /// The first slab of `work` in its phase, and how many it has. They may be none.
+    fn range(&self, work: &Work) -> (usize, usize) {
+        let (down, across) = self.window.nth_phase(work.matrix);
+        let all = down.taps * across.taps * self.tap_slabs.len();
+        let (share, _) = self.splits.div_mod(all + self.splits.len() - 1);
+        let first = min((work.part - work.matrix * self.splits.len()) * share, all);
+        (first, min(share, all - first))
+    }
 }
 
 #[cube]
@@ -39,11 +56,8 @@ impl Producer for Patches {
     }
 
     fn slabs(this: &Self, work: &Work) -> usize {
-        let (down, across) = this.window.nth_phase(work.matrix);
-        max(
-            down.taps * across.taps * this.tap_slabs,
-            usize::cast_from(1u32),
-        )
+        let (_, slabs) = this.range(work);
+        max(slabs, usize::cast_from(1u32))
     }
 
     fn produce(this: &Self, work: &Work, ring: &mut Ring, #[comptime] config: WgmmaConfig) {
@@ -57,14 +71,20 @@ impl Producer for Patches {
         );
         let filter = corner(work, of_filters, config);
 
-        // A phase without taps takes the slab after the last channel, which is zeros.
-        let is_empty = down.taps * across.taps == 0;
-        let zero = usize::cast_from(0u32);
-        let mut slab = select(is_empty, this.tap_slabs, zero);
+        // Work without slabs takes the one after the last channel, which is zeros.
+        let (first, slabs) = this.range(work);
+        let (is_empty, zero) = (slabs == 0, usize::cast_from(0u32));
+        let mut slab = select(is_empty, this.tap_slabs.len(), zero);
         let mut y = usize::cast_from(0u32);
         let mut x = usize::cast_from(0u32);
+        if first > 0 && !is_empty {
+            let (taps, within) = this.tap_slabs.div_mod(first);
+            slab = within;
+            y = taps / across.taps;
+            x = taps % across.taps;
+        }
         let mut tap = Array::<u32>::new(3usize);
-        for _ in 0..Patches::slabs(this, work) {
+        for _ in 0..max(slabs, usize::cast_from(1u32)) {
             let below = (down.origin + y * window.down.gap) as u32 - top;
             let beside = (across.origin + x * window.across.gap) as u32 - left;
             let in_kernel = window.down.in_kernel(&down, y) * window.across.kernel
@@ -93,7 +113,7 @@ impl Producer for Patches {
                 config,
             );
             slab += 1;
-            if slab == this.tap_slabs {
+            if slab == this.tap_slabs.len() {
                 slab = zero;
                 x += 1;
                 if x == across.taps {
@@ -111,17 +131,18 @@ fn wgmma_target<S: Float, N: Size>(
     schedule: &Schedule,
     epilogue: &Epilogue,
     outputs: &mut Outputs,
+    measured: &mut Sequence<Buffer>,
     #[comptime] config: WgmmaConfig,
     #[define(S)] _handed: StorageType,
 ) {
-    take_roles::<S, N, Patches>(patches, schedule, epilogue, outputs, config);
+    take_roles::<S, N, Patches>(patches, schedule, epilogue, outputs, measured, config);
 }
 
 pub(super) fn launch<R: Runtime>(
     call: &Convolution<R>,
     [source, weight]: [&View; 2],
     config: WgmmaConfig,
-    cut: Cut,
+    mut cut: Cut,
 ) -> Result<(), Error> {
     let (problem, chunk) = (call.problem, 16 / config.dtype.size());
     let source = call.images(source, 1, chunk, tma::has_strides)?;
@@ -136,30 +157,58 @@ pub(super) fn launch<R: Runtime>(
         map::<R>(weight.handle.clone(), &axes, config.side_of(1), config),
         window::<R>(problem, [0; 3], true),
         channels.div_ceil(config.depth()),
+        cut.splits,
         tma::origin(problem, 0),
         tma::origin(problem, 1),
     );
-    let (grid, units) = config.launch_shape(cut, call.limits);
+    let (mut grid, units) = config.launch_shape(cut, call.limits);
+    let kept = (config.keeping_columns(cut, call.limits)).filter(|_| call.after.measures);
+    if let Some((ordered, parts)) = kept {
+        cut = ordered;
+        grid = CubeCount::new_1d((parts * cut.tiles[config.side_of(1)]) as u32);
+        let layout = Layout::row_major(dtype::F32, &[parts, 3, filters]);
+        _ = call.moments.set(View::empty(call.client, layout));
+    }
     let mut stores = call.stores(1, true);
     // Sums of 16 bits have been rounded on their way.
     if config.handed != dtype::F32 {
         stores.rounded = dtype::F32;
+    } else if call.after.measures {
+        stores.rounded = problem.dtype;
     }
-    let (epilogue, outputs) = stores.arguments::<R>(config.run());
+    let parts = (cut.splits > 1).then(|| parts(call.client, &stores, cut.splits));
+    let first = (parts.as_ref()).map(|parts| Stores::plain(parts, filters));
+    let (epilogue, outputs) = (first.as_ref().unwrap_or(&stores)).arguments::<R>(config.run());
+    let address = call.address(&[&source, &weight, parts.as_ref().unwrap_or(&weight)])?;
     // SAFETY: the accelerator keeps within its maps, and the epilogue guards its own tensors.
     unsafe {
         wgmma_target::launch_unchecked(
             call.client,
             grid,
             units,
-            call.address(&[&source, &weight])?,
+            address,
             config.run(),
             patches,
             cut.schedule::<R>(),
             epilogue,
             outputs,
+            (call
+                .moments
+                .get()
+                .into_iter()
+                .map(|parts| BufferArg::of(parts, 1)))
+            .collect(),
             config,
             config.handed.into(),
+        );
+    }
+    if let Some(parts) = &parts {
+        finish(
+            call.client,
+            call.limits,
+            address,
+            (parts, cut.splits),
+            &stores,
         );
     }
     Ok(())

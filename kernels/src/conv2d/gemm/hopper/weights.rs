@@ -89,14 +89,22 @@ impl Producer for Positions {
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn wgmma_weights(
+fn wgmma_weights<S: Float, N: Size>(
     positions: &Positions,
     schedule: &Schedule,
     epilogue: &Epilogue,
     outputs: &mut Outputs,
     #[comptime] config: WgmmaConfig,
+    #[define(S)] _handed: StorageType,
 ) {
-    take_roles::<f32, Const<4>, Positions>(positions, schedule, epilogue, outputs, config);
+    take_roles::<S, N, Positions>(
+        positions,
+        schedule,
+        epilogue,
+        outputs,
+        &mut Sequence::new(),
+        config,
+    );
 }
 
 pub(super) fn launch<R: Runtime>(
@@ -124,14 +132,19 @@ pub(super) fn launch<R: Runtime>(
         tma::origin(problem, 1),
     );
 
-    // One split of one tap is the result itself.
-    let is_finished = cut.splits == 1 && height * width == 1;
-    let dtype = if is_finished {
-        config.dtype
-    } else {
-        dtype::F32
-    };
-    let layout = Layout::row_major(dtype, &[cut.splits, filters, height * width * channels]);
+    let (is_finished, padded) = (
+        super::is_finished(problem, cut.splits),
+        super::padded(problem),
+    );
+    let (dtype, columns) = (
+        if is_finished {
+            config.dtype
+        } else {
+            dtype::F32
+        },
+        height * width * padded,
+    );
+    let layout = Layout::row_major(dtype, &[cut.splits, filters, columns]);
     let mut parts = match is_finished {
         true => View {
             layout,
@@ -139,8 +152,7 @@ pub(super) fn launch<R: Runtime>(
         },
         false => View::empty(call.client, layout),
     };
-    let (epilogue, outputs) =
-        Stores::plain(&parts, height * width * channels).arguments::<R>(config.run());
+    let (epilogue, outputs) = Stores::plain(&parts, columns).arguments::<R>(config.run());
     let (grid, units) = config.launch_shape(cut, call.limits);
     // SAFETY: the accelerator keeps within its maps, and the epilogue guards its own tensors.
     unsafe {
@@ -149,16 +161,19 @@ pub(super) fn launch<R: Runtime>(
             grid,
             units,
             call.address(&[&input, &gradient, &parts])?,
+            config.run(),
             positions,
             cut.schedule::<R>(),
             epilogue,
             outputs,
             config,
+            config.handed.into(),
         );
     }
     if is_finished {
         return Ok(());
     }
-    parts.layout = Layout::row_major(dtype, &[cut.splits, 1, filters, height, width, channels]);
-    finish(call, &parts.permuted(&[0, 1, 2, 5, 3, 4]))
+    parts.layout = Layout::row_major(dtype, &[cut.splits, 1, filters, height, width, padded]);
+    parts.layout.shape[5] = channels;
+    finish(call, &parts)
 }

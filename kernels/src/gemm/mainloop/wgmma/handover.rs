@@ -3,7 +3,7 @@
 //! The sums lie in shared memory as they will in the result. A storing unit keeps to one run of 16
 //! bytes in each row, so that all its accesses are whole vectors, and it loads a bias once.
 
-use super::WgmmaConfig;
+use super::{Moments, WgmmaConfig};
 use crate::{
     compat::*,
     cuda::hopper::{arrive, init_barrier, store_matrix, store_one, store_two, wait},
@@ -14,6 +14,8 @@ use crate::{
 
 /// The rows whose loads a storing unit has in flight.
 const IN_FLIGHT: usize = 4;
+/// The rows of a cube's first tile that a pivot comes from, in 64ths: at no usual boundary of an image.
+const SAMPLES: [usize; 3] = [11, 37, 59];
 
 #[derive(CubeType)]
 pub(crate) struct Handover {
@@ -75,12 +77,14 @@ impl Handover {
     }
 
     /// Stores a matrix's tile from the `result`'s row and column on, as one `unit` of those that store.
+    /// It adds the tile to the `moments`, if there are any.
     #[allow(clippy::too_many_arguments)]
     pub fn take<S: Float, N: Size>(
         &mut self,
         memory: &SharedMemory<Vector<S, N>>,
         epilogue: &Epilogue,
         outputs: &mut Outputs,
+        moments: &mut Sequence<Moments<N>>,
         matrix: usize,
         first_row: usize,
         first_column: usize,
@@ -93,8 +97,12 @@ impl Handover {
         );
         let sweep = comptime!(PLANE * config.storers() / chunks);
         let origins = epilogue.origins(matrix);
+        let measures = moments.len();
+        let has_sets = comptime!(measures > 0 && config.sets() > 1);
+        #[unroll(has_sets)]
         for round in 0..config.rounds() {
             let round = usize::cast_from(round);
+            let set = round * comptime!(usize::from(has_sets));
             let top = first_row + round * comptime!(usize::from(config.turned) * shape[0]);
             let left = first_column + round * comptime!(usize::from(!config.turned) * shape[1]);
             let column = left + unit % chunks * N::value();
@@ -102,6 +110,22 @@ impl Handover {
             wait(self.full(), self.parity);
             if column < epilogue.columns && unit < comptime!(sweep * chunks) {
                 let shared = epilogue.shared::<N>(&origins, column);
+                let start = unit % chunks + comptime!(config.handed_start() / 16);
+                let pitch = comptime!(config.handed_pitch());
+                if comptime!(measures > 0) {
+                    let moments = moments.index_mut(0usize);
+                    if moments.is_empty(set) {
+                        let mut samples = Sequence::<Vector<f32, N>>::new();
+                        #[unroll]
+                        for sample in 0..3usize {
+                            let row = (end - top) * comptime!(SAMPLES[sample]) / 64;
+                            let sums = Vector::<f32, N>::cast_from(memory[start + row * pitch]);
+                            samples.push(epilogue.product::<N>(sums, &shared));
+                        }
+                        moments.centre(set, &samples);
+                    }
+                    moments.count(set, max(end, top) - top);
+                }
                 let mut first = top + unit / chunks;
                 while first < end {
                     let mut sums = Sequence::<Vector<S, N>>::new();
@@ -109,8 +133,7 @@ impl Handover {
                     #[unroll]
                     for turn in 0..IN_FLIGHT {
                         let row = min(first + comptime!(turn * sweep), end - 1);
-                        let at = (row - top) * comptime!(config.handed_pitch()) + unit % chunks;
-                        sums.push(memory[at + comptime!(config.handed_start() / 16)]);
+                        sums.push(memory[start + (row - top) * pitch]);
                         fetched.push(epilogue.fetch::<N>(&origins, row, column));
                     }
                     #[unroll]
@@ -121,6 +144,10 @@ impl Handover {
                             let fetched = fetched.index(turn);
                             epilogue
                                 .store::<N>(outputs, &origins, row, column, sums, &shared, fetched);
+                            if comptime!(measures > 0) {
+                                let product = epilogue.product::<N>(sums, &shared);
+                                moments.index_mut(0usize).add(set, product);
+                            }
                         }
                     }
                     first += comptime!(IN_FLIGHT * sweep);

@@ -10,6 +10,7 @@
 
 mod cost;
 mod handover;
+mod moments;
 mod multiply;
 mod ring;
 mod roles;
@@ -17,6 +18,7 @@ mod tile;
 
 pub(crate) use cost::TILES;
 use handover::Handover;
+use moments::Moments;
 use multiply::multiply_group;
 pub(crate) use ring::{Ring, RingShape, Stage};
 pub(crate) use roles::{Producer, corner, take_roles};

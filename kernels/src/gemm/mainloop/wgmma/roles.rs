@@ -1,6 +1,6 @@
 //! Gives each plane its role, for any loader.
 
-use super::{Handover, Ring, WgmmaConfig, multiply_group};
+use super::{Handover, Moments, Ring, WgmmaConfig, multiply_group};
 use crate::{
     Limits,
     compat::*,
@@ -10,6 +10,7 @@ use crate::{
         schedule::{Cut, Schedule, Work},
         tile::PLANE,
     },
+    layout::Buffer,
     transform::Outputs,
 };
 
@@ -26,13 +27,15 @@ pub(crate) trait Producer: CubeType {
     fn produce(this: &Self, work: &Work, ring: &mut Ring, #[comptime] config: WgmmaConfig);
 }
 
-/// A cube's whole life. Its sums are handed over as vectors of `N` elements of `S`.
+/// A cube's whole life. Its sums are handed over as vectors of `N` elements of `S`. With a buffer for
+/// the [`Moments`] in `measured`, the cut must keep [each cube to its columns](WgmmaConfig::keeping_columns).
 #[cube]
 pub(crate) fn take_roles<S: Float, N: Size, P: Producer>(
     producer: &P,
     schedule: &Schedule,
     epilogue: &Epilogue,
     outputs: &mut Outputs,
+    measured: &mut Sequence<Buffer>,
     #[comptime] config: WgmmaConfig,
 ) {
     let multipliers = comptime!(4 * config.groups() as u32);
@@ -59,11 +62,34 @@ pub(crate) fn take_roles<S: Float, N: Size, P: Producer>(
         }
     } else if plane > multipliers {
         let unit = (UNIT_POS - comptime!((multipliers + 1) * PLANE as u32)) as usize;
+        let (mut moments, measures) = (Sequence::<Moments<N>>::new(), measured.len());
+        if comptime!(measures > 0) {
+            moments.push(Moments::<N>::new(config));
+        }
         for number in range_stepped(first, schedule.count, step) {
             let work = schedule.work(number);
             let row = corner(&work, comptime!(config.side_of(0)), config);
             let column = corner(&work, comptime!(config.side_of(1)), config);
-            handover.take::<S, N>(&memory, epilogue, outputs, work.part, row, column, unit);
+            handover.take::<S, N>(
+                &memory,
+                epilogue,
+                outputs,
+                &mut moments,
+                work.part,
+                row,
+                column,
+                unit,
+            );
+        }
+        if comptime!(measures > 0) {
+            let work = schedule.work(first);
+            let part = corner(&work, comptime!(config.side_of(0)), config)
+                / comptime!(config.tile[config.side_of(0)]);
+            let column = corner(&work, comptime!(config.side_of(1)), config);
+            let parts = measured.index_mut(0usize);
+            moments
+                .index(0usize)
+                .store(parts, address, unit, part, column, epilogue.columns);
         }
     } else if UNIT_POS.is_multiple_of(PLANE as u32) {
         for number in range_stepped(first, schedule.count, step) {
@@ -95,6 +121,19 @@ impl WgmmaConfig {
             CubeCount::new_1d(cubes as u32),
             CubeDim::new_1d(self.units() as u32),
         )
+    }
+
+    /// The `cut` of one matrix in an order that gives all tiles of a cube the same columns of the result, and
+    /// how many cubes share each column. None unless that takes as many turns as any other order.
+    pub fn keeping_columns(&self, cut: Cut, limits: &Limits) -> Option<(Cut, usize)> {
+        let [down, across] = [0, 1].map(|axis| cut.tiles[self.side_of(axis)]);
+        let (parts, band) = (
+            down.min(limits.multiprocessors / across),
+            if self.turned { across } else { 1 },
+        );
+        let turns = cut.count().div_ceil(limits.multiprocessors);
+        (cut.matrices * cut.splits == 1 && parts * turns >= down)
+            .then_some((cut.in_bands(band), parts))
     }
 
     /// The elements in a vector of the hand-over.

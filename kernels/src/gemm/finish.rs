@@ -1,8 +1,7 @@
 //! Adds the splits of the depth in their order, and applies the epilogue. A unit owns a vector.
 
-use super::launch::Matmul;
 use crate::{
-    View,
+    Layout, Limits, View,
     collective::{Splits, SplitsLaunch},
     compat::*,
     dtype,
@@ -13,9 +12,11 @@ use crate::{
 
 /// The splits that a unit loads at once.
 const IN_FLIGHT: usize = 4;
+/// The columns that the rows of a split's sums are padded to a multiple of.
+const PITCH: usize = 8;
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn matmul_finish<N: Size>(
+fn gemm_finish<N: Size>(
     splits: &Splits,
     epilogue: &Epilogue,
     outputs: &mut Outputs,
@@ -37,24 +38,41 @@ fn matmul_finish<N: Size>(
     }
 }
 
-/// `parts` are `[matrices × splits, rows, padded columns]`.
-pub(super) fn finish<R: Runtime>(call: &Matmul<R>, parts: &View, splits: usize, stores: &Stores) {
+/// Room for the sums of so many `splits`, as `[matrices × splits, rows, padded columns]`.
+pub(crate) fn parts<R: Runtime>(client: &ComputeClient<R>, stores: &Stores, splits: usize) -> View {
+    let [matrices, rows] = [&stores.matrices, &stores.rows]
+        .map(|axes| axes.iter().map(|axis| axis.len).product::<usize>());
+    let shape = [
+        matrices * splits,
+        rows,
+        stores.columns.len.next_multiple_of(PITCH),
+    ];
+    View::empty(client, Layout::row_major(dtype::F32, &shape))
+}
+
+pub(crate) fn finish<R: Runtime>(
+    client: &ComputeClient<R>,
+    limits: &Limits,
+    address: AddressType,
+    (parts, splits): (&View, usize),
+    stores: &Stores,
+) {
     let (shape, columns) = (&parts.layout.shape, stores.columns.len);
     // No vector reaches into the padding, which may not have been written.
-    let mut sizes = call.limits.vectors(call.limits.widest_vector(dtype::F32));
+    let mut sizes = limits.vectors(limits.widest_vector(dtype::F32));
     let vector = sizes
         .find(|&size| columns.is_multiple_of(size))
         .unwrap_or(1);
     let (matrices, vectors) = (shape[0] / splits, columns / vector);
-    let (grid, units) = flat_grid(call.limits, matrices * shape[1] * vectors);
+    let (grid, units) = flat_grid(limits, matrices * shape[1] * vectors);
     let (epilogue, outputs) = stores.arguments::<R>(vector);
     // SAFETY: surplus units end, splits are clamped, and the epilogue guards its own tensors.
     unsafe {
-        matmul_finish::launch_unchecked(
-            call.client,
+        gemm_finish::launch_unchecked(
+            client,
             grid,
             units,
-            call.address,
+            address,
             vector,
             SplitsLaunch::new(BufferArg::of(parts, vector), splits, shape[1] * shape[2]),
             epilogue,
