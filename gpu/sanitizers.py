@@ -22,6 +22,7 @@ CHOSEN = [
     "plans::conv2d::wgmma::shape_0::Output::f16",
     "plans::conv2d::wgmma::shape_3::InputGradient::f32",
     "plans::conv2d::wgmma::shape_3::WeightGradient::bf16",
+    "plans::conv2d::wgmma::shape_5::WeightGradient::f32",
     "plans::conv2d::wgmma::moments::f16",
     "plans::conv2d::tma::shape_2::WeightGradient::f32",
     "plans::conv2d::tensor_cores::shape_1::Output::f16",

@@ -13,7 +13,7 @@ use burn::{
         ops::{ConvOptions, ConvTransposeOptions},
     },
 };
-use burn_jet::Family;
+use burn_jet::{Config, Family};
 
 use crate::{
     Jet,
@@ -32,6 +32,7 @@ trials! {
     kept_weights_go_with_their_tensor_or_at_a_cleanup,
     updated_weights_are_read_where_they_lie,
     a_convolution_takes_the_moments_of_its_result for FLOATS,
+    odd_channels_pass_through_large_layers for FLOATS,
     phases_of_one_tap_need_no_tiles,
 }
 
@@ -237,6 +238,31 @@ fn a_convolution_takes_the_moments_of_its_result(dtype: DType) {
     assert!(calls.len() == 1 && calls[0].ends_with(kernel), "{calls:?}");
     for (case, pair) in actual.iter().zip(step(true)).enumerate() {
         Tolerance::of_sum(dtype, 576, 1.0).check_case(pair.0, &pair.1, case);
+    }
+}
+
+/// On Hopper, these have padded weights, and results with a pitch. From their second use the weights are kept, and
+/// then also serve the kernel of full f32.
+fn odd_channels_pass_through_large_layers(dtype: DType) {
+    fn layers<B: Backend>(weights: &[Tensor<B, 4>; 2], images: usize) -> Array {
+        let x = tensor::<B, 4>([images, 72, 13, 14], 1, weights[0].dtype());
+        let options = ConvOptions::new([1; 2], [1; 2], [1; 2], 1);
+        let layer =
+            |x, weights: &Tensor<B, 4>| conv2d(x, weights.clone(), None, options.clone()) / 16;
+        let y = layer(x, &weights[0]);
+        read((layer(relu(y.clone()), &weights[1]) + y).flatten::<2>(1, 3))
+    }
+    let (images, shapes) = (
+        if limits().tma { 33 } else { 1 },
+        [[75, 72, 3, 3], [75, 75, 3, 3]],
+    );
+    let expected = layers::<NdArray>(&shapes.map(|shape| tensor(shape, 2, F32)), images);
+    let weights = shapes.map(|shape| tensor::<Jet, 4>(shape, 2, dtype));
+    let terms = if dtype == F32 { DType::F16 } else { dtype };
+    for tf32 in [true, true, false] {
+        Config::default().tf32(tf32).install();
+        let tolerance = Tolerance::of_rounded_sum(dtype, terms, 675, 0.25);
+        tolerance.check_case(&layers(&weights, images), &expected, tf32);
     }
 }
 

@@ -34,9 +34,6 @@ pub fn trials() -> Vec<Trial> {
             .into_iter()
             .flat_map(|pass| FLOATS.map(|dtype| (pass, dtype)))
         {
-            if pass == Pass::WeightGradient && dtype == DType::F32 {
-                continue;
-            }
             let name = format!(
                 "plans::conv2d::wgmma::shape_{at}::{pass:?}::{}",
                 dtype.name()

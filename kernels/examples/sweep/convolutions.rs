@@ -85,11 +85,31 @@ pub fn candidates<'a>(client: &'a Client, limits: Limits, case: &Case) -> Vec<Ca
 /// The neighbours of a direct plan.
 fn blocks(problem: &Problem, limits: &Limits, chosen: Block) -> Vec<Plan> {
     let mut blocks = vec![chosen];
+    // A narrower vector of a depthwise layer leaves registers for all taps, and for a larger patch.
+    let whole = [chosen.taps[1]; 2];
+    let lens = [4, 2].into_iter().filter(|_| problem.is_depthwise());
+    for (len, pixels) in
+        lens.flat_map(|len| [[1, 7], [2, 7], [4, 7], [4, 4]].map(|pixels| (len, pixels)))
+    {
+        let sums = if problem.pass() == Pass::WeightGradient {
+            whole
+        } else {
+            pixels
+        };
+        if len * sums[0] * sums[1] <= 112 {
+            blocks.push(Block {
+                outputs: len,
+                inputs: len,
+                pixels,
+                taps: whole,
+            });
+        }
+    }
     for pixels in [[1, 4], [1, 7], [2, 2], [2, 4]] {
         let taps = match problem.pass() {
             Pass::WeightGradient => chosen.taps,
             _ if pixels[0] == 1 => [1, chosen.taps[1]],
-            _ => [chosen.taps[1]; 2],
+            _ => whole,
         };
         blocks.push(Block {
             pixels,

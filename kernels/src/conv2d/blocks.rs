@@ -10,8 +10,9 @@ use crate::Limits;
 const TAPS: usize = 7;
 /// The most sums that a unit of a weight gradient holds.
 const SUMS: usize = 96;
-/// A weight gradient over so few positions is not split: a second launch would take longer.
+/// A weight gradient over so few positions and products is not split: a second launch would take longer.
 const UNSPLIT_PIXELS: usize = 4096;
+const UNSPLIT_PRODUCTS: usize = 1 << 24;
 /// Up to so many waves of cubes, one that takes their patches in turn is the faster.
 const CACHED_WAVES: usize = 5;
 
@@ -63,12 +64,22 @@ pub(super) fn direct(problem: &Problem, limits: &Limits, tiny: bool) -> Plan {
     } else {
         1
     };
-    let block = Block {
+    let mut block = Block {
         outputs,
         inputs,
         pixels,
         taps: [rows, spans(1)],
     };
+    // From ConvNeXt's layers in f32, where each saves up to a third. In 16 bits, no other block is faster.
+    let is_large = problem.is_depthwise() && !strided && [0, 1].map(spans) == [TAPS; 2];
+    if is_large && outputs == 4 && limits.tma {
+        if !of_weights {
+            (block.outputs, block.inputs) = (2, 2);
+            (block.pixels, block.taps) = ([2, run], [TAPS; 2]);
+        } else if problem.positions(1).is_multiple_of(4) {
+            block.pixels = [1, 4];
+        }
+    }
     block.plan(problem, limits)
 }
 
@@ -77,7 +88,9 @@ impl Block {
     pub fn plan(self, problem: &Problem, limits: &Limits) -> Plan {
         let (all, patches) = (self.teams(problem), self.patches(problem));
         let of_weights = problem.pass == Pass::WeightGradient;
-        let unsplit = of_weights && problem.pixels() <= UNSPLIT_PIXELS;
+        let unsplit = of_weights
+            && problem.pixels() <= UNSPLIT_PIXELS
+            && problem.products() <= UNSPLIT_PRODUCTS;
         let teams = match self.staged_teams(problem) {
             _ if unsplit => (UNITS / patches).max(all / (2 * limits.multiprocessors)),
             _ if of_weights => TEAMS / 2,

@@ -6,12 +6,21 @@ use cubecl::server::Handle;
 
 use super::{Pass, Plan, Problem, direct, gemm};
 use crate::{
-    Error, Layout, Limits, View, compat::*, dtype, error::ensure, gemm::Fused, layout::pack, map,
+    Error, Layout, Limits, View,
+    compat::*,
+    dtype,
+    error::ensure,
+    gemm::Fused,
+    layout::{pack, pack_to},
+    map,
 };
 
 /// The fewest elements of images that are copied by tiles, whose kernels are more to compile than a
 /// pack. It is not tuned.
 const TILED_ELEMENTS: usize = 1 << 16;
+
+/// From so many channels on, a pixel's begin at a whole vector, which halves the time of YOLO's 255.
+const PITCHED_FROM: usize = 64;
 
 /// The result of a pass.
 #[derive(Debug, Clone)]
@@ -106,7 +115,14 @@ pub fn launch<R: Runtime>(
         layout.check(&view.handle)?;
     }
 
-    let mut result = Layout::with_innermost(dtype, &shape, 1);
+    let mut padded = shape;
+    if !of_weights && problem.options.groups == 1 && shape[1] >= PITCHED_FROM {
+        padded[1] = shape[1].next_multiple_of(16 / dtype.size());
+    }
+    let mut result = Layout {
+        shape: shape.to_vec(),
+        ..Layout::with_innermost(dtype, &padded, 1)
+    };
     if of_weights && result.is_row_major() {
         result = Layout::row_major(dtype, &shape);
     }
@@ -130,6 +146,7 @@ pub fn launch<R: Runtime>(
             layout: result,
         },
         outputs,
+        room: padded[1],
         copies: Cell::new(0),
         moments: OnceCell::new(),
     };
@@ -186,6 +203,8 @@ pub(super) struct Convolution<'a, R: Runtime> {
     /// The first output, as if it had the operands' type.
     pub result: View,
     pub outputs: Vec<View>,
+    /// The channels of a pixel, with any that pad it.
+    pub room: usize,
     pub moments: OnceCell<View>,
     copies: Cell<usize>,
 }
@@ -213,12 +232,17 @@ impl<R: Runtime> Convolution<'_, R> {
         Ok(map::copy(self.client, self.limits, view, to)?.0)
     }
 
-    /// The [grouped](Problem::grouped) weights, compact, with the source's channels in whole vectors.
-    pub fn filters(&self, view: &View, vector: usize) -> Result<View, Error> {
-        let shape = self.problem.grouped_shape(vector);
-        match view.layout.shape == shape && view.layout.is_row_major() {
-            true => Ok(view.clone()),
-            false => self.in_vectors(self.problem.grouped(view), vector, Layout::is_row_major),
+    /// The [grouped](Problem::grouped) weights, row-major, with the source's channels in whole vectors.
+    /// Unless they are reordered already, those are padded to a `multiple`.
+    pub fn filters(&self, view: &View, vector: usize, multiple: usize) -> Result<View, Error> {
+        let is_read = |layout: &Layout, whole| layout.is_row_major() && layout.has_vectors(whole);
+        if view.layout.shape.len() == 5 && is_read(&view.layout, vector) {
+            return Ok(view.clone());
+        }
+        let grouped = self.problem.grouped(view);
+        match is_read(&grouped.layout, multiple) {
+            true => Ok(grouped),
+            false => pack_to(self.client, self.limits, &grouped, [vector, multiple]),
         }
     }
 

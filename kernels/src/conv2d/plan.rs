@@ -86,7 +86,7 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
         && (problem.dtype != dtype::F32 || tf32 && !tiny);
     #[cfg(not(cubecl_0_11))]
     if tensor_cores
-        && tiles::suits_tma(problem)
+        && tiles::suits_wgmma(problem)
         && let Some(&plan) = super::wgmma_plans(problem, limits).first()
     {
         return plan;
@@ -231,7 +231,7 @@ mod tests {
     #[test]
     #[cfg(not(cubecl_0_11))]
     fn only_large_and_wide_convolutions_are_copied_by_tma() {
-        for (images, channels, expected) in [(64, 64, true), (1, 64, false), (64, 56, false)] {
+        for (images, channels, expected) in [(64, 64, true), (1, 64, false), (64, 40, false)] {
             for pass in PASSES {
                 let problem = problem([images, channels, 28, 28], [channels, channels, 3, 3], pass);
                 let plan = plan(&problem, &Limits::H100, true);

@@ -1,7 +1,7 @@
 //! The order in which a matrix product reads the weights. A caller may keep them so between calls.
 
-use super::{Pass, Problem, plan::is_direct};
-use crate::{Error, Layout, Limits, View, compat::*, layout::pack};
+use super::{Pass, Problem, plan::is_direct, tiles::suits_wgmma};
+use crate::{Error, Layout, Limits, View, compat::*, layout::pack_to};
 
 impl Problem {
     /// The weights as `[groups, the target's channels, height, width, the source's channels]`.
@@ -49,15 +49,24 @@ impl Problem {
         }
     }
 
+    /// What the source's channels are padded to a multiple of. The accelerator takes twice as long over a line
+    /// that begins within one of the cache.
+    fn multiple(&self, limits: &Limits) -> usize {
+        match limits.tma && suits_wgmma(self) {
+            true => 128 / self.dtype.size(),
+            false => self.piece(limits),
+        }
+    }
+
     /// The shape of what [`reorder`] gives.
     pub fn reordered_shape(&self, limits: &Limits) -> [usize; 5] {
-        self.grouped_shape(self.piece(limits))
+        self.grouped_shape(self.multiple(limits))
     }
 
     /// Whether the chosen plan would copy weights of this layout, and not those from [`reorder`].
     pub fn reorders(&self, weights: &Layout, limits: &Limits) -> bool {
         let is_read =
-            |grouped: Layout| grouped.has_vectors(self.piece(limits)) && grouped.is_row_major();
+            |grouped: Layout| grouped.has_vectors(self.multiple(limits)) && grouped.is_row_major();
         self.pass != Pass::WeightGradient
             && !is_direct(self)
             && !is_read(self.grouped_layout(weights))
@@ -74,5 +83,10 @@ pub fn reorder<R: Runtime>(
 ) -> Result<View, Error> {
     let grouped = problem.grouped(weights);
     grouped.layout.check(&grouped.handle)?;
-    pack(client, limits, &grouped, problem.piece(limits))
+    pack_to(
+        client,
+        limits,
+        &grouped,
+        [problem.piece(limits), problem.multiple(limits)],
+    )
 }

@@ -82,7 +82,7 @@ impl<R: Runtime> Convolution<'_, R> {
             ]),
             rows: merged([positions(3), positions(2), along(0, result.shape[0], 1)]),
             columns,
-            room: channels,
+            room: self.room / groups,
             bounds: bounded.iter().map(|&axis| result.shape[axis]).collect(),
         }
     }

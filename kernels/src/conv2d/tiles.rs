@@ -2,7 +2,7 @@
 
 use super::{Pass, Plan, Problem, gemm::configured};
 use crate::{
-    Limits,
+    Limits, dtype,
     gemm::{Tile, TileConfig, tile::COOPERATIVE},
 };
 
@@ -32,7 +32,7 @@ const ON_TENSOR_CORES: [Tile; 14] = [
     Tile::new([32, 32], [16, 16], 16, 3),
 ];
 
-/// For a weight gradient in f32, both of whose operands `wgmma` would need transposed.
+/// For a weight gradient in f32, where it does not pay to transpose an operand for `wgmma`.
 const WITH_TMA: [Tile; 6] = [
     Tile::new([128, 128], [64, 64], 8, 3).with_tma(),
     Tile::new([96, 128], [48, 64], 8, 3).with_tma(),
@@ -43,13 +43,17 @@ const WITH_TMA: [Tile; 6] = [
     Tile::new([64, 192], [64, 48], 8, 3).with_tma(),
 ];
 
-/// On an H100, TMA saves a fifth of the time. But the host encodes its maps at each
-/// launch, and a smaller convolution waits for the host in any case. A strided one counts as if it
-/// were not, so that a ResNet's shortcuts share the kernels of its other layers: each kernel takes
-/// a second to compile.
+/// On an H100, `wgmma` saves a fifth of the time or more. But the host encodes its maps, and a smaller
+/// convolution waits for the host in any case.
+const WGMMA_PRODUCTS: usize = 1 << 28;
+/// The same for a weight gradient in f32, which gains less by the accelerator.
 const TMA_PRODUCTS: usize = 1 << 30;
-/// Fewer channels would leave part of every panel empty.
+/// Fewer channels would leave part of every panel empty. One side may have a quarter less.
 const TMA_CHANNELS: usize = 64;
+/// From so many channels on, the `mma` loop finds none of them in the cache when it comes to the next tap.
+const UNCACHED_CHANNELS: usize = 256;
+/// The fewest weights of a filter, and filters, that pay for transposing the output's gradient.
+const TRANSPOSED: [usize; 2] = [576, 96];
 
 const IN_REGISTERS: [Tile; 4] = [
     Tile::new([128, 128], [64, 64], 4, 3),
@@ -61,10 +65,33 @@ const IN_REGISTERS: [Tile; 4] = [
 /// The cost of writing and adding a split's part of a weight.
 const FINISH: usize = 1;
 
-/// Whether a convolution gains by the tensor memory accelerator.
-pub(super) fn suits_tma(problem: &Problem) -> bool {
+/// A strided convolution counts as if it were not, so that a ResNet's shortcuts share the kernels of its other
+/// layers: each kernel takes a second to compile.
+fn unstrided_products(problem: &Problem) -> usize {
     let strides = problem.options.stride.into_iter();
-    strides.fold(problem.products(), usize::saturating_mul) >= TMA_PRODUCTS
+    strides.fold(problem.products(), usize::saturating_mul)
+}
+
+/// Whether a convolution gains by `wgmma`, where the device has that.
+pub(super) fn suits_wgmma(problem: &Problem) -> bool {
+    let ([source, target], taps) = (
+        problem.group_channels(),
+        problem.weight[2] * problem.weight[3],
+    );
+    let is_wide = source.max(target) >= TMA_CHANNELS && 4 * source.min(target) >= 3 * TMA_CHANNELS;
+    let gains = match problem.pass {
+        Pass::WeightGradient if problem.dtype == dtype::F32 => {
+            source * taps >= TRANSPOSED[0] && target >= TRANSPOSED[1] && suits_tma(problem)
+        }
+        Pass::WeightGradient => is_wide,
+        _ => is_wide || taps > 1 && source >= UNCACHED_CHANNELS,
+    };
+    gains && problem.options.groups == 1 && unstrided_products(problem) >= WGMMA_PRODUCTS
+}
+
+/// Whether the `mma` loop gains by the tensor memory accelerator.
+fn suits_tma(problem: &Problem) -> bool {
+    unstrided_products(problem) >= TMA_PRODUCTS
         && (problem.group_channels().iter()).all(|&channels| channels >= TMA_CHANNELS)
 }
 

@@ -7,8 +7,11 @@ use crate::{Limits, compat::*, layout::Divisor};
 
 /// The fewest slabs in a split.
 const LEAST_SLABS: usize = 4;
-/// The rows of a band.
-const BAND: usize = 2048;
+/// The tiles down a band. On an H100, cubes with near numbers gain most by sharing: with 16, tiles of 128×128
+/// take up to a third longer.
+const BAND: usize = 8;
+/// Each band reads all columns. From so many on, that matters more, and a band is twice as high.
+const WIDE: usize = 1 << 14;
 
 #[derive(CubeType, CubeLaunch)]
 pub(crate) struct Schedule {
@@ -80,7 +83,7 @@ impl Cut {
             tiles: [rows, columns],
             slabs,
             splits: slabs.div_ceil(slabs.div_ceil(splits)),
-            band: BAND.div_ceil(tile[0]),
+            band: if sizes[1] < WIDE { BAND } else { 2 * BAND },
         }
     }
 

@@ -14,7 +14,7 @@ pub(crate) use divisor::Divisor;
 pub(crate) use flat::{flat_grid, flat_position};
 pub(crate) use geometry::{Axis, Geometry, dense_strides, merge};
 pub(crate) use index::{Indexer, indexer};
-pub(crate) use pack::pack;
+pub(crate) use pack::{pack, pack_to};
 pub use span::Span;
 pub(crate) use span::{BACKWARDS, Origin, narrow, wrapped};
 pub use view::{Layout, View};

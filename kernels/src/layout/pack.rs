@@ -60,10 +60,20 @@ pub(crate) fn pack<R: Runtime>(
     source: &View,
     vector: usize,
 ) -> Result<View, Error> {
+    pack_to(client, limits, source, [vector; 2])
+}
+
+/// The same, padded to a `multiple` of several vectors.
+pub(crate) fn pack_to<R: Runtime>(
+    client: &ComputeClient<R>,
+    limits: &Limits,
+    source: &View,
+    [vector, multiple]: [usize; 2],
+) -> Result<View, Error> {
     let from = &source.layout;
     let last = from.shape.len() - 1;
     let mut shape = from.shape.clone();
-    shape[last] = shape[last].next_multiple_of(vector);
+    shape[last] = shape[last].next_multiple_of(multiple);
     let to = Layout::row_major(from.dtype, &shape);
     let address = limits.address_type(to.extent().max(from.extent()))?;
 

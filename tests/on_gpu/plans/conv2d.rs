@@ -122,8 +122,7 @@ impl Case {
         problem(&self.sizes, self.dtype, self.pass)
     }
 
-    /// Runs the plans that suit the case, on planar and on channels-last tensors. A weight
-    /// gradient is also split.
+    /// Runs the plans that suit the case, on planar and on channels-last tensors. Each is also split, if it can be.
     pub fn check(&self, plans: impl IntoIterator<Item = Plan>) {
         let (sizes, dtype, problem) = (self.sizes, self.dtype, self.problem());
         let [mut first, second] =
@@ -273,6 +272,7 @@ fn depthwise_blocks_give_every_pass(dtype: DType) {
         direct([1, 1], [4, 4], [3, 3], 32),
         direct([4, 4], [1, 7], [3, 3], 3),
         direct([8, 8], [2, 2], [1, 2], 1),
+        direct([2, 2], [2, 4], [2, 3], 16),
     ];
     for sizes in narrow(40, 40, 40) {
         for pass in PASSES {

@@ -26,7 +26,7 @@ pub(crate) fn target<R: Runtime>(
     let (problem, tile, piece) = (call.problem, config.tile, config.piece);
     let (groups, [depth, channels]) = (problem.options.groups, problem.group_channels());
     let source = call.images(source, groups, piece, |_| true)?;
-    let weight = call.filters(weight, piece)?;
+    let weight = call.filters(weight, piece, piece)?;
     let (strides, plain) = strides_in_pieces(call, &source.layout, piece);
     let (tap_pieces, taps) = (depth.div_ceil(piece), problem.taps(1));
     let column_tiles = channels.div_ceil(tile.cube[1]);
@@ -49,6 +49,7 @@ pub(crate) fn target<R: Runtime>(
         strides[3],
         together,
         tap_pieces,
+        weight.layout.shape[4] / piece,
         taps,
         (taps - 1).max(1),
         plain,

@@ -25,8 +25,9 @@ pub(super) struct Sizes {
     group_stride: usize,
     /// The tiles of rows that take one phase before any takes the next.
     together: Divisor,
-    /// The pieces of one tap.
+    /// The pieces of one tap, and the distance between two in the weights.
     tap_pieces: Divisor,
+    tap_stride: usize,
     /// The most taps that a phase has in a row, which others fall short of by one.
     taps: Divisor,
     fewer_taps: Divisor,
@@ -95,7 +96,7 @@ impl Share {
         if comptime!(!sizes.plain) {
             let row = window.down.in_kernel(&self.down, y) * window.across.kernel;
             let tap = row + window.across.in_kernel(&self.across, x);
-            in_filter = tap * sizes.tap_pieces.len() + channel;
+            in_filter = tap * sizes.tap_stride + channel;
         }
         Piece {
             y,
@@ -151,7 +152,7 @@ pub(super) fn gemm_target<E: Float, S: Float, M: Float, N: Size>(
         corner.offset += share.group * sizes.group_stride;
         corners.push(corner);
     }
-    let filter_pieces = window.down.kernel * window.across.kernel * sizes.tap_pieces.len();
+    let filter_pieces = window.down.kernel * window.across.kernel * sizes.tap_stride;
     let mut filters = Sequence::<usize>::new();
     let mut exist = Sequence::<bool>::new();
     #[unroll]

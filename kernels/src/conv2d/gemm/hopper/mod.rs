@@ -1,26 +1,23 @@
 //! The product on [the `wgmma` loop](crate::gemm::mainloop::wgmma). The tensor memory accelerator finds
 //! the patches, and fills in the padding.
 
+mod plans;
 mod target;
 mod weights;
+
+pub use plans::wgmma_plans;
 
 use super::tma;
 use crate::{
     Error, Limits, View,
     compat::*,
-    conv2d::{Pass, Plan, Problem, launch::Convolution},
+    conv2d::{Pass, Problem, launch::Convolution},
     dtype,
-    gemm::{
-        mainloop::wgmma::{TILES, WgmmaConfig},
-        schedule::Cut,
-    },
+    gemm::{mainloop::wgmma::WgmmaConfig, schedule::Cut},
 };
 
-/// In cycles: to launch the kernel that adds the splits, and the sums that are written and added in one.
-const FINISH: f64 = 6000.0;
-const FINISHED_SUMS: f64 = 300.0;
-/// The bytes that all multiprocessors can read from memory in a cycle.
-const READ: f64 = 1900.0;
+/// The tiles down a band, of positions and of filters: neighbouring cubes should share their patches.
+const BANDS: [usize; 2] = [4, 16];
 
 /// A weight gradient's columns for each tap. No panel may run from one tap into the next.
 fn padded(problem: &Problem) -> usize {
@@ -47,7 +44,7 @@ pub(crate) fn configured(
     let mut config = WgmmaConfig {
         tile,
         dtype: problem.dtype,
-        across: [of_weights; 2],
+        across: [of_weights, of_weights && problem.dtype != dtype::F32],
         handed: dtype::F32,
         turned,
         stages: 0,
@@ -56,7 +53,9 @@ pub(crate) fn configured(
         config.handed = problem.dtype;
     }
     let in_panels = tile[config.side_of(1)].is_multiple_of(config.depth());
-    let suits = tile[0] >= 64 && tma::reaches(problem) && (!of_weights || in_panels);
+    // In f32, the patches must be the operand that passes through registers.
+    let is_read = config.across[config.side_of(1)] && in_panels;
+    let suits = tile[0] >= 64 && tma::reaches(problem) && (!of_weights || is_read);
     config.fitted(limits).filter(|_| suits)
 }
 
@@ -73,50 +72,16 @@ fn cut(problem: &Problem, config: &WgmmaConfig, splits: usize) -> Cut {
         _ => [problem.pixels(), target, patch.div_ceil(phases)],
     };
     sizes[..2].rotate_left(usize::from(config.turned));
-    Cut::new(
+    let cut = Cut::new(
         phases,
         sizes,
         [config.tile[0], config.tile[1], depth],
         splits,
-    )
-}
-
-/// Every such plan that the device can run, the likely fastest first.
-pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
-    let elements = |shape: [usize; 4]| shape.iter().product::<usize>() as f64;
-    let read = problem.operands().map(elements);
-    let reading = (read[0] + read[1]) * problem.dtype.size() as f64 / READ;
-    let mut plans = Vec::new();
-    for (tile, turned) in [false, true]
-        .into_iter()
-        .flat_map(|turned| TILES.map(|tile| (tile, turned)))
-    {
-        let config =
-            |splits, has_bias| configured(problem, limits, (tile, turned, splits), has_bias);
-        let Some(whole) = config(1, true) else {
-            continue;
-        };
-        for splits in cut(problem, &whole, 1).even_splits(problem.most_splits(), limits) {
-            let (Some(config), cut) = (config(splits, false), cut(problem, &whole, splits)) else {
-                continue;
-            };
-            let working = config.time(cut, 0, limits);
-            let mut time = working.max(0.95 * reading + 0.05 * working);
-            if !is_finished(problem, cut.splits) {
-                time += FINISH + cut.splits as f64 * elements(problem.result()) / FINISHED_SUMS;
-            }
-            plans.push((
-                time,
-                Plan::Wgmma {
-                    tile,
-                    turned,
-                    splits,
-                },
-            ));
-        }
+    );
+    match problem.pass {
+        Pass::WeightGradient => cut,
+        _ => cut.in_bands(BANDS[usize::from(config.turned)]),
     }
-    plans.sort_by(|a, b| a.0.total_cmp(&b.0));
-    plans.into_iter().map(|(_, plan)| plan).collect()
 }
 
 pub(crate) fn launch<R: Runtime>(

@@ -1,5 +1,6 @@
 //! The output or the input gradient. Each phase is a matrix, and a slab is some channels of one tap.
 //!
+//! All taps take the same channels before any takes the next, so that the cache still has what they share.
 //! Phases differ in depth, so each is split by its own number of slabs.
 
 use crate::{
@@ -29,7 +30,7 @@ struct Patches {
     weight: TensorMap<u32, Tiled>,
     window: Window,
     /// The slabs of a tap.
-    tap_slabs: Divisor,
+    tap_slabs: usize,
     splits: Divisor,
     /// The lowest row and column of the source's map.
     top: i32,
@@ -41,7 +42,7 @@ impl Patches {
     /// The first slab of `work` in its phase, and how many it has. They may be none.
     fn range(&self, work: &Work) -> (usize, usize) {
         let (down, across) = self.window.nth_phase(work.matrix);
-        let all = down.taps * across.taps * self.tap_slabs.len();
+        let all = down.taps * across.taps * self.tap_slabs;
         let (share, _) = self.splits.div_mod(all + self.splits.len() - 1);
         let first = min((work.part - work.matrix * self.splits.len()) * share, all);
         (first, min(share, all - first))
@@ -74,14 +75,14 @@ impl Producer for Patches {
         // Work without slabs takes the one after the last channel, which is zeros.
         let (first, slabs) = this.range(work);
         let (is_empty, zero) = (slabs == 0, usize::cast_from(0u32));
-        let mut slab = select(is_empty, this.tap_slabs.len(), zero);
+        let mut slab = select(is_empty, this.tap_slabs, zero);
         let mut y = usize::cast_from(0u32);
         let mut x = usize::cast_from(0u32);
         if first > 0 && !is_empty {
-            let (taps, within) = this.tap_slabs.div_mod(first);
-            slab = within;
-            y = taps / across.taps;
-            x = taps % across.taps;
+            let rows = first / across.taps;
+            slab = rows / down.taps;
+            y = rows % down.taps;
+            x = first % across.taps;
         }
         let mut tap = Array::<u32>::new(3usize);
         for _ in 0..max(slabs, usize::cast_from(1u32)) {
@@ -112,13 +113,13 @@ impl Producer for Patches {
                 of_filters,
                 config,
             );
-            slab += 1;
-            if slab == this.tap_slabs.len() {
-                slab = zero;
-                x += 1;
-                if x == across.taps {
-                    x = zero;
-                    y += 1;
+            x += 1;
+            if x == across.taps {
+                x = zero;
+                y += 1;
+                if y == down.taps {
+                    y = zero;
+                    slab += 1;
                 }
             }
         }
@@ -146,7 +147,7 @@ pub(super) fn launch<R: Runtime>(
 ) -> Result<(), Error> {
     let (problem, chunk) = (call.problem, 16 / config.dtype.size());
     let source = call.images(source, 1, chunk, tma::has_strides)?;
-    let weight = call.filters(weight, chunk)?;
+    let weight = call.filters(weight, chunk, config.depth())?;
     let [_, filters, height, width, channels] = weight.layout.shape[..] else {
         unreachable!("weights have five axes")
     };

@@ -1,4 +1,6 @@
 //! The weight gradient. A slab is some positions, and each panel of its patches some channels of one tap.
+//!
+//! `wgmma` reads one operand of f32 only along the depth. So the output's gradient is transposed first.
 
 use crate::{
     Error, Layout, View,
@@ -10,7 +12,6 @@ use crate::{
         window::{Window, window},
     },
     cuda::hopper::{copy_patches, prefetch_map},
-    dtype,
     gemm::{
         epilogue::{Epilogue, Stores},
         load::maps::{map, request},
@@ -18,6 +19,7 @@ use crate::{
         schedule::{Cut, Schedule, Work},
     },
     layout::Divisor,
+    map::copy,
     transform::Outputs,
 };
 
@@ -116,10 +118,18 @@ pub(super) fn launch<R: Runtime>(
     let (problem, chunk) = (call.problem, 16 / config.dtype.size());
     let [filters, channels, height, width] = problem.weight;
     let input = call.images(input, 1, chunk, tma::has_strides)?;
-    let is_plain = |layout: &Layout| tma::has_strides(layout) && pixel_stride(layout).is_some();
-    let gradient = call.images(gradient, 1, chunk, is_plain)?;
-    let stride = pixel_stride(&gradient.layout).expect("a compact copy is plain");
-    let axes = [(filters, 1), (problem.pixels(), stride)];
+    let (gradient, axes) = if config.across[config.side_of(0)] {
+        let is_plain = |layout: &Layout| tma::has_strides(layout) && pixel_stride(layout).is_some();
+        let gradient = call.images(gradient, 1, chunk, is_plain)?;
+        let stride = pixel_stride(&gradient.layout).expect("a compact copy is plain");
+        (gradient, [(filters, 1), (problem.pixels(), stride)])
+    } else {
+        let mut by_filters = Layout::ordered(config.dtype, &problem.output, &[1, 0, 2, 3]);
+        let pitch = problem.pixels().next_multiple_of(config.depth());
+        by_filters.strides[1] = pitch;
+        let (gradient, _) = copy(call.client, call.limits, gradient.clone(), by_filters)?;
+        (gradient, [(problem.pixels(), 1), (filters, pitch)])
+    };
     let tap_panels = channels.div_ceil(config.depth());
     let positions = PositionsLaunch::new(
         map::<R>(gradient.handle.clone(), &axes, config.side_of(0), config),
@@ -132,18 +142,9 @@ pub(super) fn launch<R: Runtime>(
         tma::origin(problem, 1),
     );
 
-    let (is_finished, padded) = (
-        super::is_finished(problem, cut.splits),
-        super::padded(problem),
-    );
-    let (dtype, columns) = (
-        if is_finished {
-            config.dtype
-        } else {
-            dtype::F32
-        },
-        height * width * padded,
-    );
+    let is_finished = super::is_finished(problem, cut.splits);
+    let (dtype, padded) = (config.handed, super::padded(problem));
+    let columns = height * width * padded;
     let layout = Layout::row_major(dtype, &[cut.splits, filters, columns]);
     let mut parts = match is_finished {
         true => View {

@@ -37,25 +37,36 @@ const STORE: f64 = 4.0;
 /// Where it gains little, a turned plan would only be one more kernel to compile.
 const TURNED: f64 = 1.015;
 
+impl Cut {
+    /// The tiles of the busiest multiprocessor.
+    pub fn turns(&self, limits: &Limits) -> usize {
+        self.count().div_ceil(limits.multiprocessors)
+    }
+
+    /// The part of their time that a slab's multiplications and its loads take, since some multiprocessors idle.
+    pub fn easing(&self, limits: &Limits) -> [f64; 2] {
+        let idle = 1.0 - self.count() as f64 / (self.turns(limits) * limits.multiprocessors) as f64;
+        let eased = 1.0 - IDLE_GAIN * idle;
+        match self.tiles.iter().all(|&tiles| tiles > 1) {
+            true => [eased, (1.0 - idle).max(OWN_LIMIT)],
+            false => [eased; 2],
+        }
+    }
+}
+
 impl WgmmaConfig {
+    /// The lines of the cache that a slab of one operand reads. A panel that begins within one reads two.
+    pub fn lines(&self, side: usize) -> f64 {
+        let straddles = self.across[side] && !self.tile[side].is_multiple_of(self.depth());
+        (self.side(side).panels * self.side(side).lines * (1 + usize::from(straddles))) as f64
+    }
+
     /// The time of the busiest multiprocessor, with an epilogue of so many `instructions`.
     pub fn time(&self, cut: Cut, instructions: usize, limits: &Limits) -> f64 {
         let [rows, columns] = self.tile;
-        let turns = cut.count().div_ceil(limits.multiprocessors);
-        let idle = 1.0 - cut.count() as f64 / (turns * limits.multiprocessors) as f64;
+        let (turns, [eased, loading]) = (cut.turns(limits), cut.easing(limits));
         let sums = (rows.max(GROUP_ROWS) * columns) as f64;
-        // A panel that begins within a line of the cache reads two.
-        let lines = |side: usize| {
-            let straddles = self.across[side] && !self.tile[side].is_multiple_of(self.depth());
-            (self.side(side).panels * self.side(side).lines * (1 + usize::from(straddles))) as f64
-        };
-        let (lines, eased) = (lines(0) + lines(1), 1.0 - IDLE_GAIN * idle);
-        let is_shared = cut.tiles.iter().all(|&tiles| tiles > 1);
-        let loading = if is_shared {
-            (1.0 - idle).max(OWN_LIMIT)
-        } else {
-            eased
-        };
+        let lines = self.lines(0) + self.lines(1);
         let slab = ((sums / 32.0 + LINE_BESIDE * lines).max(SLAB) * eased)
             .max(LINE_ALONE * lines * loading);
         let multiplying = cut.share() as f64 * slab + HANDOVER * sums;

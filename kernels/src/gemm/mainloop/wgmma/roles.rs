@@ -131,8 +131,7 @@ impl WgmmaConfig {
             down.min(limits.multiprocessors / across),
             if self.turned { across } else { 1 },
         );
-        let turns = cut.count().div_ceil(limits.multiprocessors);
-        (cut.matrices * cut.splits == 1 && parts * turns >= down)
+        (cut.matrices * cut.splits == 1 && parts * cut.turns(limits) >= down)
             .then_some((cut.in_bands(band), parts))
     }
 
