@@ -10,6 +10,7 @@ mod endurance;
 mod host;
 mod latency;
 mod machine;
+mod memory;
 mod row;
 mod runner;
 mod timing;
@@ -101,6 +102,7 @@ fn main() -> Result<ExitCode> {
     };
 
     configure(&options)?;
+    memory::listen();
     options.flags.start_clock();
     run(&options, &cases)
 }

@@ -8,8 +8,6 @@ use burn::tensor::{
     backend::{AutodiffBackend, Backend},
 };
 use burn_cubecl::CubeRuntime;
-use burn_jet::Checked;
-use cubecl::{MemoryAllocationMode, Runtime};
 
 use crate::{
     Half, Options,
@@ -19,6 +17,7 @@ use crate::{
     host::Host,
     latency,
     machine::Machine,
+    memory,
     row::{Row, Status, rounded},
     timing,
     workloads::{self, Expect, Outputs, Work, Workload},
@@ -117,12 +116,10 @@ impl<B: AutodiffBackend, R: CubeRuntime> Bench for Runner<'_, B, R> {
             Work::Flops(flops) => row.tflops = Some(rounded(flops / seconds / 1e12, 3)),
             Work::Model => {}
         }
-        B::memory_cleanup(device);
-        let bytes = match self.flags.backend {
-            Peer::Jet => allocated_bytes::<Checked<R>, _>(call, sync)?,
-            Peer::Stock => allocated_bytes::<R, _>(call, sync)?,
-        };
-        row.allocated_mib = Some(rounded(bytes as f64 / f64::from(1 << 20), 2));
+        if self.flags.backend == Peer::Jet {
+            let bytes = memory::peak_beyond_inputs::<R, _>(call, sync)?;
+            row.allocated_mib = Some(rounded(bytes as f64 / f64::from(1 << 20), 2));
+        }
         Ok(())
     }
 
@@ -152,27 +149,4 @@ fn check(outputs: Outputs, expect: Expect, row: &mut Row) -> Result<()> {
     };
     row.note = faults.join("; ");
     Ok(())
-}
-
-/// The memory that one call takes beyond its inputs: its outputs, and what it frees again.
-///
-/// cubecl records no peak. But in its persistent mode it allocates exact sizes, and keeps each block
-/// for another of the same size, so that what it reserves is at least the peak.
-fn allocated_bytes<R: Runtime, T>(
-    call: impl FnOnce() -> T,
-    sync: impl Fn() -> Result<()>,
-) -> Result<u64> {
-    let client = R::client(&Default::default());
-    let reserved = || -> Result<u64> {
-        sync()?;
-        Ok(client.memory_usage()?.bytes_reserved)
-    };
-    let before = reserved()?;
-    // SAFETY: no other thread uses the device.
-    unsafe { client.allocation_mode(MemoryAllocationMode::Persistent) };
-    let _outputs = call();
-    let after = reserved();
-    // SAFETY: as above.
-    unsafe { client.allocation_mode(MemoryAllocationMode::Auto) };
-    Ok(after?.saturating_sub(before))
 }

@@ -59,6 +59,24 @@ impl LayerNorm {
         e.binary(Binary::Mul, across, scale)
     }
 
+    /// One over the standard deviation of a row with this `mean`, from a row of its equal `parts`: the sum and the
+    /// variance of each.
+    pub fn scale_of_parts(
+        self,
+        e: &mut Expression,
+        [sum, variance]: [Value; 2],
+        mean: Value,
+        parts: usize,
+    ) -> Value {
+        let own = e.mean(sum, self.len / parts);
+        let distance = e.binary(Binary::Sub, own, mean);
+        let square = e.binary(Binary::Mul, distance, distance);
+        let spread = e.binary(Binary::Add, variance, square);
+        let all = e.row_sum(spread);
+        let variance = e.mean(all, parts);
+        e.inverse_deviation(variance, self.epsilon)
+    }
+
     /// One over the standard deviation.
     fn scale(self, e: &mut Expression, squares: Value) -> Value {
         let variance = e.mean(squares, self.len);

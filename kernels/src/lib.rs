@@ -34,6 +34,8 @@ pub mod pool;
 pub mod reduce;
 #[cfg(not(cubecl_0_11))]
 pub mod replay;
+#[cfg(not(cubecl_0_11))]
+pub mod rotary;
 pub mod rows;
 pub mod softmax;
 pub mod sort;

@@ -77,7 +77,9 @@ impl Rows {
             Extent::Picked(axis) | Extent::First(axis) => vec![(per_row(axis), dtype)],
             _ => vec![(shape.clone(), dtype)],
         };
-        if let (Some(dtype), Extent::Along(axis) | Extent::Picked(axis)) = (totals, extent) {
+        if let (Some(dtype), Extent::Along(axis) | Extent::Picked(axis) | Extent::First(axis)) =
+            (totals, extent)
+        {
             outputs.resize(1 + load.expression.totals(), (per_row(axis), dtype));
         }
         let (source, tensors) = load.finish(&shape, dtype);

@@ -267,6 +267,16 @@ impl<B: Inner> JetTensor<B> {
         Self::of_op(op, operands, kind, device, Notes::new(None, 0))
     }
 
+    /// The same for an anchor without operands.
+    pub(crate) fn made_by(
+        anchor: impl Anchor<B>,
+        device: &'static Device<B::Engine>,
+        kind: (Shape, DType),
+    ) -> Self {
+        let op = Op::Anchor(Arc::new(anchor));
+        Self::of_op(op, Vec::new(), kind, device, Notes::new(None, 0))
+    }
+
     /// A tensor of one value, which is written only if something needs its elements in memory.
     pub(crate) fn filled(
         device: &'static Device<B::Engine>,

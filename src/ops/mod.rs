@@ -16,6 +16,7 @@ pub(crate) mod pool;
 pub(crate) mod reduce;
 mod reduction;
 pub(crate) mod repeated_heads;
+pub(crate) mod rotary;
 pub(crate) mod softmax;
 pub(crate) mod sort;
 

@@ -16,7 +16,8 @@ use crate::runtime::cpu;
 use crate::{
     Family,
     graph::{
-        Anchor, Fallback, Inner, Jet, JetTensor, Node, Stored, burn::count, check, launch, queue,
+        Anchor, Fallback, Inner, Jet, JetTensor, Node, Stored, burn::count, check, is_ours, launch,
+        queue,
     },
     runtime::{Engine, Job, Launch, Launched, Primitive},
     workarounds::empty,
@@ -34,9 +35,19 @@ pub(crate) fn cat<B: Inner>(
     }
     check::one_dtype(NAME, &tensors[0], tensors.iter().map(Some));
     queue::flush();
-    let Some(leader) = tensors.iter().find(|tensor| tensor.is_channels_last()) else {
-        count(NAME);
-        return by_burn(tensors);
+    let (first, last) = (&tensors[0], tensors[0].rank() - 1);
+    let appends = B::Engine::IS_GPU
+        && tensors.len() == 2
+        && axis < last
+        && is_ours(Family::Layout, NAME, first);
+    let (leader, innermost) = match tensors.iter().find(|tensor| tensor.is_channels_last()) {
+        Some(leader) => (leader, 1),
+        // The host takes less time over it than over burn's, which counts for a cache in decoding.
+        None if appends => (first, last),
+        None => {
+            count(NAME);
+            return by_burn(tensors);
+        }
     };
     for tensor in &tensors {
         check::same_device(NAME, leader, tensor);
@@ -47,7 +58,14 @@ pub(crate) fn cat<B: Inner>(
         return by_burn(tensors);
     }
     let outputs = vec![(shape, leader.dtype())];
-    launch(Family::Layout, NAME, tensors, outputs, Joining { axis }).remove(0)
+    launch(
+        Family::Layout,
+        NAME,
+        tensors,
+        outputs,
+        Joining { axis, innermost },
+    )
+    .remove(0)
 }
 
 /// The elements of `tensor` that `slices` name.
@@ -232,6 +250,7 @@ impl<B: Inner> Anchor<B> for Part {
 #[derive(PartialEq, Eq, Hash)]
 struct Joining {
     axis: usize,
+    innermost: usize,
 }
 
 impl Job for Joining {
@@ -245,7 +264,10 @@ impl Job for Joining {
             dtype, mut shape, ..
         } = inputs[0].layout.clone();
         shape[self.axis] = inputs.iter().map(|view| view.layout.shape[self.axis]).sum();
-        let output = View::empty(client, Layout::with_innermost(dtype, &shape, 1));
+        let output = View::empty(
+            client,
+            Layout::with_innermost(dtype, &shape, self.innermost),
+        );
         let (mut first, mut copies) = (0, 0);
         for View { handle, layout } in inputs {
             let len = layout.shape[self.axis];

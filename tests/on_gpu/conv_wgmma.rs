@@ -66,7 +66,7 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-/// Runs the first `tiles` without a bias, and the first with a bias and an epilogue. Each cube takes several tiles in turn.
+/// Runs the first `tiles` with a bias, and the first with an epilogue too, and with neither. Each cube takes several tiles in turn.
 fn check(mut case: Case, tiles: usize) -> Skippable {
     if !case.limits.tma {
         return Err("the device has no wgmma");
@@ -75,8 +75,10 @@ fn check(mut case: Case, tiles: usize) -> Skippable {
     case.limits.multiprocessors = 2;
     case.is_fused = case.problem().pass() != Pass::WeightGradient;
     case.check(plans.first().copied());
-    (case.has_bias, case.is_fused) = (false, false);
-    case.check(plans.into_iter().take(tiles));
+    case.is_fused = false;
+    case.check(plans.iter().copied().take(tiles));
+    case.has_bias = false;
+    case.check(plans.first().copied());
     Ok(())
 }
 

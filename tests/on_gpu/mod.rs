@@ -14,6 +14,7 @@ mod large;
 mod matmul_plans;
 mod plans;
 mod planted_faults;
+mod rotary;
 
 use crate::suite::*;
 
@@ -32,6 +33,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         matmul_plans::trials(),
         attention_plans::trials(),
         attention::trials(),
+        rotary::trials(),
         dtypes::trials(),
         extension::trials(),
         #[cfg(feature = "cuda")]

@@ -202,9 +202,7 @@ fn group_norm_keeps_channels_last(dtype: DType) {
     }
     for (case, layer) in layers::<Autodiff<NdArray>>().into_iter().enumerate() {
         let (expected, (x, gain, shift)) = (trained(layer, F32), operands::<Jet>(dtype));
-        let output = by_kernels(&["group_norm", "group_norm", "mean", "mean"], || {
-            layers::<Jet>()[case](x, gain, shift)
-        });
+        let output = by_kernels(&["group_norm"; 3], || layers::<Jet>()[case](x, gain, shift));
         // A reshape to pixels is a view of channels-last images alone.
         let (pixels, copies) = layout_calls(|| output.permute([0, 2, 3, 1]).flatten::<1>(0, 3));
         assert_eq!(copies, [""; 0]);
@@ -215,7 +213,7 @@ fn group_norm_keeps_channels_last(dtype: DType) {
         let of_groups = names(&calls)
             .into_iter()
             .filter(|name| name.contains("norm"));
-        assert_eq!(Vec::from_iter(of_groups), ["group_norm"; 4]);
+        assert_eq!(Vec::from_iter(of_groups), ["group_norm"; 5]);
         compare(&actual[..2], &expected[..2], dtype, case);
         // A parameter's gradient sums 60 products, each of which is rounded.
         for at in 2..4 {

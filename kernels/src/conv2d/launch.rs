@@ -165,8 +165,7 @@ pub fn launch<R: Runtime>(
             turned,
             splits,
         } => {
-            let config =
-                gemm::hopper::configured(problem, limits, (tile, turned, splits), bias.is_some());
+            let config = gemm::hopper::configured(problem, limits, tile, turned, splits);
             gemm::hopper::launch(
                 &call,
                 operands,

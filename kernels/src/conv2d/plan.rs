@@ -72,7 +72,10 @@ pub(super) fn is_direct(problem: &Problem) -> bool {
     let gray = problem.pass == Pass::Output && source == 1 && problem.depth() <= GRAY_TAPS;
     let sparse = problem.phases(0) * problem.phases(1) >= MANY_PHASES
         && (problem.pixels() < SPARSE_PIXELS || source * target < SPARSE_WEIGHTS);
-    let shallow = problem.weight[1..].iter().product::<usize>() <= TINY_DEPTH;
+    let shallow = match problem.pass {
+        Pass::WeightGradient => problem.with_pass(Pass::Output).depth() <= TINY_DEPTH,
+        _ => problem.depth() <= TINY_DEPTH,
+    };
     narrow || gray || sparse || shallow && is_tiny(problem)
 }
 
@@ -170,21 +173,11 @@ impl Plan {
                 "the device cannot run {self:?}"
             ),
             #[cfg(not(cubecl_0_11))]
-            Self::Wgmma { tile, turned, .. } => {
-                let config = |has_bias| {
-                    super::gemm::hopper::configured(
-                        problem,
-                        limits,
-                        (tile, turned, splits),
-                        has_bias,
-                    )
-                };
-                ensure!(
-                    config(true).and(config(false)).is_some(),
-                    Plan,
-                    "the device cannot run {self:?}"
-                );
-            }
+            Self::Wgmma { tile, turned, .. } => ensure!(
+                super::gemm::hopper::configured(problem, limits, tile, turned, splits).is_some(),
+                Plan,
+                "the device cannot run {self:?}"
+            ),
         }
         Ok(())
     }
@@ -250,7 +243,10 @@ mod tests {
         assert_eq!(names([64, 64, 14, 14], [64, 8, 3, 3], true), ["direct"; 3]);
         assert_eq!(names([64, 1, 28, 28], [32, 1, 3, 3], true)[0], "direct");
         let plain = ["implicit GEMM in f32 registers"; 3];
-        assert_eq!(names([1, 512, 1, 1], [64, 512, 1, 1], true), plain);
+        assert_eq!(names([1, 512, 1, 1], [256, 512, 1, 1], true), plain);
+        // Only its input gradient is deep.
+        let widening = names([16, 54, 1, 1], [576, 54, 1, 1], true);
+        assert_eq!(widening, ["direct", plain[0], "direct"]);
         assert_eq!(names([64, 64, 14, 14], [64, 64, 3, 3], false), plain);
     }
 

@@ -3,7 +3,7 @@
 
 use super::launch::Convolution;
 use crate::{
-    Layout,
+    Layout, View,
     compat::*,
     dtype,
     gemm::epilogue::Stores,
@@ -15,8 +15,13 @@ impl<R: Runtime> Convolution<'_, R> {
     /// The epilogue with a matrix for each of so many `groups`. `by_phases`, each group has one for
     /// each phase, in the order of their first positions.
     pub fn stores(&self, groups: usize, by_phases: bool) -> Stores {
+        self.stores_with(self.after.bias, groups, by_phases)
+    }
+
+    /// The same with this `bias`, for a kernel that may have added it already.
+    pub fn stores_with(&self, added: Option<&View>, groups: usize, by_phases: bool) -> Stores {
         let (problem, fused, result) = (self.problem, self.after.fused, &self.result.layout);
-        let bias = self.after.bias.map(|bias| Layout {
+        let bias = added.map(|bias| Layout {
             shape: vec![1, result.shape[1], 1, 1],
             strides: vec![0, bias.layout.strides[0], 0, 0],
             dtype: bias.layout.dtype,
@@ -61,7 +66,7 @@ impl<R: Runtime> Convolution<'_, R> {
         let mut columns = along(1, channels, 1);
         columns.strides[0] = 1;
 
-        let handles = (self.after.tensors.iter()).chain(self.after.bias.map(|bias| &bias.handle));
+        let handles = (self.after.tensors.iter()).chain(added.map(|bias| &bias.handle));
         let outputs = fused.outputs.iter().zip(&self.outputs);
         let is_stored = fused.expression == Expression::identity();
         Stores {

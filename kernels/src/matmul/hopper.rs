@@ -68,6 +68,7 @@ fn matmul_wgmma<S: Float, N: Size>(
     take_roles::<S, N, Matrices>(
         matrices,
         schedule,
+        &Sequence::new(),
         epilogue,
         outputs,
         &mut Sequence::new(),

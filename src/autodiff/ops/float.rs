@@ -15,6 +15,7 @@ use crate::{
         index::{self, gradient as lookups},
         layer_norm::{self, pattern as norm},
         reduce::{Operator, gradient as reduce},
+        rotary::gradient as rotary,
     },
     tape::{Op, steps},
     workarounds::{
@@ -126,6 +127,10 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         if batch_norm::may_reshape(&tensor, &shape) {
             return batch_norm::reshape(tensor, shape);
         }
+        let tensor = match rotary::reshape(tensor, &shape) {
+            Ok(encoded) => return encoded,
+            Err(tensor) => tensor,
+        };
         let node = match layer_norm::gradient::reshape(tensor, &shape) {
             Ok(normalised) => return Tensor::tracked(normalised),
             Err(tensor) => tensor.into_value(),

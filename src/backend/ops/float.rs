@@ -47,6 +47,9 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
     }
 
     fn float_sum_dim(tensor: JetTensor<B>, dim: usize) -> JetTensor<B> {
+        if let Some(encoded) = rotary::summed(&tensor, dim) {
+            return encoded;
+        }
         let terms = if dim == 1 {
             smoothed::summed(tensor)
         } else {
@@ -239,7 +242,7 @@ impl<B: Inner> FloatTensorOps<Self> for Jet<B> {
     }
 
     fn float_matmul(lhs: JetTensor<B>, rhs: JetTensor<B>) -> JetTensor<B> {
-        attention::pattern::matmul(lhs, rhs)
+        rotary::matmul(&lhs, &rhs).unwrap_or_else(|| attention::pattern::matmul(lhs, rhs))
     }
 
     fn float_cross(lhs: JetTensor<B>, rhs: JetTensor<B>, dim: usize) -> JetTensor<B> {

@@ -86,6 +86,9 @@ macro_rules! casts {
             if from == to {
                 return tensor;
             }
+            if let Some(encoded) = rotary::cast(&tensor, to) {
+                return encoded;
+            }
             if to.is_float() && !from.is_float() {
                 default_dtypes::check::<B>(tensor.device(), to);
             }
@@ -184,6 +187,9 @@ macro_rules! of_every_kind {
 
         fn $from_data(data: TensorData, device: &B::Device) -> JetTensor<B> {
             let open = creating::<B>(device, data.dtype);
+            if let Some(signs) = rotary::signs(&data, open) {
+                return signs;
+            }
             match data.shape.contains(&0) {
                 true => JetTensor::filled(open, (data.shape, data.dtype), 0.into()),
                 false => compact((data.shape.clone(), data.dtype), |shape| {
@@ -209,7 +215,8 @@ macro_rules! of_every_kind {
         }
 
         fn $reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
-            grouped::reshape(tensor, &shape).unwrap_or_else(|tensor| repeated_heads::reshape(tensor, shape))
+            let waiting = grouped::reshape(tensor, &shape).or_else(|tensor| rotary::reshape(tensor, &shape));
+            waiting.unwrap_or_else(|tensor| repeated_heads::reshape(tensor, shape))
         }
 
         fn $permute(tensor: JetTensor<B>, axes: &[usize]) -> JetTensor<B> {
@@ -287,7 +294,7 @@ use crate::{
         layer_norm::grouped,
         parts,
         reduce::{self, Operator},
-        repeated_heads,
+        repeated_heads, rotary,
     },
     runtime::{Device, Engine, Primitive},
     workarounds::{default_dtypes, doubles, empty},

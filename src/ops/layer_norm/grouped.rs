@@ -2,7 +2,11 @@
 //! back. No strides give such rows, so that copy waits, and the norm is taken of the images themselves.
 
 use burn_backend::{DType, FloatDType, Shape, TensorMetadata, ops::FloatTensorOps};
-use burn_jet_kernels::{layer_norm::LayerNorm, transform::Expression};
+use burn_jet_kernels::{
+    layer_norm::LayerNorm,
+    transform::{Expression, Value},
+    variance::Variance,
+};
 
 use super::pattern::Norms;
 use crate::{
@@ -12,6 +16,8 @@ use crate::{
         rows::{Extent, Rows},
     },
 };
+
+const NAME: &str = "group_norm";
 
 /// Images, with a row for each group of their channels.
 struct InRows;
@@ -73,24 +79,45 @@ pub(crate) fn reshape<B: Inner>(
 /// A norm whose statistics are known. Its result and its gradient are elementwise work, in f32.
 pub(super) struct GroupNorm<B: Inner> {
     images: JetTensor<B>,
-    epsilon: f32,
-    /// For each image and channel, those of its group.
+    /// For each image and channel: the mean of its group, and one over its standard deviation.
     mean: JetTensor<B>,
-    variance: JetTensor<B>,
+    scale: JetTensor<B>,
 }
 
 impl<B: Inner> GroupNorm<B> {
+    /// One reading gives each channel's moments, from which those of the groups follow.
     pub fn new(images: JetTensor<B>, groups: usize, formula: LayerNorm) -> Self {
         queue::flush();
         images.value();
-        let mean = means(wide(&images), groups);
-        let centred = Jet::<B>::float_sub(wide(&images), mean.clone());
-        let variance = means(Jet::<B>::float_mul(centred.clone(), centred), groups);
+        let (dims, members) = (images.dims(), images.dims()[1] / groups);
+        let len = formula.len / members;
+        let channels = images.clone().reshaped(Shape::new([dims[0], dims[1], len]));
+        let mut rows = Rows::like(Family::Reduce, NAME, &channels, Extent::First(2));
+        (rows.dtype, rows.totals) = (DType::F32, Some(DType::F32));
+        let mut load = Load::new(DType::F32);
+        let x = load.read_stored(channels);
+        Variance { len, is_mean: true }.forward(&mut load.expression, x);
+        let (variances, mut totals) = rows.launch(load);
+
+        let mut shape = vec![1; dims.len()];
+        shape[..2].copy_from_slice(&dims[..2]);
+        let [variances, sums] =
+            [variances, totals.remove(0)].map(|it| it.reshaped(shape.clone().into()));
+        let mean = over_groups([sums.clone()], groups, |e, [sum]| {
+            let all = e.row_sum(sum);
+            e.scaled(all, (formula.len as f32).recip());
+        });
+        let scale = over_groups(
+            [sums, variances, mean.clone()],
+            groups,
+            |e, [sum, variance, mean]| {
+                formula.scale_of_parts(e, [sum, variance], mean, members);
+            },
+        );
         Self {
             images,
-            epsilon: formula.epsilon,
             mean,
-            variance,
+            scale,
         }
     }
 
@@ -117,8 +144,7 @@ impl<B: Inner> GroupNorm<B> {
     }
 
     fn scaled(&self, x: JetTensor<B>) -> JetTensor<B> {
-        let variance = Jet::<B>::float_add_scalar(self.variance.clone(), self.epsilon.into());
-        Jet::<B>::float_mul(x, Jet::<B>::float_recip(Jet::<B>::float_sqrt(variance)))
+        Jet::<B>::float_mul(x, self.scale.clone())
     }
 }
 
@@ -128,14 +154,27 @@ fn wide<B: Inner>(x: &JetTensor<B>) -> JetTensor<B> {
 
 /// For each image and channel, the mean of its group. Each channel's comes first, since those are
 /// neighbours in memory.
+#[cfg(feature = "autodiff")]
 fn means<B: Inner>(images: JetTensor<B>, groups: usize) -> JetTensor<B> {
+    let members = images.dims()[1] / groups;
     let of_channels = (2..images.rank()).fold(images, Jet::<B>::float_mean_dim);
-    let (shape, members) = (of_channels.shape(), of_channels.dims()[1] / groups);
-    let in_rows = of_channels.reshaped(Shape::new([shape[0], groups, members]));
-    let rows = Rows::like(Family::Reduce, "group_norm", &in_rows, Extent::Along(2));
+    over_groups([of_channels], groups, |e, [own]| {
+        let sum = e.row_sum(own);
+        e.scaled(sum, (members as f32).recip());
+    })
+}
+
+/// A `formula` over rows, of `tensors` with a value for each image and channel. Its rows are the groups.
+fn over_groups<B: Inner, const N: usize>(
+    tensors: [JetTensor<B>; N],
+    groups: usize,
+    formula: impl FnOnce(&mut Expression, [Value; N]),
+) -> JetTensor<B> {
+    let shape = tensors[0].shape();
+    let in_rows = tensors.map(|it| it.reshaped(Shape::new([shape[0], groups, shape[1] / groups])));
+    let rows = Rows::like(Family::Reduce, NAME, &in_rows[0], Extent::Along(2));
     let mut load = Load::new(DType::F32);
-    let own = load.read_stored(in_rows);
-    let sum = load.expression.row_sum(own);
-    load.expression.scaled(sum, (members as f32).recip());
+    let values = in_rows.map(|it| load.read_stored(it));
+    formula(&mut load.expression, values);
     rows.launch(load).0.reshaped(shape)
 }

@@ -175,6 +175,11 @@ impl<R: Runtime> Executor<R> {
                 .or_else(|_| again(this, memory))
                 .map_err(|_| format!("the device is out of memory for a tensor of {size} bytes"))
         });
+        if tracing::enabled!(target: "burn_jet", tracing::Level::TRACE)
+            && let Ok(usage) = self.call(|below, stream| below.memory_usage(stream))
+        {
+            tracing::trace!(target: "burn_jet", size, in_use = usage.bytes_in_use, "allocated");
+        }
     }
 
     pub fn clean_up(&mut self) {

@@ -193,20 +193,6 @@ impl Epilogue {
         self.runs::<W>(origins, row, column, false)
     }
 
-    /// The `sums` as the expression gets them: with the bias, and rounded.
-    pub fn product<W: Size>(
-        &self,
-        sums: Vector<f32, W>,
-        shared: &Sequence<Vector<f32, W>>,
-    ) -> Vector<f32, W> {
-        let sums = if comptime!(self.biased) {
-            sums + *shared.index(comptime!(self.program.steps.len()))
-        } else {
-            sums
-        };
-        rounded::<f32, W>(sums, comptime!(self.rounded))
-    }
-
     /// Stores the values of a run, given its `sums` and what is `shared` and `fetched` for it.
     #[allow(clippy::too_many_arguments)]
     pub fn store<W: Size>(
@@ -219,7 +205,12 @@ impl Epilogue {
         shared: &Sequence<Vector<f32, W>>,
         fetched: &Sequence<Vector<f32, W>>,
     ) {
-        let product = self.product::<W>(sums, shared);
+        let sums = if comptime!(self.biased) {
+            sums + *shared.index(comptime!(self.program.steps.len()))
+        } else {
+            sums
+        };
+        let product = rounded::<f32, W>(sums, comptime!(self.rounded));
         let values = self.values::<W>(product, fetched, shared, false);
         let line = self.line(origins, row, 0usize);
         let is_within = self.is_within(origins, row, false);

@@ -33,12 +33,13 @@ fn is_finished(problem: &Problem, splits: usize) -> bool {
     splits == 1 && (problem.pass != Pass::WeightGradient || padded(problem) == problem.weight[1])
 }
 
-/// How `problem` runs on `tile`, unless that does not suit it or the device. A bias is added to sums in f32.
+/// How `problem` runs on `tile`, unless that does not suit it or the device.
 pub(crate) fn configured(
     problem: &Problem,
     limits: &Limits,
-    (tile, turned, splits): ([usize; 2], bool, usize),
-    has_bias: bool,
+    tile: [usize; 2],
+    turned: bool,
+    splits: usize,
 ) -> Option<WgmmaConfig> {
     let of_weights = problem.pass == Pass::WeightGradient;
     let mut config = WgmmaConfig {
@@ -49,7 +50,7 @@ pub(crate) fn configured(
         turned,
         stages: 0,
     };
-    if !has_bias && is_finished(problem, cut(problem, &config, splits).splits) {
+    if is_finished(problem, cut(problem, &config, splits).splits) {
         config.handed = problem.dtype;
     }
     let in_panels = tile[config.side_of(1)].is_multiple_of(config.depth());

@@ -32,13 +32,12 @@ pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
         .into_iter()
         .flat_map(|turned| TILES.map(|tile| (tile, turned)))
     {
-        let config =
-            |splits, has_bias| configured(problem, limits, (tile, turned, splits), has_bias);
-        let Some(whole) = config(1, true) else {
+        let config = |splits| configured(problem, limits, tile, turned, splits);
+        let Some(whole) = config(1) else {
             continue;
         };
         for splits in cut(problem, &whole, 1).even_splits(problem.most_splits(), limits) {
-            if let Some(config) = config(splits, false) {
+            if let Some(config) = config(splits) {
                 let time = time(problem, &config, cut(problem, &config, splits), limits);
                 plans.push((
                     time,

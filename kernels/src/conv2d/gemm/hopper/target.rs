@@ -17,7 +17,7 @@ use crate::{
         epilogue::{Epilogue, Stores},
         finish::{finish, parts},
         load::maps::{map, request},
-        mainloop::wgmma::{Producer, Ring, WgmmaConfig, corner, take_roles},
+        mainloop::wgmma::{Bias, BiasLaunch, Producer, Ring, WgmmaConfig, corner, take_roles},
         schedule::{Cut, Schedule, Work},
     },
     layout::{Buffer, BufferArg, Divisor},
@@ -130,13 +130,14 @@ impl Producer for Patches {
 fn wgmma_target<S: Float, N: Size>(
     patches: &Patches,
     schedule: &Schedule,
+    bias: &Sequence<Bias>,
     epilogue: &Epilogue,
     outputs: &mut Outputs,
     measured: &mut Sequence<Buffer>,
     #[comptime] config: WgmmaConfig,
     #[define(S)] _handed: StorageType,
 ) {
-    take_roles::<S, N, Patches>(patches, schedule, epilogue, outputs, measured, config);
+    take_roles::<S, N, Patches>(patches, schedule, bias, epilogue, outputs, measured, config);
 }
 
 pub(super) fn launch<R: Runtime>(
@@ -170,13 +171,20 @@ pub(super) fn launch<R: Runtime>(
         let layout = Layout::row_major(dtype::F32, &[parts, 3, filters]);
         _ = call.moments.set(View::empty(call.client, layout));
     }
-    let mut stores = call.stores(1, true);
-    // Sums of 16 bits have been rounded on their way.
-    if config.handed != dtype::F32 {
-        stores.rounded = dtype::F32;
-    } else if call.after.measures {
-        stores.rounded = problem.dtype;
-    }
+    let (bias, stores) = match cut.splits {
+        // The sums have their bias and are rounded when they are handed over.
+        1 => (
+            call.after.bias,
+            Stores {
+                rounded: dtype::F32,
+                ..call.stores_with(None, 1, true)
+            },
+        ),
+        _ => (None, call.stores(1, true)),
+    };
+    let bias =
+        bias.map(|it| BiasLaunch::new(BufferArg::of(it, 1), it.layout.strides[0], filters - 1));
+    let measured = call.moments.get().map(|parts| BufferArg::of(parts, 1));
     let parts = (cut.splits > 1).then(|| parts(call.client, &stores, cut.splits));
     let first = (parts.as_ref()).map(|parts| Stores::plain(parts, filters));
     let (epilogue, outputs) = (first.as_ref().unwrap_or(&stores)).arguments::<R>(config.run());
@@ -191,14 +199,10 @@ pub(super) fn launch<R: Runtime>(
             config.run(),
             patches,
             cut.schedule::<R>(),
+            bias.into_iter().collect(),
             epilogue,
             outputs,
-            (call
-                .moments
-                .get()
-                .into_iter()
-                .map(|parts| BufferArg::of(parts, 1)))
-            .collect(),
+            measured.into_iter().collect(),
             config,
             config.handed.into(),
         );

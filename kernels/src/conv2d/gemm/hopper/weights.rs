@@ -102,6 +102,7 @@ fn wgmma_weights<S: Float, N: Size>(
     take_roles::<S, N, Positions>(
         positions,
         schedule,
+        &Sequence::new(),
         epilogue,
         outputs,
         &mut Sequence::new(),

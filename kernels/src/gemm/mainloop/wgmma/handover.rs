@@ -119,8 +119,7 @@ impl Handover {
                         #[unroll]
                         for sample in 0..3usize {
                             let row = (end - top) * comptime!(SAMPLES[sample]) / 64;
-                            let sums = Vector::<f32, N>::cast_from(memory[start + row * pitch]);
-                            samples.push(epilogue.product::<N>(sums, &shared));
+                            samples.push(Vector::cast_from(memory[start + row * pitch]));
                         }
                         moments.centre(set, &samples);
                     }
@@ -145,8 +144,7 @@ impl Handover {
                             epilogue
                                 .store::<N>(outputs, &origins, row, column, sums, &shared, fetched);
                             if comptime!(measures > 0) {
-                                let product = epilogue.product::<N>(sums, &shared);
-                                moments.index_mut(0usize).add(set, product);
+                                moments.index_mut(0usize).add(set, sums);
                             }
                         }
                     }

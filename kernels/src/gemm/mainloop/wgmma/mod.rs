@@ -8,6 +8,7 @@
 //! Cubes form no clusters: on an H100, pairs that shared an operand by multicast gained under 3%, but for rows that
 //! begin within a line of the cache.
 
+mod bias;
 mod cost;
 mod handover;
 mod moments;
@@ -16,6 +17,7 @@ mod ring;
 mod roles;
 mod tile;
 
+pub(crate) use bias::{Bias, BiasLaunch};
 pub(crate) use cost::TILES;
 use handover::Handover;
 use moments::Moments;

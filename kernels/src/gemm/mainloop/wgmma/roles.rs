@@ -1,6 +1,6 @@
 //! Gives each plane its role, for any loader.
 
-use super::{Handover, Moments, Ring, WgmmaConfig, multiply_group};
+use super::{Bias, Handover, Moments, Ring, WgmmaConfig, multiply_group};
 use crate::{
     Limits,
     compat::*,
@@ -27,12 +27,13 @@ pub(crate) trait Producer: CubeType {
     fn produce(this: &Self, work: &Work, ring: &mut Ring, #[comptime] config: WgmmaConfig);
 }
 
-/// A cube's whole life. Its sums are handed over as vectors of `N` elements of `S`. With a buffer for
+/// A cube's whole life. Its sums are handed over as vectors of `N` elements of `S`, after any `bias`. With a buffer for
 /// the [`Moments`] in `measured`, the cut must keep [each cube to its columns](WgmmaConfig::keeping_columns).
 #[cube]
 pub(crate) fn take_roles<S: Float, N: Size, P: Producer>(
     producer: &P,
     schedule: &Schedule,
+    bias: &Sequence<Bias>,
     epilogue: &Epilogue,
     outputs: &mut Outputs,
     measured: &mut Sequence<Buffer>,
@@ -56,8 +57,14 @@ pub(crate) fn take_roles<S: Float, N: Size, P: Producer>(
     if plane < multipliers {
         let mut sums = Array::<f32>::new(comptime!(config.tile[1] / 2));
         for number in range_stepped(first, schedule.count, step) {
-            let slabs = P::slabs(producer, &schedule.work(number)) as u32;
+            let work = schedule.work(number);
+            let slabs = P::slabs(producer, &work) as u32;
             multiply_group(&mut sums, &mut ring, slabs, plane, config);
+            #[unroll]
+            for own in 0..bias.len() {
+                let column = corner(&work, comptime!(config.side_of(1)), config);
+                bias.index(own).add_to(&mut sums, column, plane, config);
+            }
             handover.give(&sums, plane);
         }
     } else if plane > multipliers {
