@@ -115,10 +115,11 @@ class LlamaLayer(nn.Module):  # type: ignore[misc]
     def __init__(self, width: int) -> None:
         super().__init__()
         hidden = width * 11 // 4
-        self.attention_norm, self.feed_norm = (nn.RMSNorm(width, EPSILON) for _ in range(2))
+        self.attention_norm = nn.RMSNorm(width, EPSILON)
         self.query, self.key, self.value, self.output = (
             nn.Linear(width, width, bias=False) for _ in range(4)
         )
+        self.feed_norm = nn.RMSNorm(width, EPSILON)
         self.gate, self.up = (nn.Linear(width, hidden, bias=False) for _ in range(2))
         self.down = nn.Linear(hidden, width, bias=False)
 

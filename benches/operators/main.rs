@@ -5,6 +5,7 @@
 
 mod cases;
 mod check;
+mod curve;
 mod driver;
 mod endurance;
 mod host;
@@ -16,7 +17,7 @@ mod runner;
 mod timing;
 mod workloads;
 
-use std::{fs, process::ExitCode};
+use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use burn::backend::Autodiff;
@@ -41,6 +42,9 @@ struct Options {
     /// its memory and its kernels in place of times.
     #[arg(long, value_name = "STEPS")]
     endurance: Option<usize>,
+    /// Trains the one selected model on the batches in this folder, for `benches/curves.py`.
+    #[arg(long, value_name = "DIR")]
+    curve: Option<PathBuf>,
     /// Does one half of each case, so that many processes can compile and check, and one then time.
     #[arg(long, value_enum)]
     only: Option<Half>,
@@ -104,7 +108,10 @@ fn main() -> Result<ExitCode> {
     configure(&options)?;
     memory::listen();
     options.flags.start_clock();
-    run(&options, &cases)
+    match &options.curve {
+        Some(folder) => curve::run::<burn_jet::Autodiff<runtime::Ours>>(folder, &cases),
+        None => run(&options, &cases),
+    }
 }
 
 fn configure(options: &Options) -> Result<()> {

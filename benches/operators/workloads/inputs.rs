@@ -23,21 +23,24 @@ pub struct Inputs<B: Backend> {
     bytes: usize,
 }
 
+pub fn dtype_named<B: Backend>(dtype: &str, device: &B::Device) -> Result<DType> {
+    Ok(match dtype {
+        "f32" => DType::F32,
+        "f16" => DType::F16,
+        "bf16" => DType::BF16,
+        "i32" => DType::I32,
+        "bool" => burn_backend::get_device_settings::<B>(device)
+            .bool_dtype
+            .into(),
+        other => bail!("unknown dtype `{other}`: use f32, f16, bf16, i32 or bool"),
+    })
+}
+
 impl<B: Backend> Inputs<B> {
     pub fn new(dtype: &str, device: &B::Device) -> Result<Self> {
-        let dtype = match dtype {
-            "f32" => DType::F32,
-            "f16" => DType::F16,
-            "bf16" => DType::BF16,
-            "i32" => DType::I32,
-            "bool" => burn_backend::get_device_settings::<B>(device)
-                .bool_dtype
-                .into(),
-            other => bail!("unknown dtype `{other}`: use f32, f16, bf16, i32 or bool"),
-        };
         Ok(Self {
             device: device.clone(),
-            dtype,
+            dtype: dtype_named::<B>(dtype, device)?,
             bytes: 0,
         })
     }

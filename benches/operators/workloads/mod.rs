@@ -40,6 +40,7 @@ use crate::{
     host::Host,
 };
 use inputs::Inputs;
+pub use {inputs::dtype_named, models::Network, parameters::Cast, steps::Llama};
 
 /// A result on the device, of any rank and kind.
 pub trait Output {

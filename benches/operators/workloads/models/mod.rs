@@ -14,7 +14,8 @@ use burn::{
     },
 };
 
-use self::networks::{CLASSES, Network};
+use self::networks::CLASSES;
+pub use self::networks::Network;
 use super::{
     Outputs, Work, Workload,
     inputs::{CENTRED, Inputs},

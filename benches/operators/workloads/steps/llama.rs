@@ -107,7 +107,7 @@ impl<B: Backend> Layer<B> {
 }
 
 #[derive(Module, Debug)]
-struct Llama<B: Backend> {
+pub struct Llama<B: Backend> {
     tokens: Embedding<B>,
     rotary: RotaryEncoding<B>,
     layers: Vec<Layer<B>>,
@@ -116,7 +116,7 @@ struct Llama<B: Backend> {
 }
 
 impl<B: Backend> Llama<B> {
-    fn new([depth, width, vocabulary]: [usize; 3], length: usize, device: &B::Device) -> Self {
+    pub fn new([depth, width, vocabulary]: [usize; 3], length: usize, device: &B::Device) -> Self {
         Self {
             tokens: EmbeddingConfig::new(vocabulary, width).init(device),
             rotary: RotaryEncodingConfig::new(length, HEAD_WIDTH).init(device),
@@ -127,7 +127,7 @@ impl<B: Backend> Llama<B> {
     }
 
     /// There is a cache for each layer, or none.
-    fn logits(&self, tokens: Tensor<B, 2, Int>, caches: &mut [Cache<B>]) -> Tensor<B, 2> {
+    pub fn logits(&self, tokens: Tensor<B, 2, Int>, caches: &mut [Cache<B>]) -> Tensor<B, 2> {
         let (mut x, mut caches) = (self.tokens.forward(tokens), caches.iter_mut());
         for layer in &self.layers {
             x = layer.forward(x, &self.rotary, caches.next());

@@ -11,7 +11,7 @@ use burn::tensor::DType;
 pub use self::{
     blocks::{convnext, diffusion},
     encoders::{bert, gpt, vit},
-    llama::{decode, llama},
+    llama::{Llama, decode, llama},
 };
 use super::layers::{HEAD_WIDTH, Rows};
 use crate::{
