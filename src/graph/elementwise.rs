@@ -78,7 +78,7 @@ impl Elementwise {
         let waiting = operands.iter().filter(|operand| operand.is_recorded());
         let replays = waiting.map(|operand| operand.notes.replays.load(Relaxed));
         let mut notes = Notes::new(innermost(&operands, &shape), replays.max().unwrap_or(0));
-        notes.reads = reads;
+        (notes.reads, notes.follows) = (reads, keep::follows(&operands, &shape));
         let device = operands[0].device();
         JetTensor::of_op(
             Op::Elementwise(self),

@@ -7,6 +7,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use burn_backend::Shape;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Inner, Jet, JetNode, JetTensor, Layer, Nodes, Op};
@@ -66,8 +67,26 @@ pub(super) fn is_left<B: Inner>(node: &JetNode<B>) -> bool {
     relied_on(node).is_some()
 }
 
-/// The same for a node that nothing uses, which is settled anew when the reasons change.
+/// Whether a result of `shape` waits for the leader of one of its `operands`. None that is larger than that does.
+pub(super) fn follows<B: Inner>(operands: &[JetTensor<B>], shape: &Shape) -> bool {
+    let is_small = |x: &JetTensor<B>| shape.num_elements() <= x.dims().num_elements();
+    (operands.iter()).any(|x| x.notes.follows && x.is_recorded() && is_small(x))
+}
+
+/// That leader.
+fn followed<B: Inner>(node: &JetNode<B>) -> Option<JetNode<B>> {
+    match node.notes.follows.then(|| node.recorded())?? {
+        (Op::Anchor(anchor), operands) if operands.is_empty() => anchor.leader(),
+        (_, operands) => operands.iter().find_map(followed),
+    }
+}
+
+/// Whether a node that nothing uses is left as it is. It is settled anew when the reasons change.
 pub(super) fn may_wait<B: Inner>(node: &JetNode<B>) -> bool {
+    if let Some(leader) = followed(node).filter(|leader| leader.users() > 0) {
+        node.watch(&leader);
+        return true;
+    }
     let reasons = match node.recorded() {
         Some((Op::Anchor(anchor), _)) if anchor.may_wait() => Some(Nodes::new()),
         Some((Op::Anchor(anchor), _)) => {

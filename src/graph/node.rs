@@ -9,7 +9,7 @@ use std::{
     ops::Deref,
     sync::{
         Arc, OnceLock, Weak,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
@@ -69,6 +69,8 @@ pub struct Node<L: Layer> {
     recorded: Mutex<Option<Record<L>>>,
     /// The nodes that wait only as long as this one is needed as it is now.
     watchers: Mutex<Vec<Weak<dyn Waiting>>>,
+    /// Whether there have ever been any, which spares most nodes that lock.
+    is_watched: AtomicBool,
 }
 
 /// A holder of a node: the tensor that burn and the program see.
@@ -177,9 +179,13 @@ impl<L: Layer> Node<L> {
             watchers.retain(|watcher| watcher.strong_count() > 0);
         }
         watchers.push(self.as_waiting());
+        other.is_watched.store(true, Relaxed);
     }
 
     fn wake_watchers(&self) {
+        if !self.is_watched.load(Relaxed) {
+            return;
+        }
         let watchers = mem::take(&mut *self.watchers.lock());
         watchers.into_iter().for_each(|node| L::LEVEL.recall(node));
     }
@@ -204,6 +210,7 @@ impl<L: Layer> Node<L> {
             value: OnceLock::new(),
             recorded: Mutex::new(None),
             watchers: Mutex::default(),
+            is_watched: false.into(),
         }
     }
 }

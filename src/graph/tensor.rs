@@ -94,7 +94,8 @@ pub trait Anchor<B: Inner>: Any + Send + Sync {
         false
     }
 
-    /// Another result of the same launch, which this one waits for while that is in use.
+    /// A node that this one waits for while that is in use: another result of the same launch. If this one has
+    /// no operands, what is computed from it waits too.
     fn leader(&self) -> Option<JetNode<B>> {
         None
     }
@@ -110,6 +111,8 @@ pub struct Notes {
     pub(super) reads: usize,
     /// Whether it is a few values for each channel, on which arithmetic may wait for several steps.
     pub(super) is_statistic: AtomicBool,
+    /// Whether an anchor without operands behind it has a leader.
+    pub(super) follows: bool,
     pub(super) derived: Derived,
 }
 
@@ -122,6 +125,7 @@ impl Notes {
             replays: replays.into(),
             reads: 1,
             is_statistic: false.into(),
+            follows: false,
             derived: Derived::default(),
         }
     }
@@ -264,7 +268,9 @@ impl<B: Inner> JetTensor<B> {
         kind: (Shape, DType),
     ) -> Self {
         let (op, device) = (Op::Anchor(Arc::new(anchor)), operands[0].device());
-        Self::of_op(op, operands, kind, device, Notes::new(None, 0))
+        let mut notes = Notes::new(None, 0);
+        notes.follows = keep::follows(&operands, &kind.0);
+        Self::of_op(op, operands, kind, device, notes)
     }
 
     /// The same for an anchor without operands.
@@ -273,8 +279,15 @@ impl<B: Inner> JetTensor<B> {
         device: &'static Device<B::Engine>,
         kind: (Shape, DType),
     ) -> Self {
-        let op = Op::Anchor(Arc::new(anchor));
-        Self::of_op(op, Vec::new(), kind, device, Notes::new(None, 0))
+        let mut notes = Notes::new(None, 0);
+        notes.follows = anchor.leader().is_some();
+        Self::of_op(
+            Op::Anchor(Arc::new(anchor)),
+            Vec::new(),
+            kind,
+            device,
+            notes,
+        )
     }
 
     /// A tensor of one value, which is written only if something needs its elements in memory.

@@ -61,6 +61,8 @@ pub enum Op<B: Inner, C: CheckpointStrategy> {
     RowSums(bool, fn(Tensor<B, C>) -> Tracked<B>),
     /// A normalisation, with the function that adds its step.
     Norm(LayerNorm, fn(Vec<Tracked<B>>, LayerNorm) -> Tracked<B>),
+    /// A linear layer that may make logits, with the function that adds its step.
+    Linear(fn(Vec<Tracked<B>>) -> Tracked<B>),
     /// A swap of the first two axes.
     Swap,
     Reshape,
@@ -160,6 +162,9 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
         match op {
             Op::LogSoftmax(axis, step) => return step(operands.remove(0), axis),
             Op::Weights(step) | Op::RowSums(_, step) => return step(operands.remove(0)),
+            Op::Linear(step) => {
+                return step(operands.into_iter().map(Tensor::into_value).collect());
+            }
             Op::Norm(formula, step) => {
                 return step(
                     operands.into_iter().map(Tensor::into_value).collect(),
@@ -194,7 +199,11 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
                 let factor = (x.primitive.dims()[1] as f64).recip();
                 steps::sum::<B, C>(x, factor, |x| Jet::<B>::float_mean_dim(x, 1))
             }
-            Op::LogSoftmax(..) | Op::Weights(_) | Op::RowSums(..) | Op::Norm(..) => {
+            Op::LogSoftmax(..)
+            | Op::Weights(_)
+            | Op::RowSums(..)
+            | Op::Norm(..)
+            | Op::Linear(_) => {
                 unreachable!("it has been taken")
             }
         }

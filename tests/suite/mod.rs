@@ -82,6 +82,7 @@ pub fn run() -> ExitCode {
         strided::trials(),
         layout::trials(),
         gradients::batch_norm::trials(),
+        gradients::chunked::trials(),
         gradients::conv2d::trials(),
         gradients::softmax::trials(),
         gradients::cross_entropy::trials(),

@@ -11,7 +11,7 @@ use crate::{
         attention::gradient as attention,
         batch_norm::pattern as batch_norm,
         bce::gradient as bce,
-        cross_entropy::{self, smoothed},
+        cross_entropy::{self, chunked, smoothed},
         index::{self, gradient as lookups},
         layer_norm::{self, pattern as norm},
         reduce::{Operator, gradient as reduce},
@@ -126,6 +126,9 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
     fn float_reshape(tensor: Tensor<B, C>, shape: Shape) -> Tensor<B, C> {
         if batch_norm::may_reshape(&tensor, &shape) {
             return batch_norm::reshape(tensor, shape);
+        }
+        if chunked::flattens(&tensor, &shape) {
+            return Op::Reshape.record_as([tensor], shape);
         }
         let tensor = match rotary::reshape(tensor, &shape) {
             Ok(encoded) => return encoded,

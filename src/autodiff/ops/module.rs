@@ -1,4 +1,5 @@
 use super::*;
+use crate::ops::cross_entropy::chunked;
 use crate::{
     ops::{
         attention::gradient as attention, layer_norm::gradient as layer_norm,
@@ -9,8 +10,12 @@ use crate::{
 
 impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<J, C> {
     fn linear(x: Tensor<B, C>, weight: Tensor<B, C>, bias: Option<Tensor<B, C>>) -> Tensor<B, C> {
-        step([x, weight], |both| {
-            matmul::linear::<B, C>(both, bias.map(Tensor::into_value))
+        let operands = [x, weight].into_iter().chain(bias).collect();
+        chunked::linear(operands).unwrap_or_else(|operands| {
+            tape::flush();
+            Tensor::tracked(matmul::linear::<B, C>(
+                operands.into_iter().map(Tensor::into_value).collect(),
+            ))
         })
     }
 

@@ -216,6 +216,8 @@ macro_rules! of_every_kind {
 
         fn $reshape(tensor: JetTensor<B>, shape: Shape) -> JetTensor<B> {
             let waiting = grouped::reshape(tensor, &shape).or_else(|tensor| rotary::reshape(tensor, &shape));
+            #[cfg(feature = "autodiff")]
+            let waiting = waiting.or_else(|tensor| crate::ops::cross_entropy::chunked::reshape(tensor, &shape));
             waiting.unwrap_or_else(|tensor| repeated_heads::reshape(tensor, shape))
         }
 

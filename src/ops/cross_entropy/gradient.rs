@@ -8,7 +8,7 @@ use burn_backend::{
 use burn_jet_kernels::transform::Binary;
 
 use super::{
-    Fused, Losses, NAME,
+    Fused, Losses, NAME, chunked,
     smoothed::{Chains, Smoothed},
 };
 use crate::{
@@ -48,21 +48,34 @@ pub(crate) fn gather<B: Inner, C: CheckpointStrategy>(
         && is_ours(Family::Loss, NAME, &tensor)
     {
         tensor.claim();
-        let picked = Burn::<B, C>::fused_cross_entropy(Losses {
-            logits: logits.value().clone(),
+        check::same_device(NAME, &tensor, &indices);
+        let logits = logits.held();
+        drop(tensor);
+        return of_rows(Losses {
+            logits,
             axis,
             targets: indices,
             weights: None,
             smoothing: 0.0,
             negated: true,
         });
-        return Tensor::tracked(picked.expect("the kernel takes these logits"));
     }
     Tensor::tracked(index::gradient::gather::<B, C>(
         tensor.into_value(),
         axis,
         indices,
     ))
+}
+
+/// Each row's `loss`, which our kernel takes.
+fn of_rows<B: Inner, C: CheckpointStrategy>(
+    loss: Losses<Tensor<B, C>, JetTensor<B>>,
+) -> Tensor<B, C> {
+    Tensor::tracked(chunked::losses(&loss).unwrap_or_else(|| {
+        let loss = loss.map(Tensor::into_value);
+        tape::flush();
+        Burn::<B, C>::fused_cross_entropy(loss).expect("the kernel takes these logits")
+    }))
 }
 
 impl<B: Inner, C: CheckpointStrategy> Chains<B> for Tape<B, C> {
@@ -85,10 +98,8 @@ impl<B: Inner, C: CheckpointStrategy> Chains<B> for Tape<B, C> {
     }
 
     fn launch(loss: Smoothed<Self, B>, padding: Option<JetTensor<B>>) -> Tensor<B, C> {
-        let losses = loss.losses(Tensor::into_value, Tracked::<B>::new);
-        tape::flush();
-        let rows = Burn::<B, C>::fused_cross_entropy(losses);
-        let rows = Tensor::tracked(rows.expect("the kernel takes these logits"));
+        let rows =
+            of_rows(loss.losses(|x| x, |weights| Tensor::tracked(Tracked::<B>::new(weights))));
         (padding.into_iter()).fold(rows, |x, mask| Op::MaskFill(mask, 0.into()).record([x]))
     }
 }
@@ -124,7 +135,7 @@ impl<B: Inner, C: CheckpointStrategy> Fused for Burn<B, C> {
 }
 
 /// The gradient in the logits, from them, their `totals` and the `gradient` of each row's loss.
-fn backward<B: Inner>(
+pub(super) fn backward<B: Inner>(
     loss: Losses<JetTensor<B>, JetTensor<B>>,
     totals: Vec<JetTensor<B>>,
     gradient: JetTensor<B>,

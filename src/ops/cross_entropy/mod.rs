@@ -2,6 +2,8 @@
 
 pub(super) mod call;
 #[cfg(feature = "autodiff")]
+pub(crate) mod chunked;
+#[cfg(feature = "autodiff")]
 pub(crate) mod gradient;
 pub(crate) mod smoothed;
 

@@ -15,10 +15,11 @@ use crate::{
 /// and 7% more with 192.
 const DEEP: usize = 512;
 
-pub(crate) fn linear<B: Inner, C: CheckpointStrategy>(
-    [x, weight]: [Tracked<B>; 2],
-    bias: Option<Tracked<B>>,
-) -> Tracked<B> {
+/// The `operands` are the input, the weights, and any bias.
+pub(crate) fn linear<B: Inner, C: CheckpointStrategy>(operands: Vec<Tracked<B>>) -> Tracked<B> {
+    let mut operands = operands.into_iter();
+    let [x, weight] = [(); 2].map(|()| operands.next().expect("it has weights"));
+    let bias = operands.next();
     if weight.primitive.dims()[1] < DEEP {
         return Burn::<B, C>::linear(x, weight, bias);
     }

@@ -2,6 +2,7 @@
 
 pub mod batch_norm;
 pub mod bce;
+pub mod chunked;
 pub mod conv2d;
 pub mod cross_entropy;
 pub mod reduce;
