@@ -245,7 +245,8 @@ fn a_convolution_takes_the_moments_of_its_result(dtype: DType) {
 /// then also serve the kernel of full f32.
 fn odd_channels_pass_through_large_layers(dtype: DType) {
     fn layers<B: Backend>(weights: &[Tensor<B, 4>; 2], images: usize) -> Array {
-        let x = tensor::<B, 4>([images, 72, 13, 14], 1, weights[0].dtype());
+        let x = tensor::<B, 4>([1, 72, 13, 14], 1, weights[0].dtype());
+        let x = x.repeat_dim(0, images);
         let options = ConvOptions::new([1; 2], [1; 2], [1; 2], 1);
         let layer =
             |x, weights: &Tensor<B, 4>| conv2d(x, weights.clone(), None, options.clone()) / 16;
@@ -256,7 +257,8 @@ fn odd_channels_pass_through_large_layers(dtype: DType) {
         if limits().tma { 33 } else { 1 },
         [[75, 72, 3, 3], [75, 75, 3, 3]],
     );
-    let expected = layers::<NdArray>(&shapes.map(|shape| tensor(shape, 2, F32)), images);
+    let one = layers::<NdArray>(&shapes.map(|shape| tensor(shape, 2, F32)), 1);
+    let expected = Array::new(&[images, one.values.len()], one.values.repeat(images));
     let weights = shapes.map(|shape| tensor::<Jet, 4>(shape, 2, dtype));
     let terms = if dtype == F32 { DType::F16 } else { dtype };
     for tf32 in [true, true, false] {

@@ -105,7 +105,7 @@ fn blocks(problem: &Problem, limits: &Limits, chosen: Block) -> Vec<Plan> {
             });
         }
     }
-    for pixels in [[1, 4], [1, 7], [2, 2], [2, 4]] {
+    for pixels in [[1, 4], [1, 7], [1, 14], [2, 2], [2, 4]] {
         let taps = match problem.pass() {
             Pass::WeightGradient => chosen.taps,
             _ if pixels[0] == 1 => [1, chosen.taps[1]],

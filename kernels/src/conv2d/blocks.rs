@@ -8,6 +8,8 @@ use crate::Limits;
 
 /// The most columns of taps that a unit holds.
 const TAPS: usize = 7;
+/// The positions in a row that share the most loads and conversions.
+const LONG_RUN: usize = 14;
 /// The most sums that a unit of a weight gradient holds.
 const SUMS: usize = 96;
 /// A weight gradient over so few positions and products is not split: a second launch would take longer.
@@ -70,17 +72,36 @@ pub(super) fn direct(problem: &Problem, limits: &Limits, tiny: bool) -> Plan {
         pixels,
         taps: [rows, spans(1)],
     };
-    // From ConvNeXt's layers in f32, where each saves up to a third. In 16 bits, no other block is faster.
-    let is_large = problem.is_depthwise() && !strided && [0, 1].map(spans) == [TAPS; 2];
-    if is_large && outputs == 4 && limits.tma {
-        if !of_weights {
-            (block.outputs, block.inputs) = (2, 2);
-            (block.pixels, block.taps) = ([2, run], [TAPS; 2]);
-        } else if problem.positions(1).is_multiple_of(4) {
-            block.pixels = [1, 4];
-        }
+    if problem.is_depthwise() && limits.tma {
+        block = on_hopper(problem, block);
     }
     block.plan(problem, limits)
+}
+
+/// A depthwise block that is faster on an H100 than the `usual` one, if there is one: by up to a third for
+/// 7×7 in f32, and by an eighth for a weight gradient in 16 bits.
+fn on_hopper(problem: &Problem, usual: Block) -> Block {
+    let (width, is_strided) = (problem.positions(1), problem.options.stride[1] > 1);
+    let is_large = !is_strided && [0, 1].map(|axis| problem.taps(axis)) == [TAPS; 2];
+    let is_long = is_large || is_strided && width >= 4 * LONG_RUN && usual.taps[1] <= 3;
+    match (problem.pass, usual.outputs) {
+        (Pass::WeightGradient, 8) if is_long && width.is_multiple_of(LONG_RUN) => Block {
+            pixels: [1, LONG_RUN],
+            taps: [1, usual.taps[1]],
+            ..usual
+        },
+        (Pass::WeightGradient, 4) if is_large && width.is_multiple_of(4) => Block {
+            pixels: [1, 4],
+            ..usual
+        },
+        (Pass::Output | Pass::InputGradient, 4) if is_large => Block {
+            outputs: 2,
+            inputs: 2,
+            pixels: [2, usual.pixels[1]],
+            taps: [TAPS; 2],
+        },
+        _ => usual,
+    }
 }
 
 impl Block {

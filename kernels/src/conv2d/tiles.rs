@@ -50,8 +50,8 @@ const WGMMA_PRODUCTS: usize = 1 << 28;
 const TMA_PRODUCTS: usize = 1 << 30;
 /// Fewer channels would leave part of every panel empty. One side may have a quarter less.
 const TMA_CHANNELS: usize = 64;
-/// From so many channels on, the `mma` loop finds none of them in the cache when it comes to the next tap.
-const UNCACHED_CHANNELS: usize = 256;
+/// From so many bytes of a pixel on, the `mma` loop finds none in the cache when it comes to the next tap.
+const UNCACHED_BYTES: usize = 1024;
 /// The fewest weights of a filter, and filters, that pay for transposing the output's gradient.
 const TRANSPOSED: [usize; 2] = [576, 96];
 
@@ -84,7 +84,7 @@ pub(super) fn suits_wgmma(problem: &Problem) -> bool {
             source * taps >= TRANSPOSED[0] && target >= TRANSPOSED[1] && suits_tma(problem)
         }
         Pass::WeightGradient => is_wide,
-        _ => is_wide || taps > 1 && source >= UNCACHED_CHANNELS,
+        _ => is_wide || taps > 1 && source * problem.dtype.size() >= UNCACHED_BYTES,
     };
     gains && problem.options.groups == 1 && unstrided_products(problem) >= WGMMA_PRODUCTS
 }

@@ -20,6 +20,7 @@ use crate::{
 trials! {
     direct_blocks_give_every_pass for FLOATS,
     depthwise_blocks_give_every_pass for FLOATS,
+    long_and_large_depthwise_blocks_give_every_pass for FLOATS,
     tiles_in_registers_give_every_pass for FLOATS,
     every_kernel_applies_an_epilogue for FLOATS,
     a_folded_grid_gives_every_pass,
@@ -272,11 +273,36 @@ fn depthwise_blocks_give_every_pass(dtype: DType) {
         direct([1, 1], [4, 4], [3, 3], 32),
         direct([4, 4], [1, 7], [3, 3], 3),
         direct([8, 8], [2, 2], [1, 2], 1),
-        direct([2, 2], [2, 4], [2, 3], 16),
     ];
     for sizes in narrow(40, 40, 40) {
         for pass in PASSES {
             Case::new(sizes, dtype, pass).check(plans);
+        }
+    }
+}
+
+/// Hopper has blocks of its own for these, which any device can run.
+fn long_and_large_depthwise_blocks_give_every_pass(dtype: DType) {
+    let large = Convolution {
+        groups: 16,
+        padding: [3, 3],
+        ..Convolution::plain([8, 16, 25, 28], 16, 7)
+    };
+    let long = Convolution {
+        input: [8, 16, 130, 112],
+        kernel: [3, 3],
+        stride: [2, 2],
+        padding: [1, 1],
+        ..large
+    };
+    for (sizes, passes) in [(large, &PASSES[..]), (long, &PASSES[2..])] {
+        for &pass in passes {
+            let case = Case::new(sizes, dtype, pass);
+            let hopper = Limits {
+                tma: true,
+                ..case.limits
+            };
+            case.check([plan(&case.problem(), &hopper, true)]);
         }
     }
 }
