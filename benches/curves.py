@@ -104,7 +104,9 @@ def model_with(case: Case, weights: Tensor) -> Any:
     return model
 
 
-def theirs(case: Case, inputs: Tensor, targets: Tensor, weights: Tensor, device: str) -> list[float]:
+def theirs(
+    case: Case, inputs: Tensor, targets: Tensor, weights: Tensor, device: str
+) -> list[float]:
     dtype = torch.bfloat16 if case.dtype == "bf16" else torch.float32
     with torch.device(device):
         model = model_with(case, weights).to(dtype, memory_format=torch.channels_last)

@@ -31,7 +31,7 @@ from workshop import Workshop, chunks
 COMPILING = 1 / 3
 # The seconds after which a case that has nothing left to compile counts as hung.
 COMPILED_STALL = 60
-# The fewest cases in one compiling process, other than networks, and the most processes of a worker.
+# The fewest cases in a compiling process, other than networks, and the most processes of a worker.
 BATCH = 8
 BATCHES = 4
 # The seconds between two writings of all rows.
