@@ -74,25 +74,28 @@ def families(rows: Sequence[Row]) -> str:
     return markdown(lines)
 
 
+def kind_of_layer(case: Case) -> str:
+    if case.sizes[1] <= 3 or not case.params.endswith(",1"):
+        return "depthwise, grouped and stems"
+    return "dense, TF32" if case.dtype == "f32" else "dense, 16 bits"
+
+
 def summarise(rows: Sequence[Row]) -> str:
     """For each kind of convolution, each pass's mean ratio to a rival, and its lowest."""
-    kinds: dict[tuple[str, ...], dict[str, list[float]]] = {}
+    kinds: dict[tuple[str, str, int], dict[str, list[float]]] = {}
     for (name, rival), ratios in ratios_by_family(rows).items():
         for case, found in ratios.items() if name == "convolutions" else ():
-            batch, channels, *_ = case.sizes
-            dense = "stem" if channels <= 4 else "dense"
-            layers = dense if case.params.endswith(",1") else "grouped"
-            kind = (TITLES[rival], case.set, layers, case.dtype, str(batch))
+            kind = (TITLES[rival], kind_of_layer(case), case.sizes[0])
             kinds.setdefault(kind, {}).setdefault(case.op, []).append(found)
     ops = sorted({op for passes in kinds.values() for op in passes})
-    lines = [["Rival", "Set", "Layers", "dtype", "Batch", "Count", *(f"`{op}`" for op in ops)]]
-    lines.append(["---"] * 4 + ["---:"] * (2 + len(ops)))
+    lines = [["Rival", "Layers", "Batch", "Count", *(f"`{op}`" for op in ops)]]
+    lines.append(["---"] * 2 + ["---:"] * (2 + len(ops)))
     for key, passes in sorted(kinds.items()):
         cells = {
             op: f"{statistics.geometric_mean(xs):.2f} ({min(xs):.2f})" for op, xs in passes.items()
         }
         count = max(map(len, passes.values()))
-        lines.append([*key, str(count), *(cells.get(op, "") for op in ops)])
+        lines.append([*map(str, key), str(count), *(cells.get(op, "") for op in ops)])
     return markdown(lines)
 
 

@@ -226,6 +226,8 @@ fn a_training_step_copies_no_activation() {
             calls
                 .iter()
                 .filter_map(|call| call.strip_prefix("copy: jet: "))
+                // The weights' gradients are channels-last too.
+                .filter(|&copy| copy != "for read")
                 // The gradient of a `cat` is a slice, which a GPU has copied already.
                 .filter(|copy| IS_GPU || !copy.starts_with("for conv_transpose2d_")),
         );

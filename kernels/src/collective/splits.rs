@@ -14,18 +14,8 @@ pub(crate) struct Splits {
 
 #[cube]
 impl Splits {
-    /// The sums that begin at `offsets`, for a unit that works alone. It loads so many parts of each
-    /// `at_once`.
-    pub fn sums<N: Size>(
-        &self,
-        offsets: &Sequence<usize>,
-        #[comptime] at_once: usize,
-    ) -> Array<Vector<f32, N>> {
-        let (lane, lanes) = (usize::cast_from(0u32), usize::cast_from(1u32));
-        self.shares::<N>(offsets, lane, lanes, at_once)
-    }
-
-    /// The same for a `team`, whose lanes take the parts in turn. Every unit of the cube must call it.
+    /// The sums that begin at `offsets`, for a `team` whose lanes take the parts in turn, so many of each `at_once`.
+    /// Every unit of the cube must call it.
     pub fn totals<N: Size>(
         &self,
         offsets: &Sequence<usize>,
@@ -75,5 +65,19 @@ impl Splits {
             first += lanes * at_once;
         }
         sums
+    }
+}
+
+#[cfg(not(cubecl_0_11))]
+#[cube]
+impl Splits {
+    /// As [`totals`](Self::totals), for a unit that works alone.
+    pub fn sums<N: Size>(
+        &self,
+        offsets: &Sequence<usize>,
+        #[comptime] at_once: usize,
+    ) -> Array<Vector<f32, N>> {
+        let (lane, lanes) = (usize::cast_from(0u32), usize::cast_from(1u32));
+        self.shares::<N>(offsets, lane, lanes, at_once)
     }
 }

@@ -79,6 +79,7 @@ impl Handover {
     /// Stores a matrix's tile from the `result`'s row and column on, as one `unit` of those that store.
     /// It adds the tile to the `moments`, if there are any.
     #[allow(clippy::too_many_arguments)]
+    #[allow(clippy::needless_range_loop, reason = "cubecl unrolls ranges alone")]
     pub fn take<S: Float, N: Size>(
         &mut self,
         memory: &SharedMemory<Vector<S, N>>,
