@@ -134,7 +134,7 @@ def main() -> int:
         writer.writerow(["case", "jet", "pytorch"])
         for case in (case for case in CASES if case.matches(options.filter)):
             inputs, targets = batches(case, options)
-            own, weights = ours(case, inputs, targets, options.binary)
+            own, weights = ours(case, inputs, targets, options.binary.resolve())
             both = own, theirs(case, inputs, targets, weights, options.device)
             writer.writerows([case, f"{a:.4f}", f"{b:.4f}"] for a, b in zip(*both, strict=True))
             means = (

@@ -98,13 +98,12 @@ def bandwidth() -> str:
 
 
 def memory() -> str:
-    shares: dict[str, list[float]] = {}
-    for case, found in side_by_side(rows_of("h100", "models")).items():
-        ours, theirs = (found.get(peer, {}).get("allocated_mib") for peer in ("jet", "stock"))
-        if ours and theirs:
-            shares.setdefault(family(case), []).append(float(ours) / float(theirs))
-    spans = [f"{span(f'{x:.2f}' for x in sorted(xs))} for {name}" for name, xs in shares.items()]
-    return f"A call's `allocated_mib`, as a share of stock burn's, is {' and '.join(spans)}."
+    others = side_by_side(rows_of("h100", "models"))
+    lines = [["Case", "burn-jet", "PyTorch"], ["---", "---:", "---:"]]
+    for ours in rows_of("h100_peak_memory"):
+        both = ours, others[case_of(ours)]["pytorch"]
+        lines.append([str(case_of(ours)), *(f"{float(row['allocated_mib']):.0f}" for row in both)])
+    return markdown(lines)
 
 
 def growth() -> str:
