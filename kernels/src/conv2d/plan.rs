@@ -245,7 +245,7 @@ mod tests {
         let plain = ["implicit GEMM in f32 registers"; 3];
         assert_eq!(names([1, 512, 1, 1], [256, 512, 1, 1], true), plain);
         // Only its input gradient is deep.
-        let widening = names([16, 54, 1, 1], [576, 54, 1, 1], true);
+        let widening = names([8, 54, 1, 1], [576, 54, 1, 1], true);
         assert_eq!(widening, ["direct", plain[0], "direct"]);
         assert_eq!(names([64, 64, 14, 14], [64, 64, 3, 3], false), plain);
     }
