@@ -527,13 +527,14 @@ def train(model: Any, inputs: Inputs, compiler: Compiler) -> Workload:
         return functional.cross_entropy(logits, classes)
 
     def step() -> Outputs:
-        optimizer.zero_grad()
         logits = compiled(images)
         loss = criterion(logits)
         loss.backward()
         optimizer.step()
-        latest[:] = [logits.detach()]
-        return latest[0], loss.detach(), bias.grad
+        latest[:], slopes = [logits.detach()], bias.grad
+        # As in burn, no gradient outlives its step, so the gradients count in a step's memory.
+        optimizer.zero_grad()
+        return latest[0], loss.detach(), slopes
 
     def reference() -> Outputs:
         shift = torch.zeros_like(bias, dtype=torch.float64, requires_grad=True)
@@ -570,10 +571,10 @@ def transformer(inputs: Inputs, compiler: Compiler) -> Workload:
     compiled = compiler(forward)
 
     def step() -> Outputs:
-        optimizer.zero_grad()
         loss, rows = compiled()
         loss.backward()
         optimizer.step()
+        optimizer.zero_grad()
         sample[:] = [rows]
         return (loss.detach(),)
 
