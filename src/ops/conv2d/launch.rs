@@ -7,7 +7,6 @@ use burn_jet_kernels::{
     Error, Layout, Limits, View,
     batch_norm::{self, Terms},
     conv2d::{self as kernel, After, Pass, Problem},
-    dtype,
     gemm::Fused,
     transform::{Expression, Source},
 };
@@ -16,7 +15,7 @@ use cubecl::{Runtime, client::ComputeClient};
 use crate::{
     Config, Family,
     graph::{Anchor, Host, Inner, Jet, JetTensor, Node, OnStore, launch},
-    runtime::{Engine, Job, Launch, Launched},
+    runtime::{Engine, Job, Launch, Launched, element},
 };
 #[cfg(feature = "cpu")]
 use {super::in_rank, crate::runtime::cpu};
@@ -81,13 +80,14 @@ impl Convolving {
         let job = Passing {
             pass: self,
             on_store,
-            measures: false,
+            moments: Vec::new(),
         };
         launch(Family::Conv2d, self.name, tensors, outputs, job)
     }
 }
 
-/// If `tensor` is a waiting convolution, computes it and gives each channel's moments, of these `kinds`.
+/// If `tensor` is a waiting convolution, computes it and gives each channel's moments, of these `kinds`: a mean and a
+/// variance in each type.
 #[cfg(feature = "autodiff")]
 pub(crate) fn with_moments<B: Inner>(
     tensor: &JetTensor<B>,
@@ -97,7 +97,7 @@ pub(crate) fn with_moments<B: Inner>(
     let job = Passing {
         pass: *pass,
         on_store: None,
-        measures: true,
+        moments: kinds.chunks(2).map(|pair| pair[0].1).collect(),
     };
     let outputs = [&[(tensor.dims().clone(), tensor.dtype())], kinds].concat();
     let operands = operands.iter().map(Node::held).collect();
@@ -140,8 +140,8 @@ fn add_height(layout: &mut Layout) {
 struct Passing {
     pass: Convolving,
     on_store: Option<OnStore>,
-    /// Whether the moments of each channel follow the result: in f32, and then in its type if that is another.
-    measures: bool,
+    /// The types in which the moments of each channel follow the result.
+    moments: Vec<DType>,
 }
 
 impl Job for Passing {
@@ -163,7 +163,7 @@ impl Job for Passing {
             bias: inputs.get(2),
             fused: &fused,
             tensors: &tensors,
-            measures: self.measures,
+            measures: !self.moments.is_empty(),
         };
         let plan = kernel::plan(problem, limits, *tf32);
         let operands = [&inputs[0], &inputs[1]];
@@ -176,13 +176,13 @@ impl Job for Passing {
             None => plan.to_string(),
             Some(on_store) => on_store.describe(plan),
         };
-        if self.measures {
+        if after.measures {
             name += if output.moments.is_some() {
                 ", moments on store"
             } else {
                 ", and then its moments"
             };
-            let moments = moments(client, limits, &output)?;
+            let moments = moments(client, limits, &output, &self.moments)?;
             output.values.extend(moments);
         }
         Ok(Launch::new(output.values, name).with_copies(output.copies))
@@ -207,10 +207,10 @@ fn moments<R: Runtime>(
     client: &ComputeClient<R>,
     limits: &Limits,
     output: &kernel::Output,
+    dtypes: &[DType],
 ) -> Result<Vec<View>, Error> {
     let View { layout, handle } = &output.values[0];
-    let mut dtypes = vec![dtype::F32, layout.dtype];
-    dtypes.dedup();
+    let dtypes = Vec::from_iter(dtypes.iter().copied().map(element));
     if let Some(moments) = &output.moments {
         let rows = layout.elements() / layout.shape[1];
         return batch_norm::merge(client, limits, moments, rows, &dtypes);

@@ -103,10 +103,7 @@ impl<B: Inner> GroupNorm<B> {
         shape[..2].copy_from_slice(&dims[..2]);
         let [variances, sums] =
             [variances, totals.remove(0)].map(|it| it.reshaped(shape.clone().into()));
-        let mean = over_groups([sums.clone()], groups, |e, [sum]| {
-            let all = e.row_sum(sum);
-            e.scaled(all, (formula.len as f32).recip());
-        });
+        let mean = sums_over(sums.clone(), groups, formula.len);
         let scale = over_groups(
             [sums, variances, mean.clone()],
             groups,
@@ -158,9 +155,14 @@ fn wide<B: Inner>(x: &JetTensor<B>) -> JetTensor<B> {
 fn means<B: Inner>(images: JetTensor<B>, groups: usize) -> JetTensor<B> {
     let members = images.dims()[1] / groups;
     let of_channels = (2..images.rank()).fold(images, Jet::<B>::float_mean_dim);
+    sums_over(of_channels, groups, members)
+}
+
+/// For each image and channel, the sum of its group's values in `of_channels`, over `count`.
+fn sums_over<B: Inner>(of_channels: JetTensor<B>, groups: usize, count: usize) -> JetTensor<B> {
     over_groups([of_channels], groups, |e, [own]| {
         let sum = e.row_sum(own);
-        e.scaled(sum, (members as f32).recip());
+        e.scaled(sum, (count as f32).recip());
     })
 }
 
