@@ -29,9 +29,14 @@ fn leaves<B: Inner>(nodes: impl IntoIterator<Item = JetNode<B>>) -> Nodes<Jet<B>
             continue;
         }
         seen.push(Arc::as_ptr(&node));
-        match node.recorded() {
-            Some((Op::Elementwise(_), operands)) => next.extend(operands),
-            _ => leaves.push(node),
+        let is_inner = node.peek(|op, operands| {
+            let is_elementwise = matches!(op, Op::Elementwise(_));
+            let operands = operands.iter().filter(|_| is_elementwise);
+            operands.for_each(|operand| next.push(JetNode::clone(operand)));
+            is_elementwise
+        });
+        if is_inner != Some(true) {
+            leaves.push(node);
         }
     }
     leaves
@@ -44,8 +49,11 @@ fn whole<B: Inner>(leaves: &[JetNode<B>], shape: &[usize]) -> usize {
 
 /// The held tensors that `node` relies on, if it is left to be computed again.
 fn relied_on<B: Inner>(node: &JetNode<B>) -> Option<Nodes<Jet<B>>> {
+    if node.notes.replays.load(Relaxed) >= MOST_REPLAYS {
+        return None;
+    }
     let leaves = leaves([node.clone()]);
-    if node.notes.replays.load(Relaxed) >= MOST_REPLAYS || whole(&leaves, node.dims()) > MOST_READ {
+    if whole(&leaves, node.dims()) > MOST_READ {
         return None;
     }
     let (mut kept_alive, mut held) = (0, Nodes::new());

@@ -120,13 +120,21 @@ impl<L: Layer> Node<L> {
 
     /// The operation and its operands, while it has not run.
     pub(crate) fn recorded(&self) -> Option<(L::Op, Nodes<L>)> {
+        self.peek(|op, operands| {
+            let operands = operands.iter().map(|operand| operand.0.clone());
+            (op.clone(), operands.collect())
+        })
+    }
+
+    /// What `look` makes of those, without a copy. The node is locked meanwhile, so `look` may only peek at
+    /// the nodes behind it, and computes nothing.
+    #[inline]
+    pub(crate) fn peek<T>(&self, look: impl FnOnce(&L::Op, &[Operand<L>]) -> T) -> Option<T> {
         if !self.is_recorded() {
             return None;
         }
         let recorded = self.recorded.lock();
-        let (op, operands) = recorded.as_ref()?;
-        let operands = operands.iter().map(|operand| operand.0.clone());
-        Some((op.clone(), operands.collect()))
+        recorded.as_ref().map(|(op, operands)| look(op, operands))
     }
 
     /// The value, computed now if need be.
@@ -273,6 +281,20 @@ impl<L: Layer> Deferred<L> {
         Self(node)
     }
 
+    /// Records `op` of no operands, which waits in no queue.
+    #[cfg(feature = "autodiff")]
+    pub(crate) fn on_demand(
+        op: L::Op,
+        kind: (Shape, DType),
+        device: &'static Device<L::Engine>,
+        notes: L::Notes,
+    ) -> Self {
+        Self(Arc::new(Node {
+            recorded: Mutex::new(Some((op, Vec::new()))),
+            ..Node::new(kind, device, notes)
+        }))
+    }
+
     /// The node, which this holder lets go of.
     pub(crate) fn release(self) -> Arc<Node<L>> {
         self.0.clone()
@@ -294,6 +316,14 @@ impl<L: Layer> Deferred<L> {
 }
 
 impl<L: Layer> Deref for Deferred<L> {
+    type Target = Arc<Node<L>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<L: Layer> Deref for Operand<L> {
     type Target = Arc<Node<L>>;
 
     fn deref(&self) -> &Self::Target {

@@ -163,21 +163,22 @@ impl<B: Inner> Graph for Jet<B> {
     type Tensor = JetNode<B>;
 
     fn link(&self, tensor: &JetNode<B>) -> Option<Link<JetNode<B>>> {
-        let (op, operands) = tensor.recorded()?;
-        operands.first().filter(|x| x.dtype().is_float())?;
-        let mut operands = operands.into_iter();
-        let x = operands.next()?;
-        Some(match op {
-            Op::Anchor(anchor) => anchor.link(x)?,
-            Op::Elementwise(Elementwise::Unary(op)) => Link::Unary(op, x),
-            Op::Elementwise(Elementwise::Binary(op)) => Link::Binary(op, x, operands.next()?),
-            Op::Elementwise(Elementwise::Scalar(op, scalar)) => Link::Scalar(op, x, scalar.elem()),
-            Op::Elementwise(Elementwise::MaskFill(fill)) => {
-                Link::MaskFill(x, operands.next()?, fill.elem())
-            }
-            Op::Elementwise(Elementwise::Cast) => cast([x.dtype(), tensor.dtype()], x)?,
-            Op::Elementwise(_) => return None,
-        })
+        tensor.peek(|op, operands| {
+            let mut operands = operands.iter().map(|operand| JetNode::clone(operand));
+            let x = operands.next().filter(|x| x.dtype().is_float())?;
+            let op = match op {
+                Op::Anchor(anchor) => return anchor.link(x),
+                Op::Elementwise(op) => op,
+            };
+            Some(match *op {
+                Elementwise::Unary(op) => Link::Unary(op, x),
+                Elementwise::Binary(op) => Link::Binary(op, x, operands.next()?),
+                Elementwise::Scalar(op, scalar) => Link::Scalar(op, x, scalar.elem()),
+                Elementwise::MaskFill(fill) => Link::MaskFill(x, operands.next()?, fill.elem()),
+                Elementwise::Cast => cast([x.dtype(), tensor.dtype()], x)?,
+                _ => return None,
+            })
+        })?
     }
 
     fn is_same(&self, a: &JetNode<B>, b: &JetNode<B>) -> bool {
@@ -247,11 +248,14 @@ impl<B: Inner> Node<Jet<B>> {
 
     /// The anchor that is yet to make this tensor and its operands, if it is an `A`.
     pub(crate) fn anchor<A: Anchor<B>>(&self) -> Option<(Arc<A>, Nodes<Jet<B>>)> {
-        let (Op::Anchor(anchor), operands) = self.recorded()? else {
-            return None;
-        };
-        let anchor: Arc<dyn Any + Send + Sync> = anchor;
-        Some((anchor.downcast().ok()?, operands))
+        self.peek(|op, operands| {
+            let Op::Anchor(anchor) = op else {
+                return None;
+            };
+            let anchor: Arc<dyn Any + Send + Sync> = anchor.clone();
+            let operands = operands.iter().map(|operand| JetNode::clone(operand));
+            Some((anchor.downcast().ok()?, operands.collect()))
+        })?
     }
 }
 

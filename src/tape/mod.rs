@@ -1,6 +1,7 @@
 //! What `Autodiff` holds back from burn's tape: the operations of attention, the losses and
 //! the norms. Outside such a chain they go to burn's `Autodiff` as written.
 
+pub(crate) mod leaves;
 pub(crate) mod steps;
 
 use std::{
@@ -42,6 +43,8 @@ pub(crate) type Moments<B> = Arc<OnceLock<[[JetTensor<B>; 2]; 2]>>;
 /// An operation that burn's `Autodiff` has not seen yet, less its float operands.
 #[derive(Clone)]
 pub enum Op<B: Inner, C: CheckpointStrategy> {
+    /// This value as [a leaf](leaves), from no operand.
+    Leaf(JetTensor<B>),
     /// A function, with burn's own for it.
     Unary(Unary, fn(Tracked<B>) -> Tracked<B>),
     /// One of the four basic operations.
@@ -146,8 +149,7 @@ impl<B: Inner, C: CheckpointStrategy> Node<Tape<B, C>> {
 
     /// The operation that is yet to make this tensor, and its first operand.
     pub(crate) fn behind(&self) -> Option<(Op<B, C>, TapeNode<B, C>)> {
-        let (op, mut operands) = self.recorded()?;
-        Some((op, operands.swap_remove(0)))
+        self.peek(|op, operands| Some((op.clone(), TapeNode::clone(operands.first()?))))?
     }
 }
 
@@ -160,17 +162,12 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
 
     fn compute(op: Op<B, C>, mut operands: Vec<Tensor<B, C>>, result: &Node<Self>) -> Tracked<B> {
         match op {
+            Op::Leaf(value) => return Tracked::<B>::new(value).require_grad(),
             Op::LogSoftmax(axis, step) => return step(operands.remove(0), axis),
             Op::Weights(step) | Op::RowSums(_, step) => return step(operands.remove(0)),
-            Op::Linear(step) => {
-                return step(operands.into_iter().map(Tensor::into_value).collect());
-            }
-            Op::Norm(formula, step) => {
-                return step(
-                    operands.into_iter().map(Tensor::into_value).collect(),
-                    formula,
-                );
-            }
+            Op::Linear(step) => return step(leaves::values(operands)),
+            Op::Norm(formula, step) => return step(leaves::values(operands), formula),
+            Op::Binary(_) | Op::Matmul => leaves::join(operands.iter().map(|operand| &**operand)),
             _ => {}
         }
         let mut operands = operands.into_iter().map(Tensor::into_value);
@@ -199,7 +196,8 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
                 let factor = (x.primitive.dims()[1] as f64).recip();
                 steps::sum::<B, C>(x, factor, |x| Jet::<B>::float_mean_dim(x, 1))
             }
-            Op::LogSoftmax(..)
+            Op::Leaf(_)
+            | Op::LogSoftmax(..)
             | Op::Weights(_)
             | Op::RowSums(..)
             | Op::Norm(..)
@@ -210,7 +208,7 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
     }
 
     fn may_wait(node: &TapeNode<B, C>) -> bool {
-        node.notes.waits.load(Relaxed)
+        node.notes.waits.load(Relaxed) || leaves::is_waiting(node)
     }
 
     fn bytes(value: &Tracked<B>) -> u64 {
@@ -254,19 +252,20 @@ impl<B: Inner, C: CheckpointStrategy> Graph for Tape<B, C> {
     type Tensor = TapeNode<B, C>;
 
     fn link(&self, tensor: &TapeNode<B, C>) -> Option<Link<TapeNode<B, C>>> {
-        let (op, operands) = tensor.recorded()?;
-        let mut operands = operands.into_iter();
-        let x = operands.next()?;
-        Some(match op {
-            Op::Unary(op, _) => Link::Unary(op, x),
-            Op::Binary(op) => Link::Binary(op, x, operands.next()?),
-            Op::Scalar(op, scalar) => Link::Scalar(op, x, scalar.elem()),
-            Op::ClampMin(floor) => Link::Floored(x, floor.elem()),
-            Op::Cast => cast([x.dtype(), tensor.dtype()], x)?,
-            Op::RowSums(true, _) => Link::Mean(x, tensor.dims().len() - 1),
-            Op::RowSums(false, _) => Link::Sum(x, tensor.dims().len() - 1),
-            _ => return None,
-        })
+        tensor.peek(|op, operands| {
+            let mut operands = operands.iter().map(|operand| TapeNode::clone(operand));
+            let x = operands.next()?;
+            Some(match *op {
+                Op::Unary(op, _) => Link::Unary(op, x),
+                Op::Binary(op) => Link::Binary(op, x, operands.next()?),
+                Op::Scalar(op, scalar) => Link::Scalar(op, x, scalar.elem()),
+                Op::ClampMin(floor) => Link::Floored(x, floor.elem()),
+                Op::Cast => cast([x.dtype(), tensor.dtype()], x)?,
+                Op::RowSums(true, _) => Link::Mean(x, tensor.dims().len() - 1),
+                Op::RowSums(false, _) => Link::Sum(x, tensor.dims().len() - 1),
+                _ => return None,
+            })
+        })?
     }
 
     fn is_same(&self, a: &TapeNode<B, C>, b: &TapeNode<B, C>) -> bool {

@@ -87,6 +87,7 @@ pub fn run() -> ExitCode {
         gradients::softmax::trials(),
         gradients::cross_entropy::trials(),
         gradients::bce::trials(),
+        gradients::leaves::trials(),
         gradients::reduce::trials(),
         gradients::trials(),
         graphs::trials(),

@@ -87,7 +87,7 @@ pub(super) fn sums_kernel<N: Size>(
         for turn in 0..in_flight {
             let values = reader.values::<f32, N>(&shared, fetched.index(turn));
             let (first, second) = comptime!(match terms {
-                Terms::Products(first, second) => (first.0, second.0),
+                Terms::Products(first, second) => (first.index(), second.index()),
                 Terms::Moments => (
                     reader.program.steps.len() - 1,
                     reader.program.steps.len() - 1

@@ -81,7 +81,7 @@ impl<N: Size> Batch<N> {
         let slots = self.values.len();
         if comptime!(slots > 0) {
             let from = self.values.index(0usize).len();
-            let to = comptime!(from.max(last.0 + 1));
+            let to = comptime!(from.max(last.index() + 1));
             let mut fetched = Sequence::<Sequence<Vector<f32, N>>>::new();
             #[unroll]
             for slot in 0..slots {
@@ -157,7 +157,7 @@ impl<N: Size> Batch<N> {
     }
 
     pub fn value(&self, #[comptime] slot: usize, #[comptime] value: Value) -> Vector<f32, N> {
-        *self.values.index(slot).index(comptime!(value.0))
+        *self.values.index(slot).index(comptime!(value.index()))
     }
 
     /// Takes `value` into an extreme, which repeated elements do not change.

@@ -36,7 +36,7 @@ impl Expression {
 
     /// The value of the whole expression so far.
     pub fn result(&self) -> Value {
-        Value(self.steps.len() - 1)
+        Value::at(self.steps.len() - 1)
     }
 
     /// `x` as the value of the whole expression so far.
@@ -109,7 +109,7 @@ impl Expression {
     /// What to store in a tensor of `dtype` for `x`. The store rounds, and CUDA does that four times
     /// as fast there.
     pub(crate) fn for_store(&self, x: Value, dtype: ElemType) -> Value {
-        match self.steps[x.0] {
+        match self.steps[x.index()] {
             Step::Round(to, unrounded) if to == dtype && dtype.is_float() => unrounded,
             _ => x,
         }
@@ -204,7 +204,7 @@ impl Expression {
     pub fn then(&mut self, later: &Self) -> Value {
         let (input, mut values) = (self.result(), Vec::<Value>::new());
         for &step in &later.steps {
-            let own = |x: Value| values[x.0];
+            let own = |x: Value| values[x.index()];
             let value = match step {
                 Step::Input(_) => input,
                 Step::Constant(place) => self.constant(f32::from_bits(later.constants[place])),
@@ -248,7 +248,7 @@ impl Expression {
             .steps
             .iter()
             .position(|step| *step == Step::Total(total));
-        Value(place.expect("it has that total"))
+        Value::at(place.expect("it has that total"))
     }
 
     /// The readings of a row, in their order.
@@ -311,9 +311,9 @@ impl Expression {
     }
 
     pub(crate) fn push(&mut self, step: Step) -> Value {
-        // Every launch builds one, and growing by doubling would take two allocations more.
+        // Every launch builds one, and growing by doubling would take three allocations more.
         if self.steps.capacity() == 0 {
-            self.steps.reserve(16);
+            self.steps.reserve(32);
         }
         self.steps.push(step);
         self.result()

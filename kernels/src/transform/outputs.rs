@@ -17,7 +17,7 @@ impl Outputs {
     pub fn write<A: Float, N: Size>(&mut self, offset: usize, values: &Sequence<Vector<A, N>>) {
         #[unroll]
         for output in 0..self.buffers.len() {
-            let value = *values.index(comptime!(self.steps[output].0));
+            let value = *values.index(comptime!(self.steps[output].index()));
             self.buffers.index_mut(output).write::<A, N>(offset, value);
         }
     }
@@ -31,7 +31,9 @@ impl Outputs {
     ) {
         #[unroll]
         for output in 0..self.buffers.len() {
-            let value = values.index(comptime!(self.steps[output].0)).extract(k);
+            let value = values
+                .index(comptime!(self.steps[output].index()))
+                .extract(k);
             let buffer = self.buffers.index_mut(output);
             buffer.write::<A, Const<1>>(offset, Vector::new(value));
         }

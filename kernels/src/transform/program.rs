@@ -125,7 +125,7 @@ fn step<A: Float, N: Size>(
             local::<A, N>(Vector::cast_from(*constants.floats.index(constant)))
         }
         Step::Exact(kind, place) => local::<A, N>(constants.exact::<A, N>(kind, place)),
-        Step::Same(x) => *values.index(comptime!(x.0)),
+        Step::Same(x) => *values.index(comptime!(x.index())),
         _ => {
             let (dtype, size) = (elem_type_of::<A>(), N::value());
             set_polyfill::<Element, Width>(comptime!(dtype.with_vector_size(size)));

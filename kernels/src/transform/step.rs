@@ -6,12 +6,17 @@ use super::{Binary, Unary};
 
 /// The result of a step of an [`Expression`](super::Expression).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Value(pub(crate) usize);
+pub struct Value(u16);
 
 impl Value {
+    /// Every launch builds and hashes its steps, so those are kept small.
+    pub(super) fn at(place: usize) -> Self {
+        Self(place.try_into().expect("no kernel has so many steps"))
+    }
+
     /// The place of its step.
     pub fn index(self) -> usize {
-        self.0
+        self.0.into()
     }
 }
 
@@ -106,7 +111,7 @@ impl Step {
             Self::Select(a, b, c) | Self::Clamp(a, b, c) => [Some(a), Some(b), Some(c), None],
             Self::Bce(a, b, c, d) => [Some(a), Some(b), c, d],
         };
-        operands.into_iter().flatten().map(|value| value.0)
+        operands.into_iter().flatten().map(Value::index)
     }
 }
 

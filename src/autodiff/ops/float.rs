@@ -17,7 +17,7 @@ use crate::{
         reduce::{Operator, gradient as reduce},
         rotary::gradient as rotary,
     },
-    tape::{Op, steps},
+    tape::{Op, leaves, steps},
     workarounds::{
         gradients::{powers, repeats, running_product},
         powers::of_floats_by_scalar,
@@ -127,7 +127,7 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         if batch_norm::may_reshape(&tensor, &shape) {
             return batch_norm::reshape(tensor, shape);
         }
-        if chunked::flattens(&tensor, &shape) {
+        if chunked::flattens(&tensor, &shape) || leaves::may_reshape(&tensor, &shape) {
             return Op::Reshape.record_as([tensor], shape);
         }
         let tensor = match rotary::reshape(tensor, &shape) {
@@ -324,7 +324,17 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
 
     fn float_is_require_grad(tensor: &Tensor<B, C>) -> bool {
         // The result of an operation is no leaf.
-        !tensor.is_recorded() && Burn::<B, C>::float_is_require_grad(&tensor.clone().into_value())
+        leaves::is_waiting(tensor)
+            || tensor
+                .stored()
+                .is_some_and(Burn::<B, C>::float_is_require_grad)
+    }
+
+    fn float_set_require_grad(tensor: Tensor<B, C>, require_grad: bool) -> Tensor<B, C> {
+        match require_grad {
+            true => leaves::require_grad(tensor),
+            false => below!(float_set_require_grad(tensor, require_grad)),
+        }
     }
 
     fn float_into_data(
@@ -382,9 +392,6 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
         fn float_permute(tensor: FloatTensor<Self>, axes: &[usize]) -> FloatTensor<Self>;
         fn float_to_device(
             tensor: FloatTensor<Self>, device: &Device<Self>,
-        ) -> FloatTensor<Self>;
-        fn float_set_require_grad(
-            tensor: FloatTensor<Self>, require_grad: bool,
         ) -> FloatTensor<Self>;
     }
 

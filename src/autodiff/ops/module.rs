@@ -5,17 +5,32 @@ use crate::{
         attention::gradient as attention, layer_norm::gradient as layer_norm,
         matmul::gradient as matmul,
     },
+    tape::leaves,
     workarounds::gradients::fourier,
 };
+
+/// Passes convolutions on to burn's `Autodiff`, with their parameters in their input's graph.
+macro_rules! convolutions {
+    ($($name:ident($options:ty);)*) => {$(
+        fn $name(
+            x: Tensor<B, C>,
+            weight: Tensor<B, C>,
+            bias: Option<Tensor<B, C>>,
+            options: $options,
+        ) -> Tensor<B, C> {
+            tape::flush();
+            leaves::join([&*x, &*weight].into_iter().chain(bias.as_deref()));
+            below!($name(x, weight, bias, options))
+        }
+    )*};
+}
 
 impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Autodiff<J, C> {
     fn linear(x: Tensor<B, C>, weight: Tensor<B, C>, bias: Option<Tensor<B, C>>) -> Tensor<B, C> {
         let operands = [x, weight].into_iter().chain(bias).collect();
         chunked::linear(operands).unwrap_or_else(|operands| {
             tape::flush();
-            Tensor::tracked(matmul::linear::<B, C>(
-                operands.into_iter().map(Tensor::into_value).collect(),
-            ))
+            Tensor::tracked(matmul::linear::<B, C>(leaves::values(operands)))
         })
     }
 
@@ -26,6 +41,7 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Au
         epsilon: f64,
     ) -> Tensor<B, C> {
         tape::flush();
+        leaves::join([&*tensor, &*gamma].into_iter().chain(beta.as_deref()));
         let (tensor, gamma, beta) = (
             tensor.into_value(),
             gamma.into_value(),
@@ -67,23 +83,16 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Au
         })
     }
 
+    convolutions! {
+        conv1d(ConvOptions<1>);
+        conv2d(ConvOptions<2>);
+        conv3d(ConvOptions<3>);
+        conv_transpose1d(ConvTransposeOptions<1>);
+        conv_transpose2d(ConvTransposeOptions<2>);
+        conv_transpose3d(ConvTransposeOptions<3>);
+    }
+
     to_burn! {
-        fn conv2d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvOptions<2>,
-        ) -> FloatTensor<Self>;
-        fn conv1d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvOptions<1>,
-        ) -> FloatTensor<Self>;
-        fn conv_transpose1d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvTransposeOptions<1>,
-        ) -> FloatTensor<Self>;
-        fn conv_transpose2d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvTransposeOptions<2>,
-        ) -> FloatTensor<Self>;
         fn avg_pool2d_backward(
             x: FloatTensor<Self>, grad: FloatTensor<Self>, kernel_size: [usize; 2],
             stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool,
@@ -171,14 +180,6 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> ModuleOps<Self> for Au
             mask: Option<FloatTensor<Self>>, bias: Option<FloatTensor<Self>>,
             output_grad: FloatTensor<Self>, options: DeformConvOptions<2>,
         ) -> DeformConv2dBackward<Self>;
-        fn conv3d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvOptions<3>,
-        ) -> FloatTensor<Self>;
-        fn conv_transpose3d(
-            x: FloatTensor<Self>, weight: FloatTensor<Self>, bias: Option<FloatTensor<Self>>,
-            options: ConvTransposeOptions<3>,
-        ) -> FloatTensor<Self>;
         fn has_ctc_loss_backward() -> bool;
         fn deform_conv2d(
             x: FloatTensor<Self>, offset: FloatTensor<Self>, weight: FloatTensor<Self>,

@@ -17,7 +17,7 @@ use super::training::{self, Normalisation};
 use crate::{
     Family,
     graph::{Inner, Linked, check, is_ours},
-    tape::{Moments, Op, Tape, TapeNode, Tensor, Tracked, steps},
+    tape::{Moments, Op, Tape, TapeNode, Tensor, Tracked, leaves, steps},
 };
 
 /// Whether a swap of the first two axes of `tensor` may lead to a statistic.
@@ -77,6 +77,7 @@ pub(crate) fn complete<B: Inner, C: CheckpointStrategy>(tensor: Tensor<B, C>) ->
         return tensor;
     };
     tensor.claim();
+    leaves::join(operands.iter());
     let [input, gain, shift] = operands.each_ref().map(|operand| operand.value());
     let [wide, _] = moments.get_or_init(|| training::moments(&input.primitive));
     let parameters = [&gain.primitive, &shift.primitive];

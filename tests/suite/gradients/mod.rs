@@ -5,6 +5,7 @@ pub mod bce;
 pub mod chunked;
 pub mod conv2d;
 pub mod cross_entropy;
+pub mod leaves;
 pub mod reduce;
 pub mod softmax;
 
