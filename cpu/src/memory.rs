@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 
 use crate::Result;
 
-/// The smallest buffer that is kept.
-const LEAST_KEPT: usize = 16 << 10;
+/// The smallest buffer that is kept. From this size on, glibc tidies up all its small ones at each allocation.
+const LEAST_KEPT: usize = 1 << 10;
 /// The most bytes that are kept. They also stay below the most that were ever in use at once.
 const MOST_KEPT: usize = 1 << 30;
 const CACHE_LINE: usize = 64;

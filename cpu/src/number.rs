@@ -124,13 +124,13 @@ pub(crate) trait Number:
     /// The greater of the two, or a NaN.
     #[inline(always)]
     fn greater(self, other: Self) -> Self {
-        pick((other > self) | other.is_nan(), other, self)
+        pick(other.is_nan(), other, pick(other > self, other, self))
     }
 
     /// The lesser of the two, or a NaN.
     #[inline(always)]
     fn lesser(self, other: Self) -> Self {
-        pick((other < self) | other.is_nan(), other, self)
+        pick(other.is_nan(), other, pick(other < self, other, self))
     }
 
     #[inline(always)]

@@ -63,7 +63,7 @@ pub fn reduce(
     if reduction == Reduction::Mean {
         with_number!(totals.dtype(), A => divide::<A>(&totals, elements));
     }
-    if *epilogue == Expression::identity() {
+    if epilogue.is_identity() {
         return arranged(&totals, dtype, &order);
     }
     let source = Source {

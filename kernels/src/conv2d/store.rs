@@ -8,7 +8,6 @@ use crate::{
     dtype,
     gemm::epilogue::Stores,
     layout::{Axis, merge},
-    transform::Expression,
 };
 
 impl<R: Runtime> Convolution<'_, R> {
@@ -68,7 +67,7 @@ impl<R: Runtime> Convolution<'_, R> {
 
         let handles = (self.after.tensors.iter()).chain(added.map(|bias| &bias.handle));
         let outputs = fused.outputs.iter().zip(&self.outputs);
-        let is_stored = fused.expression == Expression::identity();
+        let is_stored = fused.expression.is_identity();
         Stores {
             expression: fused.expression.clone(),
             product: fused.product,

@@ -6,7 +6,7 @@ use crate::{
     Direction, Error, Layout, Limits, dtype,
     error::ensure,
     layout::{Axis, BACKWARDS, Geometry, Origin, Span, narrow},
-    transform::{Expression, Source, Value},
+    transform::{Source, Value},
 };
 
 /// A checked elementwise expression, with the layout of its result.
@@ -88,7 +88,7 @@ impl Problem {
     /// The type in which the steps are computed. A copy converts nothing, and so keeps every bit.
     pub(super) fn arithmetic(&self) -> ElemType {
         let Self { source, output, .. } = self;
-        let is_copy = source.expression == Expression::identity() && self.further.is_empty();
+        let is_copy = source.expression.is_identity() && self.further.is_empty();
         match is_copy && source.tensors[0].dtype == output.dtype {
             true => output.dtype,
             false => dtype::widened(source.dtype),

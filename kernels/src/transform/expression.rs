@@ -34,6 +34,11 @@ impl Expression {
         expression
     }
 
+    /// Whether it is that one.
+    pub fn is_identity(&self) -> bool {
+        matches!(self.steps[..], [Step::Input(0)]) && self.picks.is_none()
+    }
+
     /// The value of the whole expression so far.
     pub fn result(&self) -> Value {
         Value::at(self.steps.len() - 1)

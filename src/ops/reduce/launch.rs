@@ -252,7 +252,7 @@ struct Reducing {
 
 impl Reducing {
     fn describe(&self, plan: impl Display) -> String {
-        match self.epilogue == Expression::identity() {
+        match self.epilogue.is_identity() {
             true => self.source.describe(plan),
             false => self.source.describe(plan) + ", transform on store",
         }
