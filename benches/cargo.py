@@ -18,17 +18,17 @@ def folded_test(name: str) -> dict[str, Path]:
     return programs("rustc", "--profile=test", f"--test={name}", "--", "-Clink-arg=-Wl,--icf=all")
 
 
-def plugin_test_on_cuda() -> Path:
-    """The plugin's suite, without the LLVM that cubecl would download.
+def plugin_on_cuda(kind: str, name: str, *arguments: str) -> Path:
+    """The plugin's `test` or `bench` of this name, without the LLVM that cubecl would download.
 
     Its feature `cuda` selects the other compiler. A first link tells which functions of LLVM are
     missing, and a second puts them at address 0, where a call would end the program.
     """
 
     def link(flag: str) -> Path:
-        target = ["--manifest-path=plugin/Cargo.toml", "--features=cuda,burn/cuda", "--test=wgpu"]
-        flags = ["--config=env.DOCS_RS='1'", "--profile=test", "--", f"-Clink-arg={flag}"]
-        return programs("rustc", *target, *flags)["wgpu"]
+        target = ["--manifest-path=plugin/Cargo.toml", f"--{kind}={name}", f"--profile={kind}"]
+        flags = ["--features=cuda,burn/cuda", "--config=env.DOCS_RS='1'", *arguments]
+        return programs("rustc", *target, *flags, "--", f"-Clink-arg={flag}")[name]
 
     draft = link("-Wl,--unresolved-symbols=ignore-all")
     missing = subprocess.check_output(["nm", "--undefined-only", draft], text=True)

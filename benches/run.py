@@ -43,9 +43,8 @@ def parse_options() -> argparse.Namespace:
     add("--routes", action="store_true", help="also print the kernels that burn-jet took")
     add("--summary", action="store_true", help="print means for kinds of convolution, not cases")
     add("--mean", action="store_true", help="end each table with the ratios' geometric mean")
-    burn = parser.add_mutually_exclusive_group().add_argument
-    burn("--device", choices=["cuda", "wgpu"], help="of the burn peers; cuda is built by default")
-    burn("--plugin", action="store_true", help="the burn peers are 0.22 through Vulkan")
+    add("--device", choices=["cuda", "wgpu"], help="of the burn peers; cuda is built by default")
+    add("--plugin", action="store_true", help="the burn peers are 0.22, by default through Vulkan")
     add("--binary", type=Path, help="a built `operators` benchmark, in place of building one")
     add("--commit", help="that the rows are of, where --binary hides it")
     add("--cases", type=Path, default=CASES, metavar="FILE", help="the table of cases")
@@ -59,10 +58,10 @@ def parse_options() -> argparse.Namespace:
 
 def build(options: argparse.Namespace) -> Path:
     if options.plugin:
-        features = [
-            "--manifest-path=plugin/Cargo.toml",
-            "--features=burn/autotune,burn/persistence,burn/vulkan",
-        ]
+        tuning = "--features=burn/autotune,burn/persistence"
+        if options.device == "cuda":
+            return cargo.plugin_on_cuda("bench", "operators", tuning)
+        features = ["--manifest-path=plugin/Cargo.toml", f"{tuning},burn/vulkan"]
     else:
         features = [f"--features=autodiff,autotune,wgpu,{options.device or 'cuda'}"]
     return cargo.build("bench", "--bench=operators", "--no-default-features", *features)[
@@ -71,7 +70,7 @@ def build(options: argparse.Namespace) -> Path:
 
 
 def program(peer: str, options: argparse.Namespace) -> Program:
-    words = command([peer], options.binary, options.device)
+    words = command([peer], options.binary, None if options.plugin else options.device)
     words += [f"--memory={options.memory}", f"--cache-dir={options.cache_dir}"]
     words += ["--keep-cache"] if options.keep_cache else []
     # The driver caches machine code on disk, so one peer could warm another's first calls.

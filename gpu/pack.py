@@ -52,7 +52,7 @@ def main() -> None:
     options, commit = parse_options(), cargo.commit()
     programs: dict[str, Path] = {}
     if options.only == "plugin":
-        programs["plugin"] = cargo.plugin_test_on_cuda()
+        programs["plugin"] = cargo.plugin_on_cuda("test", "wgpu")
     if options.only in (None, "check"):
         programs |= cargo.folded_test("cuda") | cargo.folded_test("burn_suite_cuda")
     if options.only in (None, "bench"):

@@ -11,7 +11,6 @@
 //! `burn-jet-plugin`, which builds this source on cubecl 0.11.
 
 pub mod activation;
-#[cfg(not(cubecl_0_11))]
 pub mod attention;
 pub mod batch_norm;
 pub(crate) mod collective;
@@ -27,7 +26,6 @@ pub mod layer_norm;
 pub(crate) mod layout;
 pub mod loss;
 pub mod map;
-#[cfg(not(cubecl_0_11))]
 pub mod matmul;
 pub mod patterns;
 pub mod pool;

@@ -1,7 +1,6 @@
 //! The tests that only a GPU, or software Vulkan, can run.
 
 mod attention;
-mod attention_plans;
 mod conv_layers;
 mod conv_wgmma;
 pub mod device;
@@ -11,7 +10,6 @@ mod failures;
 #[cfg(feature = "cuda")]
 mod kernel_cache;
 mod large;
-mod matmul_plans;
 mod plans;
 mod planted_faults;
 mod rotary;
@@ -30,8 +28,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         plans::conv2d::tensor_core_trials(),
         conv_wgmma::trials(),
         conv_layers::trials(),
-        matmul_plans::trials(),
-        attention_plans::trials(),
+        plans::matmul::trials(),
+        plans::attention::trials(),
         attention::trials(),
         rotary::trials(),
         dtypes::trials(),

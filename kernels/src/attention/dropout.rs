@@ -114,7 +114,7 @@ fn bernoulli_kernel<N: Size>(
         for k in 0..N::value() {
             ones.insert(
                 k,
-                select(draws.keeps((vector * N::value() + k) as u32), 1.0, 0.0),
+                select(draws.keeps((vector * N::value() + k) as u32), 1f32, 0f32),
             );
         }
         output.write::<f32, N>(flat_position() * N::value(), ones);

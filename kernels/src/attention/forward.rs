@@ -162,7 +162,7 @@ pub(super) fn attention_output<E: Float, S: Float, M: Float, N: Size>(
             for row in 0..rows {
                 weak = max(
                     weak,
-                    Vector::new(select(most[row] >= scores.drowning, 0.0, 1.0)),
+                    Vector::new(select(most[row] >= scores.drowning, 0f32, 1f32)),
                 );
             }
             again =

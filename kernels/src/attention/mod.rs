@@ -10,11 +10,20 @@
 //!
 //! Both gradients compute the weights again. So each sum has one owner, and nothing is atomic.
 
+#![cfg_attr(
+    cubecl_0_11,
+    allow(dead_code, reason = "the plugin has no gradients, and no `wgmma`")
+)]
+
+#[cfg(not(cubecl_0_11))]
 mod backward;
 mod call;
 mod dropout;
 mod finish;
 mod forward;
+#[cfg(not(cubecl_0_11))]
+mod gradients;
+#[cfg(not(cubecl_0_11))]
 mod hopper;
 mod launch;
 mod masks;
@@ -26,6 +35,8 @@ mod stages;
 
 pub use call::Output;
 pub use dropout::{SEED_LEN, bernoulli};
-pub use launch::{Saved, backward, forward};
+#[cfg(not(cubecl_0_11))]
+pub use gradients::{Saved, backward};
+pub use launch::forward;
 pub use plan::{Cores, Pass, Plan, Tile, plan, plans};
 pub use problem::{Change, MOST_DEPTH, Number, Problem, Scoring};

@@ -7,9 +7,10 @@
 use cubecl::prelude::cmma::MmaDefinition;
 
 use super::plan::Config;
+#[cfg(not(cubecl_0_11))]
+use crate::cuda::hopper::exp2;
 use crate::{
     compat::*,
-    cuda::hopper::exp2,
     gemm::{
         mainloop::multiply::{load_matrices, register},
         tile::PLANE,
@@ -97,6 +98,7 @@ pub(super) fn pair_of(first: f32, second: f32) -> Pair {
 }
 
 /// Two to the power of each, on CUDA.
+#[cfg(not(cubecl_0_11))]
 #[cube]
 pub(super) fn powers(pair: Pair) -> Pair {
     let mut first = pair.extract(0usize);
@@ -107,6 +109,14 @@ pub(super) fn powers(pair: Pair) -> Pair {
 }
 
 /// The exponentials of scores that are at most 0.
+#[cfg(cubecl_0_11)]
+#[cube]
+pub(super) fn exponentials(pair: Pair, #[comptime] _config: Config) -> Pair {
+    quick_exp::<f32, Const<2>>(pair)
+}
+
+/// The exponentials of scores that are at most 0.
+#[cfg(not(cubecl_0_11))]
 #[cube]
 pub(super) fn exponentials(pair: Pair, #[comptime] config: Config) -> Pair {
     if comptime!(config.tensor_cores) {

@@ -4,7 +4,9 @@ use std::fmt;
 
 use cubecl::ir::ElemType;
 
-use super::{Problem, hopper};
+use super::Problem;
+#[cfg(not(cubecl_0_11))]
+use super::hopper;
 use crate::{Error, Limits, compat::*, dtype, error::ensure, gemm::tile::PLANE};
 
 /// What a kernel computes.
@@ -33,7 +35,14 @@ pub enum Cores {
     /// They round f32 to TF32.
     Mma,
     /// For 16 bits, and scores that are only scaled and masked.
+    #[cfg(not(cubecl_0_11))]
     Wgmma,
+}
+
+impl Cores {
+    pub fn is_wgmma(self) -> bool {
+        !matches!(self, Self::Plain | Self::Mma)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -49,6 +58,7 @@ impl fmt::Display for Plan {
         let how = match self.cores {
             Cores::Plain => "in f32 registers",
             Cores::Mma => "mma",
+            #[cfg(not(cubecl_0_11))]
             Cores::Wgmma => "wgmma",
         };
         write!(f, "{how}{}", self.splits.map_or("", |_| ", split"))
@@ -104,7 +114,7 @@ pub(super) struct Config {
 
 impl Config {
     pub fn new(problem: &Problem, pass: Pass, plan: &Plan, limits: &Limits) -> Self {
-        let (tensor_cores, wgmma) = (plan.has_tensor_cores(), plan.cores == Cores::Wgmma);
+        let (tensor_cores, wgmma) = (plan.has_tensor_cores(), plan.cores.is_wgmma());
         let as_stored = tensor_cores || problem.dtype == dtype::F32;
         Self {
             pass,
@@ -118,9 +128,10 @@ impl Config {
             } else {
                 4
             },
-            depths: match wgmma {
-                true => [hopper::depth(problem); 2],
-                false => problem.depths.map(|depth| depth.next_multiple_of(32)),
+            depths: match plan.cores {
+                #[cfg(not(cubecl_0_11))]
+                Cores::Wgmma => [hopper::depth(problem); 2],
+                _ => problem.depths.map(|depth| depth.next_multiple_of(32)),
             },
         }
     }
@@ -188,6 +199,11 @@ impl Plan {
         self.cores != Cores::Plain
     }
 
+    /// Whether it beats the products and the softmax apart. Those stream the keys and the values past a few queries.
+    pub fn pays(&self, problem: &Problem) -> bool {
+        self.has_tensor_cores() || problem.scores[2] >= FEW_QUERIES
+    }
+
     /// Checks that the plan can run a `pass` of `problem` on a device with `limits`.
     pub fn check(&self, problem: &Problem, pass: Pass, limits: &Limits) -> Result<(), Error> {
         // Any plan may have to copy its operands first, in cubes of this size.
@@ -203,6 +219,7 @@ impl Plan {
         let suits = match self.cores {
             Cores::Plain => fits && blocks == 1,
             Cores::Mma => fits && limits.tensor_cores && columns >= 16,
+            #[cfg(not(cubecl_0_11))]
             Cores::Wgmma => hopper::takes(problem, config, limits),
         };
         let buffers = problem.scoring.with_tensors().count() + problem.scoring.dropouts().count();
@@ -228,6 +245,7 @@ pub fn plans(
     cores: Cores,
 ) -> impl Iterator<Item = Plan> {
     let tiles = match cores {
+        #[cfg(not(cubecl_0_11))]
         Cores::Wgmma => hopper::tiles(pass, hopper::depth(problem)),
         _ => &TILES,
     };
@@ -241,7 +259,7 @@ pub fn plans(
         splits: None,
     };
     tiles.iter().map(plan).filter(move |plan| {
-        (cores == Cores::Wgmma || Config::new(problem, pass, plan, limits).registers() <= REGISTERS)
+        (cores.is_wgmma() || Config::new(problem, pass, plan, limits).registers() <= REGISTERS)
             && plan.check(problem, pass, limits).is_ok()
     })
 }
@@ -249,6 +267,7 @@ pub fn plans(
 /// The plan for a `pass`, unless the device has no room for one. Without `tf32`, f32 stays in full f32.
 pub fn plan(problem: &Problem, pass: Pass, limits: &Limits, tf32: bool) -> Option<Plan> {
     let tensor_cores = limits.tensor_cores && (tf32 || problem.dtype != dtype::F32);
+    #[cfg(not(cubecl_0_11))]
     if let Some(plan) = hopper::plan(problem, pass, limits) {
         return Some(plan);
     }

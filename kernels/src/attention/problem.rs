@@ -54,6 +54,34 @@ pub struct Scoring {
 }
 
 impl Scoring {
+    /// burn's formula for heads of this `depth`: the scale, the cap, the mask and then the bias.
+    pub fn of_call(
+        depth: usize,
+        [scale, cap]: [Option<f64>; 2],
+        [has_mask, has_bias]: [bool; 2],
+        is_causal: bool,
+    ) -> Result<Self, Error> {
+        let scale = scale.unwrap_or_else(|| (depth as f64).sqrt().recip());
+        let scaled = |factor: f64| Change::Scale((factor as f32).into());
+        let mut changes = vec![scaled(scale / cap.unwrap_or(1.0))];
+        match cap {
+            Some(cap) if cap > 0.0 => changes.extend([Change::Tanh, scaled(cap)]),
+            Some(cap) => {
+                let cause = format!("it needs a positive softcap, but got {cap}");
+                return Err(Error::Problem(cause));
+            }
+            None => {}
+        }
+        changes.extend(has_mask.then_some(Change::Fill(f32::NEG_INFINITY.into())));
+        changes.extend(has_bias.then_some(Change::Plus));
+        Ok(Self {
+            changes,
+            is_causal,
+            unseeing: 0.0.into(),
+            thinning: None,
+        })
+    }
+
     /// The changes that have a tensor, in the order of those tensors.
     pub fn with_tensors(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().filter(|change| change.has_tensor())

@@ -25,6 +25,7 @@ pub(super) struct Matrix {
     pub batch: usize,
     pub head: usize,
 }
+copied_in_kernels!(MatrixExpand);
 
 #[derive(CubeType)]
 pub(super) struct Stages<S: Float, N: Size> {

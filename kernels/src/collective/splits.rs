@@ -68,7 +68,6 @@ impl Splits {
     }
 }
 
-#[cfg(not(cubecl_0_11))]
 #[cube]
 impl Splits {
     /// As [`totals`](Self::totals), for a unit that works alone.

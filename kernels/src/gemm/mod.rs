@@ -14,12 +14,9 @@
 pub(crate) mod accumulator;
 pub(crate) mod cost;
 pub(crate) mod epilogue;
-#[cfg(not(cubecl_0_11))]
 pub(crate) mod finish;
-#[cfg(not(cubecl_0_11))]
 pub(crate) mod load;
 pub(crate) mod mainloop;
-#[cfg(not(cubecl_0_11))]
 pub(crate) mod schedule;
 pub(crate) mod tile;
 

@@ -143,7 +143,6 @@ impl TileConfig {
     }
 
     /// The same for results in the operands' type, where a pair is too little to store at once.
-    #[cfg(not(cubecl_0_11))]
     pub fn trading(self) -> Self {
         let has_pairs = self.across[1] && !self.by_chunks(1) && !self.cooperative;
         Self {

@@ -5,7 +5,7 @@ use std::slice;
 use cubecl::server::Handle;
 
 use super::{
-    Operand, Plan, Problem, hopper,
+    Operand, Plan, Problem,
     product::{Product, RESULT},
     streamed, tiled,
 };
@@ -119,9 +119,10 @@ pub fn launch<R: Runtime>(
         Plan::Tiled { .. } => {
             tiled::launch(&call, plan.tiled(&problem, across, limits), splits, first)
         }
+        #[cfg(not(cubecl_0_11))]
         Plan::Wgmma { .. } => {
             let config = plan.wgmma(&problem, across, splits, limits);
-            hopper::launch(&call, config.expect("the plan is checked"), splits, first);
+            super::hopper::launch(&call, config.expect("the plan is checked"), splits, first);
         }
     }
     if let Some(parts) = &parts {

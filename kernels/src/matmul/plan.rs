@@ -3,12 +3,14 @@
 use std::fmt;
 
 use super::{Problem, product::Product, streamed::IN_FLIGHT, tiles};
+#[cfg(not(cubecl_0_11))]
+use crate::gemm::mainloop::wgmma::WgmmaConfig;
 use crate::{
     Error, Limits,
     collective::check_team,
     dtype,
     error::ensure,
-    gemm::{Tile, TileConfig, mainloop::wgmma::WgmmaConfig},
+    gemm::{Tile, TileConfig},
 };
 
 /// How a product is launched. A plan that is `turned` multiplies the transposes in the other order. It
@@ -27,6 +29,7 @@ pub enum Plan {
         splits: usize,
     },
     /// The tile is a cube's rows and columns.
+    #[cfg(not(cubecl_0_11))]
     Wgmma {
         tile: [usize; 2],
         turned: bool,
@@ -55,8 +58,6 @@ const TEAM_ROWS: usize = 4;
 /// The most rows that are streamed on any device, and without tensor cores or with as little depth.
 pub const STREAMED_ROWS: usize = 2;
 const FEW_ROWS: usize = 8;
-/// From this size on, `wgmma` takes even those. On an H200 it is the faster at 86 MiB, and not at 32.
-const MAPPED_BYTES: usize = 48 << 20;
 /// The units that keep a multiprocessor's loads in flight.
 const BUSY_UNITS: usize = 768;
 
@@ -76,20 +77,18 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
         } else {
             FEW_ROWS
         };
-    // Hopper's accelerator reads a large matrix faster than units do, if it needs no copy.
-    let larger = usize::from(rows <= columns);
-    let is_mapped = problem.dtype != dtype::F32
-        && product.elements(larger) * problem.dtype.size() >= MAPPED_BYTES
-        && product.has_map(larger, product.is_across(larger), 16 / problem.dtype.size());
-    let first = |plans: Vec<Plan>| plans.first().copied();
-    let on_hopper = tensor_cores && limits.tma && !is_tiny && (!is_flat || is_mapped);
-    let tiled =
-        || (!is_tiny && !is_flat).then(|| tiles::tiled_plans(problem, limits, tensor_cores));
-    (on_hopper
-        .then(|| tiles::wgmma_plans(problem, limits))
-        .and_then(first))
-    .or_else(|| tiled().and_then(first))
-    .unwrap_or_else(|| streams(problem, limits)[0])
+    #[cfg(not(cubecl_0_11))]
+    if tensor_cores
+        && limits.tma
+        && !is_tiny
+        && (!is_flat || super::hopper_plans::is_mapped(problem, &product))
+        && let Some(&plan) = super::wgmma_plans(problem, limits).first()
+    {
+        return plan;
+    }
+    let tiled = (!is_tiny && !is_flat).then(|| tiles::tiled_plans(problem, limits, tensor_cores));
+    let tiled = tiled.and_then(|plans| plans.first().copied());
+    tiled.unwrap_or_else(|| streams(problem, limits)[0])
 }
 
 /// Streamed plans, the likely fastest first.
@@ -173,6 +172,7 @@ impl Plan {
                 !tile.tma && self.tiled(problem, across, limits).is_valid(limits),
                 splits,
             ),
+            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { splits, .. } => {
                 let config = self.wgmma(
                     problem,
@@ -191,17 +191,45 @@ impl Plan {
         Ok(())
     }
 
-    pub(super) fn is_turned(&self) -> bool {
-        matches!(
+    /// Whether it rounds f32 operands to TF32.
+    pub fn uses_tensor_cores(&self) -> bool {
+        !matches!(
             self,
-            Self::Streamed { turned: true, .. } | Self::Wgmma { turned: true, .. }
+            Self::Streamed { .. }
+                | Self::Tiled {
+                    tensor_cores: false,
+                    ..
+                }
         )
     }
 
+    /// Its number of splits.
+    pub fn splits_mut(&mut self) -> &mut usize {
+        match self {
+            Self::Streamed { splits, .. } | Self::Tiled { splits, .. } => splits,
+            #[cfg(not(cubecl_0_11))]
+            Self::Wgmma { splits, .. } => splits,
+        }
+    }
+
+    pub(super) fn is_turned(&self) -> bool {
+        match *self {
+            Self::Streamed { turned, .. } => turned,
+            Self::Tiled { .. } => false,
+            #[cfg(not(cubecl_0_11))]
+            Self::Wgmma { turned, .. } => turned,
+        }
+    }
+
     /// For each operand of the kernel, whether it is read across the depth.
+    #[cfg_attr(
+        cubecl_0_11,
+        allow(unused_variables, reason = "only `wgmma` asks for the type")
+    )]
     pub(super) fn across(&self, problem: &Problem, product: &Product) -> [bool; 2] {
         let [left, right] = [0, 1].map(|side| product.is_across(side));
         match self {
+            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { tile, .. } => {
                 [left && tile[0] >= 64, right && problem.dtype != dtype::F32]
             }
@@ -222,6 +250,7 @@ impl Plan {
             Self::Streamed { .. } => None,
             Self::Tiled { .. } => Some(self.tiled(problem, across, limits).piece)
                 .filter(|&piece| !product.has_vectors(side, across[side], piece)),
+            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { .. } => Some(16 / problem.dtype.size())
                 .filter(|&chunk| !product.has_map(side, across[side], chunk)),
         }
@@ -232,6 +261,7 @@ impl Plan {
         let (depth, splits) = match *self {
             Self::Streamed { stream, splits, .. } => (stream.tile(product.is_across(1))[2], splits),
             Self::Tiled { splits, .. } => (self.tiled(problem, [false; 2], limits).depth(), splits),
+            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { splits, .. } => (WgmmaConfig::depth_of(problem.dtype), splits),
         };
         product.cut([1, 1, depth], splits.max(1)).splits
@@ -251,31 +281,6 @@ impl Plan {
         };
         TileConfig::new(problem.dtype, across, limits, tile, tensor_cores).trading()
     }
-
-    pub(super) fn wgmma(
-        &self,
-        problem: &Problem,
-        across: [bool; 2],
-        splits: usize,
-        limits: &Limits,
-    ) -> Option<WgmmaConfig> {
-        let Self::Wgmma { tile, turned, .. } = *self else {
-            return None;
-        };
-        let config = WgmmaConfig {
-            tile,
-            dtype: problem.dtype,
-            across,
-            handed: if splits > 1 {
-                dtype::F32
-            } else {
-                problem.dtype
-            },
-            turned,
-            stages: 0,
-        };
-        config.fitted(limits)
-    }
 }
 
 impl fmt::Display for Plan {
@@ -288,6 +293,7 @@ impl fmt::Display for Plan {
                 ..
             } => ("mma", splits),
             Self::Tiled { splits, .. } => ("tiles in registers", splits),
+            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { splits, .. } => ("wgmma", splits),
         };
         write!(f, "{name}{}", if splits > 1 { ", split" } else { "" })

@@ -2,8 +2,8 @@
 
 use super::Problem;
 use crate::{
-    Layout, Limits,
-    gemm::{load::maps::MOST_BATCH_AXES, schedule::Cut},
+    Layout,
+    gemm::schedule::Cut,
     layout::{Axis, merge},
 };
 
@@ -95,17 +95,6 @@ impl Product {
         self.matrices.iter().map(own).collect()
     }
 
-    /// The elements that an operand has of its own.
-    pub fn elements(&self, operand: usize) -> usize {
-        let moving = self
-            .matrices
-            .iter()
-            .filter(|axis| axis.strides[operand] != 0);
-        moving.fold(self.sides[operand].len * self.depth.len, |all, axis| {
-            all * axis.len
-        })
-    }
-
     /// Whether an operand's neighbours in memory lie across the depth, and not along it.
     pub fn is_across(&self, operand: usize) -> bool {
         let distance = |axis: &Axis| match axis.strides[operand].cast_signed().unsigned_abs() {
@@ -127,7 +116,7 @@ impl Product {
     }
 
     /// Whether every line of an operand is compact, and begins at a whole `vector`.
-    fn has_lines(&self, operand: usize, across: bool, vector: usize) -> bool {
+    pub fn has_lines(&self, operand: usize, across: bool, vector: usize) -> bool {
         let axes = self.axes(operand, across);
         (axes[0].0 == 1 || axes[0].1 == 1)
             && axes[1..].iter().all(|axis| axis.1.is_multiple_of(vector))
@@ -141,19 +130,5 @@ impl Product {
         let overhang = len.next_multiple_of(vector) - len;
         let room = if across { self.spares[operand] } else { 0 };
         vector == 1 || self.has_lines(operand, across, vector) && overhang <= room
-    }
-
-    /// Whether the tensor memory accelerator can read an operand, whose chunks have so many elements.
-    pub fn has_map(&self, operand: usize, across: bool, chunk: usize) -> bool {
-        let axes = self.axes(operand, across);
-        self.has_lines(operand, across, chunk)
-            && (axes[1].0 == 1 || axes[1].1 != 0)
-            && axes.iter().all(|axis| axis.1.cast_signed() >= 0)
-    }
-
-    /// Whether its maps can describe the axes.
-    pub fn fits_maps(&self) -> bool {
-        let lens = self.sizes().into_iter().chain([self.batch()]);
-        self.matrices.len() <= MOST_BATCH_AXES && lens.max() < Some(Limits::NARROW_ELEMENTS / 2)
     }
 }

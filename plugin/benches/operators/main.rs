@@ -28,8 +28,8 @@ use crate::{
     samples::Samples,
 };
 
-/// The benchmark runs through wgpu.
-const IS_CUDA: bool = false;
+/// Without that feature, the benchmark runs through wgpu.
+const IS_CUDA: bool = cfg!(feature = "cuda");
 
 /// Times burn 0.22's operators through its public API, with the plugin or without.
 #[derive(Parser)]

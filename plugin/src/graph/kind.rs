@@ -2,9 +2,9 @@
 
 use burn_backend::{DType, tensor::IndexingUpdateOp};
 use burn_ir::{
-    BaseOperationIr as Base, BoolOperationIr, Conv2dOptionsIr, FloatOperationIr as Float,
-    IntOperationIr, ModuleOperationIr as Module, NumericOperationIr as Numeric, OperationIr,
-    ScalarIr,
+    AttentionOptionsIr, BaseOperationIr as Base, BoolOperationIr, Conv2dOptionsIr,
+    FloatOperationIr as Float, IntOperationIr, ModuleOperationIr as Module,
+    NumericOperationIr as Numeric, OperationIr, ScalarIr,
 };
 use burn_jet_kernels::{
     conv2d::Pass,
@@ -22,6 +22,8 @@ pub(crate) enum Kind {
     Reduce(Operator, Option<Vec<usize>>, Wanted),
     Conv2d(Pass, Conv2dOptionsIr),
     BiasGradient,
+    Matmul,
+    Attention(AttentionOptionsIr),
     Lookup(Form),
     Scatter(Form, Update),
     Pool(Pooling),
@@ -69,6 +71,7 @@ impl Kind {
                 None => reduction(numeric),
             },
             OperationIr::NumericInt(_, numeric) => reduction(numeric),
+            OperationIr::Float(_, Float::Matmul(_)) => Self::Matmul,
             OperationIr::Float(_, float) => function(float).map_or(Self::Other, Self::Link),
             OperationIr::Int(IntOperationIr::IntoFloat(_))
             | OperationIr::Bool(BoolOperationIr::IntoFloat(_)) => Self::Link(Link::Cast),
@@ -87,6 +90,11 @@ impl Kind {
             true => kind,
             false => Self::Other,
         }
+    }
+
+    /// Whether its kernel can apply the elementwise work after it on store.
+    pub fn is_host(&self) -> bool {
+        matches!(self, Self::Matmul | Self::Conv2d(Pass::Output, _))
     }
 
     /// Whether we have a kernel for it alone.
@@ -220,6 +228,7 @@ fn of_module(operation: &Module) -> Kind {
         Module::Conv2dXBackward(op) => Kind::Conv2d(Pass::InputGradient, op.options.clone()),
         Module::Conv2dWeightBackward(op) => Kind::Conv2d(Pass::WeightGradient, op.options.clone()),
         Module::Conv2dBiasBackward(_) => Kind::BiasGradient,
+        Module::Attention(op) => Kind::Attention(op.options.clone()),
         _ => Pooling::of(operation).map_or(Kind::Other, Kind::Pool),
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct Progress {
     softmax: Stage,
     /// A reduction's result and what was made of it, while each operation since has read one of them.
     reduced: Vec<TensorId>,
+    /// Whether nothing but elementwise work has come since a product that can apply that on store.
+    follows_host: bool,
     /// Whether anything has come but reductions, views and drops.
     is_mixed: bool,
 }
@@ -37,12 +39,16 @@ impl Progress {
     pub fn advance(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
         match kind {
             Kind::Drop | Kind::View => self.is_under_way(),
-            _ => self.advance_softmax(kind) | self.advance_reduction(operation, kind),
+            _ => {
+                let is_hosted = self.follows_host && matches!(kind, Kind::Link(_));
+                self.follows_host = is_hosted || kind.is_host();
+                is_hosted | self.advance_softmax(kind) | self.advance_reduction(operation, kind)
+            }
         }
     }
 
     pub fn is_under_way(&self) -> bool {
-        self.softmax != Stage::None || !self.reduced.is_empty()
+        self.softmax != Stage::None || !self.reduced.is_empty() || self.follows_host
     }
 
     fn advance_softmax(&mut self, kind: &Kind) -> bool {

@@ -155,6 +155,9 @@ impl KernelCall {
         let kernel = self.job.kernel(source, inputs, limits)?;
         let mut route = match self.operations {
             0 => kernel.to_string(),
+            count if matches!(self.job, Job::Product { .. }) => {
+                format!("{kernel}, {count} on store")
+            }
             1 => format!("{kernel}, 1 operation on load"),
             count => format!("{kernel}, {count} operations on load"),
         };

@@ -4,11 +4,7 @@ use burn_backend::DType;
 use burn_ir::Conv2dOptionsIr;
 use burn_jet_kernels::conv2d::{Options, Pass, Plan, Problem, plan};
 
-use super::{
-    Claim, Fallback, Name, Router,
-    call::{KernelCall, element},
-    job::Job,
-};
+use super::{Fallback, Name, Router, call::element, job::Product, products::Multiplication};
 use crate::{Family, graph::Node};
 
 /// With so few channels, burn gains nothing from tensor cores: on an H100 through Vulkan, ResNet's
@@ -18,14 +14,19 @@ const THEIR_CORES: &str =
     "tensor cores, which it takes only on CUDA and with the plugin's feature `cuda`";
 
 impl Router<'_> {
-    pub(super) fn conv2d(&self, place: usize, pass: Pass, options: &Conv2dOptionsIr) -> Claim {
+    pub(super) fn conv2d(
+        &self,
+        node: &Node,
+        pass: Pass,
+        options: &Conv2dOptionsIr,
+    ) -> (Name, Multiplication) {
         let operator = match pass {
             Pass::Output => "conv2d",
             Pass::InputGradient => "conv2d_x_backward",
             Pass::WeightGradient => "conv2d_weight_backward",
         };
-        let (name, node) = ((Family::Conv2d, operator), &self.graph.nodes[place]);
-        Claim::alone(name, self.convolve(name, node, pass, options))
+        let name = (Family::Conv2d, operator);
+        (name, self.convolve(name, node, pass, options))
     }
 
     fn convolve(
@@ -36,12 +37,9 @@ impl Router<'_> {
         }: &Node,
         pass: Pass,
         options: &Conv2dOptionsIr,
-    ) -> Result<KernelCall, Fallback> {
-        self.admit_floats(name, &Vec::from_iter(inputs.iter().chain(outputs)))?;
+    ) -> Multiplication {
+        self.admit_alike(name, &Vec::from_iter(inputs.iter().chain(outputs)))?;
         let dtype = inputs[0].dtype;
-        if inputs.iter().any(|input| input.dtype != dtype) {
-            return Err(Fallback::Missing("operands of different types"));
-        }
         if options
             .padding
             .iter()
@@ -77,7 +75,6 @@ impl Router<'_> {
             Pass::InputGradient => vec![inputs[2].clone(), inputs[1].clone()],
             Pass::WeightGradient => vec![inputs[0].clone(), inputs[2].clone()],
         };
-        let job = Job::Conv2d(Box::new(problem), plan);
-        Ok(KernelCall::plain(self.graph, name, operands, job, outputs))
+        Ok((Product::Conv2d(Box::new(problem), plan), operands))
     }
 }

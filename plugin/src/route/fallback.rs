@@ -57,6 +57,18 @@ impl Router<'_> {
         other.map_or(Ok(()), |dtype| Err(Fallback::Dtype(dtype)))
     }
 
+    /// The same for a family whose floats have one type.
+    pub(super) fn admit_alike(&self, name: Name, tensors: &[&TensorIr]) -> Result<(), Fallback> {
+        self.admit_floats(name, tensors)?;
+        match tensors
+            .iter()
+            .all(|tensor| tensor.dtype == tensors[0].dtype)
+        {
+            true => Ok(()),
+            false => Err(Fallback::Missing("operands of different types")),
+        }
+    }
+
     /// Leaves a call to burn if it `is` of a kind that burn may do better.
     pub(super) fn defer_if(&self, is: bool, kind: &'static str) -> Result<(), Fallback> {
         match is && !self.config.strict {

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use burn_jet_kernels::{
-    Error, Layout, Limits, View, conv2d,
+    Error, Layout, Limits, View, attention, conv2d,
     gemm::Fused,
     index::{self, Form, scatter},
-    map, pool,
+    map, matmul, pool,
     reduce::{self, Reduction},
     rows,
     transform::{Expression, Source},
@@ -27,7 +27,14 @@ pub(super) enum Job {
         stored: Stored,
         with_totals: bool,
     },
-    Conv2d(Box<conv2d::Problem>, conv2d::Plan),
+    /// The source is its epilogue, whose tensors follow so many `operands`.
+    Product {
+        product: Product,
+        operands: usize,
+        /// The place of the product among the inputs of the expression.
+        input: usize,
+    },
+    Attention(attention::Problem, attention::Plan),
     /// With what an index out of range reads.
     Lookup(Form, f32),
     Scatter {
@@ -41,6 +48,11 @@ pub(super) enum Job {
     PoolGradient(Box<pool::Problem>),
 }
 
+pub(super) enum Product {
+    Matmul { tf32: bool },
+    Conv2d(Box<conv2d::Problem>, conv2d::Plan),
+}
+
 /// The elements of each row that are the result.
 #[derive(Clone, Copy)]
 pub(super) enum Stored {
@@ -52,7 +64,9 @@ pub(super) enum Stored {
 pub(super) enum Kernel {
     Reduce(reduce::Problem, reduce::Plan),
     Rows(rows::Problem, rows::Plan),
-    Conv2d(conv2d::Problem, conv2d::Plan),
+    Matmul(matmul::Problem, matmul::Plan),
+    Conv2d(conv2d::Problem, conv2d::Plan, Fused),
+    Attention(attention::Problem, attention::Plan),
     Lookup(Form, f32),
     /// With the layout of the updated table.
     Scatter(scatter::Problem, scatter::Plan, Layout),
@@ -108,7 +122,28 @@ impl Job {
                 let plan = rows::plan(&problem, limits);
                 Kernel::Rows(problem, plan)
             }
-            Self::Conv2d(ref problem, plan) => Kernel::Conv2d(**problem, plan),
+            Self::Product {
+                ref product,
+                operands,
+                input,
+            } => {
+                let fused = Fused {
+                    outputs: vec![(source.expression.result(), source.dtype)],
+                    tensors: source.tensors[operands..].to_vec(),
+                    expression: source.expression,
+                    product: input,
+                };
+                match *product {
+                    Product::Conv2d(ref problem, plan) => Kernel::Conv2d(**problem, plan, fused),
+                    Product::Matmul { tf32 } => {
+                        let [a, b] = [0, 1].map(|at| matmul::Operand::new(&inputs[at], &[]));
+                        let problem = matmul::Problem::new([a?, b?], fused)?;
+                        let plan = matmul::plan(&problem, limits, tf32);
+                        Kernel::Matmul(problem, plan)
+                    }
+                }
+            }
+            Self::Attention(ref problem, plan) => Kernel::Attention(problem.clone(), plan),
             Self::Lookup(form, missing) => Kernel::Lookup(form, missing),
             Self::Scatter { form, update, .. } => {
                 let [mut table, indices, terms] = [0, 1, 2].map(|at| inputs[at].layout.clone());
@@ -141,11 +176,19 @@ impl Kernel {
                 let output = rows::launch(&client, limits, problem, plan, &handles(inputs))?;
                 [output.values].into_iter().chain(output.totals).collect()
             }
-            Self::Conv2d(problem, plan) => {
-                let (operands, bias) = ([&inputs[0], &inputs[1]], inputs.get(2));
-                let fused = Fused::nothing(inputs[0].layout.dtype);
-                let after = conv2d::After::only(bias, &fused);
-                conv2d::launch(&client, limits, problem, plan, operands, after)?.values
+            Self::Matmul(problem, plan) => {
+                matmul::launch(&client, limits, problem, plan, &handles(inputs))?.values
+            }
+            Self::Conv2d(problem, plan, fused) => {
+                let (own, others) = inputs.split_at(inputs.len() - fused.tensors.len());
+                let after = conv2d::After {
+                    tensors: &handles(others),
+                    ..conv2d::After::only(own.get(2), fused)
+                };
+                conv2d::launch(&client, limits, problem, plan, [&own[0], &own[1]], after)?.values
+            }
+            Self::Attention(problem, plan) => {
+                attention::forward(&client, limits, problem, plan, inputs)?.values
             }
             &Self::Lookup(form, missing) => {
                 vec![index::gather(
@@ -188,7 +231,9 @@ impl fmt::Display for Kernel {
         match self {
             Self::Reduce(_, plan) => plan.fmt(f),
             Self::Rows(_, plan) => plan.fmt(f),
-            Self::Conv2d(_, plan) => plan.fmt(f),
+            Self::Matmul(_, plan) => plan.fmt(f),
+            Self::Conv2d(_, plan, _) => plan.fmt(f),
+            Self::Attention(_, plan) => plan.fmt(f),
             Self::Lookup(..) => f.write_str("checked"),
             Self::Scatter(_, plan, _) => plan.fmt(f),
             Self::Pool(..) | Self::PoolGradient(_) => f.write_str("channels-last"),

@@ -21,7 +21,7 @@ const MOST_TENSORS: usize = 6;
 const MOST_OPERATIONS: usize = 32;
 
 /// What a kernel computes, as an expression over the tensors that it reads from memory.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Load {
     pub tensors: Vec<TensorIr>,
     pub expression: Expression,

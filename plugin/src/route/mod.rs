@@ -1,5 +1,6 @@
 //! Divides a run between our kernels and burn's.
 
+mod attention;
 mod call;
 mod conv2d;
 mod fallback;
@@ -8,6 +9,7 @@ mod job;
 mod load;
 mod norm;
 mod pool;
+mod products;
 mod reduce;
 mod slope;
 mod softmax;
@@ -131,15 +133,16 @@ impl Router<'_> {
                 .variance(place, taken)
                 .unwrap_or_else(|| self.reduce(place, *operator, axes, *wanted, taken)),
             Kind::BiasGradient => self.bias_gradient(place),
-            Kind::Conv2d(pass, options) => self.conv2d(place, *pass, options),
+            Kind::Conv2d(..) | Kind::Matmul => self.product(place)?,
+            Kind::Attention(options) => self.attention(place, options.clone().into()),
             Kind::Lookup(form) => self
                 .cross_entropy(place, *form)
                 .unwrap_or_else(|| self.lookup(place, *form)),
             Kind::Scatter(form, update) => self.scatter(place, *form, *update),
             Kind::Pool(pooling) => self.pool(place, pooling),
-            Kind::Link(_) => {
-                (self.softmax(place).or_else(|| self.norm(place))).or_else(|| self.slope(place))?
-            }
+            Kind::Link(_) => (self.softmax(place).or_else(|| self.norm(place)))
+                .or_else(|| self.slope(place))
+                .or_else(|| self.hosted(place))?,
             _ => return None,
         };
         // The call still reads what these would free. burn frees it at the end of the run.

@@ -10,6 +10,7 @@ mod compare;
 #[allow(dead_code, reason = "the plugin launches no batch norm")]
 mod plans;
 
+mod attention;
 mod conv2d;
 mod divisors;
 mod harness;
@@ -20,6 +21,7 @@ mod norms;
 mod passed_on;
 mod planted_faults;
 mod pooling;
+mod products;
 mod programs;
 mod reduce;
 mod settings;
@@ -46,6 +48,8 @@ pub fn run() -> ExitCode {
         plans::pool::trials(),
         plans::conv2d::trials(),
         plans::conv2d::tensor_core_trials(),
+        plans::matmul::trials(),
+        plans::attention::trials(),
         settings::trials(),
         reduce::trials(),
         norms::trials(),
@@ -53,6 +57,8 @@ pub fn run() -> ExitCode {
         divisors::trials(),
         losses::trials(),
         conv2d::trials(),
+        products::trials(),
+        attention::trials(),
         indexing::trials(),
         pooling::trials(),
         passed_on::trials(),

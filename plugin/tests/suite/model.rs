@@ -11,7 +11,7 @@ use burn_jet_plugin::{Config, Family, report};
 
 use super::{
     compare::Tolerance,
-    harness::device,
+    harness::{device, device_limits},
     tensors::{ints, leaf, list, random, read},
 };
 
@@ -19,10 +19,11 @@ trials! {
     a_cnn_gets_the_loss_and_the_gradients_that_burn_gives,
 }
 
-const FAMILIES: [Family; 6] = [
+const FAMILIES: [Family; 7] = [
     Family::Reduce,
     Family::Softmax,
     Family::Loss,
+    Family::Matmul,
     Family::Conv2d,
     Family::Pool,
     Family::Index,
@@ -66,10 +67,27 @@ fn a_cnn_gets_the_loss_and_the_gradients_that_burn_gives() {
                 .into_iter()
                 .fold(Config::default(), Config::disable),
         );
-        let (found, [reductions, rows @ .., convolutions, pools, scatters]) =
-            step(Config::default());
-        assert_eq!(none, [0; 6]);
+        let (
+            found,
+            [
+                reductions,
+                rows @ ..,
+                products,
+                convolutions,
+                pools,
+                scatters,
+            ],
+        ) = step(Config::default());
+        assert_eq!(none, [0; 7]);
         assert_eq!(rows, if smoothing.is_some() { [1, 0] } else { [0, 1] });
+        assert_eq!(
+            products,
+            if device_limits().any_tensor_cores {
+                0
+            } else {
+                3
+            }
+        );
         assert!(reductions > 0 && convolutions == 6 && pools == 2 && scatters > 0);
         for (found, expected) in found.iter().zip(&expected) {
             Tolerance::of(F32)

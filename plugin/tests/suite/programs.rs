@@ -79,12 +79,25 @@ impl Program {
             ),
             10 | 11 => self.softmax((x, a), axis, choice == 10),
             12 | 13 => self.norm((x, a), axis),
+            16.. => self.product((x, a)),
             _ => {
                 let (_, (variance, v)) = self.variance((x, a), axis);
                 (variance * 0.5, v.map(|v| v * 0.5))
             }
         };
         self.held.push(result);
+    }
+
+    /// Its product with another tensor or with its transpose, and the work that a kernel may apply on store.
+    fn product(&mut self, (x, a): Pair) -> Pair {
+        let (y, b) = match self.operand() {
+            (y, b) if b.shape[0] == a.shape[1] => (y, b),
+            _ => (x.clone().swap_dims(0, 1), a.permute(&[1, 0])),
+        };
+        let (product, p) = self.pass((x.matmul(y), a.matmul(&b)));
+        let (scaled, s) = self.pass((product * 0.125, p.map(|p| p * 0.125)));
+        let (z, c) = self.operand();
+        (scaled.tanh() - z, s.zip(&c, |s, c| s.tanh() - c))
     }
 
     /// The centred values, and their variance.
@@ -129,7 +142,10 @@ fn seeds() -> Range<u64> {
 fn random_programs_match_f64_loops() {
     let before = report();
     for seed in seeds().chain(THIN_VIEWS) {
-        Config::default().strict(seed % 2 == 0).install();
+        Config::default()
+            .strict(seed % 2 == 0)
+            .tf32(false)
+            .install();
         let input = |at| {
             let array = random(&[8, 8], -2.0, 2.0, F32, 3 * seed + at);
             (floats(&array, F32), array)
@@ -139,8 +155,14 @@ fn random_programs_match_f64_loops() {
             held: (0..3).map(input).collect(),
             listing: Vec::new(),
         };
-        // Those seeds are of programs without a variance of its own.
-        let kinds = if THIN_VIEWS.contains(&seed) { 14 } else { 16 };
+        // Those seeds are of programs without a variance of its own. Only strict mode keeps a product in full f32.
+        let kinds = if THIN_VIEWS.contains(&seed) {
+            14
+        } else if seed % 2 == 0 {
+            20
+        } else {
+            16
+        };
         (0..8).for_each(|_| program.step(0..kinds));
         for (tensor, expected) in program.held {
             let case = (seed, &program.listing);
@@ -150,5 +172,7 @@ fn random_programs_match_f64_loops() {
         }
     }
     let calls = report().since(&before);
-    assert!(calls.kernel_calls(Family::Softmax) > 0 && calls.kernel_calls(Family::Reduce) > 0);
+    for family in [Family::Softmax, Family::Reduce, Family::Matmul] {
+        assert!(calls.kernel_calls(family) > 0, "{calls}");
+    }
 }

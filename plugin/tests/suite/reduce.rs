@@ -346,7 +346,7 @@ fn a_reduction_is_claimed_behind_any_operation() {
     let leads: [fn(Tensor<2>) -> Tensor<2>; 5] = [
         |x| x.floor(),
         |x| x.reshape([2, 8]),
-        |x| x.clone().matmul(x),
+        |x| x.flip([0]),
         |x| x.cumsum(0),
         |x| Tensor::cat(vec![x.clone(), x], 0),
     ];

@@ -8,7 +8,7 @@ pub(crate) mod pattern;
 use burn_backend::{DType, Shape, ops::AttentionModuleOptions};
 use burn_jet_kernels::{
     Limits, View,
-    attention::{self as kernel, Change, Pass, Plan, Problem, Scoring},
+    attention::{self as kernel, Pass, Plan, Problem, Scoring},
 };
 use cubecl::{Runtime, client::ComputeClient};
 
@@ -21,8 +21,6 @@ use crate::{
 };
 
 const NAME: &str = "attention";
-/// Without tensor cores, fewer queries are faster by parts, whose products stream the keys and the values.
-const PLAIN_QUERIES: usize = 16;
 
 /// Attention as a backend operation, of tensors that are not empty.
 pub(crate) fn call<B: Inner>(
@@ -54,7 +52,7 @@ struct Attention<B: Inner> {
 }
 
 impl<B: Inner> Attention<B> {
-    /// burn's formula: the scale, the cap, the mask and then the bias. Panics if the operands do not fit.
+    /// Panics if the operands do not fit.
     fn called(
         operands: &[JetTensor<B>; 3],
         [mask, bias]: [&Option<JetTensor<B>>; 2],
@@ -64,21 +62,13 @@ impl<B: Inner> Attention<B> {
         for other in operands[1..].iter().chain(bias) {
             check::same_dtype(NAME, query, other);
         }
-        let scale = (options.scale).unwrap_or_else(|| (query.dims()[3] as f64).sqrt().recip());
-        let scaled = |factor: f64| Change::Scale((factor as f32).into());
-        let mut changes = match options.softcap {
-            Some(cap) if cap > 0.0 => vec![scaled(scale / cap), Change::Tanh, scaled(cap)],
-            Some(cap) => panic!("burn-jet: {NAME} needs a positive softcap, but got {cap}"),
-            None => vec![scaled(scale)],
-        };
-        changes.extend(mask.iter().map(|_| Change::Fill(f32::NEG_INFINITY.into())));
-        changes.extend(bias.iter().map(|_| Change::Plus));
-        let scoring = Scoring {
-            changes,
-            is_causal: options.is_causal,
-            unseeing: 0.0.into(),
-            thinning: None,
-        };
+        let scoring = Scoring::of_call(
+            query.dims()[3],
+            [options.scale, options.softcap],
+            [mask.is_some(), bias.is_some()],
+            options.is_causal,
+        );
+        let scoring = scoring.unwrap_or_else(|error| panic!("burn-jet: {NAME}: {error}"));
         Self::new(
             operands.iter().chain(mask).chain(bias).cloned().collect(),
             scoring,
@@ -106,8 +96,8 @@ impl<B: Inner> Attention<B> {
             && limits.address_type(sizes.max()?).is_ok()
             && (tensors[3..].iter().take(changing)).all(|tensor| problem.spreads(tensor.dims()));
         let plan = is_ours.then(|| kernel::plan(&problem, Pass::Output, limits, config.tf32))??;
+        let pays = plan.pays(&problem);
         let job = Attending { problem, plan };
-        let pays = plan.has_tensor_cores() || query.dims()[2] >= PLAIN_QUERIES;
         for tensor in &mut tensors[1..3] {
             *tensor = repeated_heads::distinct(tensor);
         }

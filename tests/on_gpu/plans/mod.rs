@@ -1,10 +1,12 @@
 //! Forces every kind of plan on the kernels, without burn, and compares with the reference.
 //! The plugin's suite runs these tests too.
 
+pub mod attention;
 pub mod batch_norm;
 pub mod conv2d;
 pub mod index;
 pub mod map;
+pub mod matmul;
 pub mod pool;
 pub mod reduce;
 pub mod rows;

@@ -119,10 +119,7 @@ impl Stores {
         );
         (epilogue, outputs)
     }
-}
 
-#[cfg(not(cubecl_0_11))]
-impl Stores {
     /// The epilogue that stores the sums as they are, in so many `columns` of `[matrices, rows, pitch]`.
     pub fn plain(view: &crate::View, columns: usize) -> Self {
         let (

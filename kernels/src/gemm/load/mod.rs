@@ -1,4 +1,5 @@
 //! Loaders of plain matrices.
 
+#[cfg(not(cubecl_0_11))]
 pub(crate) mod maps;
 pub(crate) mod strided;

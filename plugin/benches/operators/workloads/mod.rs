@@ -2,6 +2,7 @@
 
 mod models;
 mod operators;
+mod products;
 
 use anyhow::{Result, bail, ensure};
 use burn::tensor::{DType, Device, Distribution, Int, Tensor, TensorData, kind::Basic};
@@ -94,6 +95,9 @@ pub fn build(case: &Case, device: &Device, widens: bool) -> Result<Workload> {
     match op.trim_end_matches("_train") {
         "resnet18" | "resnet18_infer" => models::resnet18(case, &inputs),
         "transformer" => models::transformer(case, &inputs),
+        op @ ("product_nn" | "product_nt" | "product_tn") => products::matmul(op, case, &inputs),
+        "linear_gelu" => products::linear_gelu(case, &inputs),
+        op @ ("attention" | "attention_decode") => products::attention(op, case, &inputs),
         op => operators::build(op, case, &inputs),
     }
 }

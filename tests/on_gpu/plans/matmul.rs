@@ -1,16 +1,18 @@
 //! Forces every plan of a product, on every order of its operands in memory.
 
 use burn::tensor::DType;
+#[cfg(not(plugin))]
+use burn_jet_kernels::matmul::wgmma_plans;
 use burn_jet_kernels::{
     Limits, View,
     gemm::Fused,
     map::Span,
-    matmul::{Operand, Plan, Problem, launch, streams, tiled_plans, wgmma_plans},
+    matmul::{Operand, Plan, Problem, launch, streams, tiled_plans},
     transform::Binary,
 };
 use libtest_mimic::Trial;
 
-use super::plans::{handles, layout, limit_variants, read, upload};
+use super::{handles, layout, limit_variants, read, upload};
 use crate::{
     reference::Array,
     suite::{
@@ -117,10 +119,7 @@ impl Case {
         for mut plan in plans(&problem) {
             let counts = if suited.len() < 2 { &[1, 3][..] } else { &[1] };
             for &count in counts {
-                let (Plan::Streamed { splits, .. }
-                | Plan::Tiled { splits, .. }
-                | Plan::Wgmma { splits, .. }) = &mut plan;
-                *splits = count;
+                *plan.splits_mut() = count;
                 if plan.check(&problem, &limits).is_ok() && !suited.contains(&plan) {
                     suited.push(plan);
                 }
@@ -133,10 +132,7 @@ impl Case {
             });
             let depth = self.sizes[1];
             let tolerance = match plan {
-                Plan::Wgmma { .. }
-                | Plan::Tiled {
-                    tensor_cores: true, ..
-                } if dtype == DType::F32 => {
+                _ if plan.uses_tensor_cores() && dtype == DType::F32 => {
                     Tolerance::of_rounded_sum(dtype, DType::F16, depth, 1.0)
                 }
                 // The product is rounded before a term cancels it.
@@ -179,20 +175,23 @@ const ORDERS: [[bool; 2]; 4] = [[false, false], [false, true], [true, false], [t
 type Test = fn(Case) -> Skippable;
 
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, Test); 8] = [
+    let tests: &[(&str, Test)] = &[
         ("streamed", streamed),
         ("in_registers", in_registers),
         ("mma", |case| on_tensor_cores(case, MMA, usize::MAX)),
         ("mma_variants", |case| variants_on_tensor_cores(case, MMA)),
+        #[cfg(not(plugin))]
         ("wgmma", |case| on_tensor_cores(case, WGMMA, usize::MAX)),
+        #[cfg(not(plugin))]
         ("wgmma_variants", |case| {
             variants_on_tensor_cores(case, WGMMA)
         }),
+        #[cfg(not(plugin))]
         ("wgmma_over_many_tiles", over_many_tiles),
         ("wide_indices", wide_indices),
     ];
     let mut trials = Vec::new();
-    for (name, test) in tests {
+    for &(name, test) in tests {
         for (order, dtype) in ORDERS
             .into_iter()
             .flat_map(|order| FLOATS.map(|dtype| (order, dtype)))
@@ -274,6 +273,7 @@ const MMA: Loop = (
     |problem, limits| tiled_plans(problem, limits, true),
 );
 
+#[cfg(not(plugin))]
 const WGMMA: Loop = (
     |limits| limits.tma.then_some(()).ok_or("the device has no wgmma"),
     wgmma_plans,
@@ -308,6 +308,7 @@ fn cooperatively(cases: impl IntoIterator<Item = Case>, count: usize) -> Skippab
 }
 
 /// On two multiprocessors, each cube goes round its stages and its hand-over many times.
+#[cfg(not(plugin))]
 fn over_many_tiles(case: Case) -> Skippable {
     WGMMA.0(&limits())?;
     let limits = Limits {
@@ -331,6 +332,7 @@ fn wide_indices(case: Case) -> Skippable {
         let kinds = [
             streams(problem, &limits()),
             tiled_plans(problem, &limits(), limits().tensor_cores),
+            #[cfg(not(plugin))]
             wgmma_plans(problem, &limits()),
         ];
         kinds.map(|plans| first(1, plans)).concat()

@@ -1,16 +1,17 @@
 //! Forces attention's plans, forward and backward.
 
+#![cfg_attr(plugin, allow(unused, reason = "the plugin has no backward pass"))]
+
 use burn::tensor::DType;
+#[cfg(not(plugin))]
+use burn_jet_kernels::attention::{Saved, backward};
 use burn_jet_kernels::{
     View,
-    attention::{
-        Change, Cores, Pass, Plan, Problem, SEED_LEN, Saved, Scoring, backward, bernoulli, forward,
-        plans,
-    },
+    attention::{Change, Cores, Pass, Plan, Problem, SEED_LEN, Scoring, bernoulli, forward, plans},
 };
 use libtest_mimic::Trial;
 
-use super::plans::{layout, read, upload};
+use super::{layout, read, upload};
 use crate::{
     reference::{Array, fold},
     suite::{
@@ -158,13 +159,18 @@ fn cases() -> [(&'static str, Case); 11] {
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
-    for cores in [Cores::Plain, Cores::Mma, Cores::Wgmma] {
+    for cores in [
+        Cores::Plain,
+        Cores::Mma,
+        #[cfg(not(plugin))]
+        Cores::Wgmma,
+    ] {
         let kind = format!("{cores:?}").to_lowercase();
         for (name, case) in cases() {
             for dtype in FLOATS.into_iter().filter(|&dtype| case.suits(cores, dtype)) {
                 // A tile's faults do not depend on which 16 bits it takes, nor on any without tensor cores.
                 let is_alike = dtype == DType::F16 || dtype == DType::BF16 && cores == Cores::Plain;
-                let has_own_tiles = name == "tiles" || cores == Cores::Wgmma;
+                let has_own_tiles = name == "tiles" || cores.is_wgmma();
                 let case = Case {
                     tiles: if is_alike || !has_own_tiles {
                         1
@@ -182,7 +188,7 @@ pub fn trials() -> Vec<Trial> {
             None,
             move || {
                 widen_indices()?;
-                let wanted = if cores == Cores::Wgmma {
+                let wanted = if cores.is_wgmma() {
                     "narrowed"
                 } else {
                     "masked"
@@ -262,10 +268,11 @@ impl Step {
 impl Case {
     /// Whether there is a kernel to test. Beyond a few tiles, one dtype does for the narrower ones.
     fn suits(&self, cores: Cores, dtype: DType) -> bool {
-        let is_simple =
-            |step: &Step| matches!(step, Step::Scale(_) | Step::Drop(_) | Step::Fill(..));
         match cores {
+            #[cfg(not(plugin))]
             Cores::Wgmma => {
+                let is_simple =
+                    |step: &Step| matches!(step, Step::Scale(_) | Step::Drop(_) | Step::Fill(..));
                 dtype != DType::F32 && self.depths[0] <= 128 && self.steps.iter().all(is_simple)
             }
             Cores::Mma => self.keys < 256 || dtype == DType::BF16,
@@ -319,6 +326,7 @@ impl Case {
         let (mut limits, [depth, width], [batch, heads]) = (limits(), self.depths, self.shared);
         match cores {
             Cores::Mma if !limits.tensor_cores => return Err("the device has no tensor cores"),
+            #[cfg(not(plugin))]
             Cores::Wgmma if !limits.tma => return Err("the device has no wgmma"),
             // Each cube takes several works in turn.
             _ => limits.multiprocessors = 3,
@@ -407,6 +415,7 @@ impl Case {
             true,
             matches!(self.steps.last(), Some(Step::Plus(_))),
         ];
+        #[cfg(not(plugin))]
         for turn in 0..queries.len().max(keys.len()) {
             let plans = [&queries, &keys].map(|plans| plans[turn % plans.len()]);
             let results = launched(&all, |client, views| {
