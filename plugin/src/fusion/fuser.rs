@@ -90,7 +90,9 @@ impl OperationFuser<CubeOptimization> for Fuser {
     // others that come before ours, find no order for that, and fuse nothing.
     fn fuse(&mut self, operation: &OperationIr) {
         let kind = Kind::of(operation);
-        let is_ours = kind.is_ours() || Need::of(operation, &self.device).is_some();
+        let is_ours = kind.is_ours()
+            || self.chain.ends_swap(operation, &kind)
+            || Need::of(operation, &self.device).is_some();
         let in_slope = self.slopes.advance(operation, &kind);
         self.operations.push(operation.clone());
         self.claimed = self.operations.len();

@@ -29,7 +29,16 @@ pub(crate) enum Kind {
     Pool(Pooling),
     Drop,
     /// It computes nothing.
-    View,
+    View(View),
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum View {
+    /// Of the first two axes of floats that have more.
+    Swap,
+    /// A reshape of such floats to a matrix.
+    Matrix,
     Other,
 }
 
@@ -78,7 +87,7 @@ impl Kind {
             OperationIr::Bool(BoolOperationIr::Not(_)) => Self::Link(Link::Not),
             OperationIr::Module(module) => of_module(module),
             OperationIr::Drop(_) => Self::Drop,
-            OperationIr::Init(_) => Self::View,
+            OperationIr::Init(_) => Self::View(View::Other),
             _ => Self::Other,
         };
         // Links are computed in f32, which would change any other float.
@@ -99,7 +108,10 @@ impl Kind {
 
     /// Whether we have a kernel for it alone.
     pub fn is_ours(&self) -> bool {
-        !matches!(self, Self::Link(_) | Self::Drop | Self::View | Self::Other)
+        !matches!(
+            self,
+            Self::Link(_) | Self::Drop | Self::View(_) | Self::Other
+        )
     }
 }
 
@@ -139,7 +151,15 @@ fn of_base(operation: &Base, floats: bool) -> Kind {
         Base::All(_) => whole(Operator::All),
         Base::AnyDim(op) => along(Operator::Any, op.axis),
         Base::AllDim(op) => along(Operator::All, op.axis),
-        Base::Reshape(_) | Base::SwapDims(_) | Base::Permute(_) | Base::Expand(_) => Kind::View,
+        Base::SwapDims(op) if floats && op.dim1 + op.dim2 == 1 && op.out.shape.len() > 2 => {
+            Kind::View(View::Swap)
+        }
+        Base::Reshape(op) if floats && op.input.shape.len() > 2 && op.out.shape.len() == 2 => {
+            Kind::View(View::Matrix)
+        }
+        Base::Reshape(_) | Base::SwapDims(_) | Base::Permute(_) | Base::Expand(_) => {
+            Kind::View(View::Other)
+        }
         Base::Gather(op) => Kind::Lookup(Form::Elements(op.dim)),
         Base::Select(op) => Kind::Lookup(Form::Slices(op.dim)),
         Base::GatherNd(_) => Kind::Lookup(Form::Points),

@@ -17,7 +17,7 @@ use burn_fusion::stream::{Context, ScalarId};
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
 
 pub(crate) use chains::Softmax;
-pub(crate) use kind::{Kind, Link, Wanted, is_kernel_float};
+pub(crate) use kind::{Kind, Link, View, Wanted, is_kernel_float};
 pub(crate) use pooling::Pooling;
 pub(crate) use progress::Progress;
 pub(crate) use slopes::Slopes;
@@ -34,7 +34,7 @@ pub(crate) struct Node {
 impl Node {
     /// Whether it is arithmetic that burn can apply inside one of its own kernels.
     pub fn computes_elementwise(&self) -> bool {
-        self.fusable && !matches!(self.kind, Kind::View | Kind::Lookup(_))
+        self.fusable && !matches!(self.kind, Kind::View(_) | Kind::Lookup(_))
     }
 
     pub fn is_mean(&self) -> bool {

@@ -6,7 +6,7 @@ use burn_jet_kernels::{
     transform::{Binary, Unary},
 };
 
-use super::{Kind, Link, Wanted};
+use super::{Kind, Link, View, Wanted};
 use crate::operator::Operator;
 
 #[derive(Debug, Clone, Default)]
@@ -16,6 +16,8 @@ pub(crate) struct Progress {
     reduced: Vec<TensorId>,
     /// Whether nothing but elementwise work has come since a product that can apply that on store.
     follows_host: bool,
+    /// The result of the latest operation, if that was a swap that may lead to a row for each channel.
+    swapped: Option<TensorId>,
     /// Whether anything has come but reductions, views and drops.
     is_mixed: bool,
 }
@@ -37,8 +39,13 @@ enum Stage {
 impl Progress {
     /// Takes in an operation, and tells whether it continues a chain.
     pub fn advance(&mut self, operation: &OperationIr, kind: &Kind) -> bool {
+        let ends_swap = self.ends_swap(operation, kind);
+        if *kind != Kind::Drop {
+            let swapped = operation.outputs().next().map(|output| output.id);
+            self.swapped = swapped.filter(|_| *kind == Kind::View(View::Swap));
+        }
         match kind {
-            Kind::Drop | Kind::View => self.is_under_way(),
+            Kind::Drop | Kind::View(_) => ends_swap || self.is_under_way(),
             _ => {
                 let is_hosted = self.follows_host && matches!(kind, Kind::Link(_));
                 self.follows_host = is_hosted || kind.is_host();
@@ -48,7 +55,18 @@ impl Progress {
     }
 
     pub fn is_under_way(&self) -> bool {
-        self.softmax != Stage::None || !self.reduced.is_empty() || self.follows_host
+        self.softmax != Stage::None
+            || !self.reduced.is_empty()
+            || self.follows_host
+            || self.swapped.is_some()
+    }
+
+    /// Whether `operation` makes such rows.
+    pub fn ends_swap(&self, operation: &OperationIr, kind: &Kind) -> bool {
+        *kind == Kind::View(View::Matrix)
+            && operation
+                .inputs()
+                .any(|input| Some(input.id) == self.swapped)
     }
 
     fn advance_softmax(&mut self, kind: &Kind) -> bool {

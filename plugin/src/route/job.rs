@@ -46,6 +46,8 @@ pub(super) enum Job {
     /// With the type of the places of maxima, if they are wanted.
     Pool(Box<pool::Problem>, Option<ElemType>),
     PoolGradient(Box<pool::Problem>),
+    /// To this shape.
+    Reshape(Vec<usize>),
 }
 
 pub(super) enum Product {
@@ -72,6 +74,10 @@ pub(super) enum Kernel {
     Scatter(scatter::Problem, scatter::Plan, Layout),
     Pool(pool::Problem, Option<ElemType>),
     PoolGradient(pool::Problem),
+    /// The same buffer, read as this layout says.
+    View(Layout),
+    /// A compact copy, under this shape.
+    Copy(Vec<usize>),
 }
 
 fn handles(inputs: &[View]) -> Vec<Handle> {
@@ -156,6 +162,10 @@ impl Job {
             }
             Self::Pool(ref problem, places) => Kernel::Pool(**problem, places),
             Self::PoolGradient(ref problem) => Kernel::PoolGradient(**problem),
+            Self::Reshape(ref shape) => match inputs[0].layout.reshaped(shape) {
+                Some(layout) => Kernel::View(layout),
+                None => Kernel::Copy(shape.clone()),
+            },
         })
     }
 }
@@ -221,6 +231,19 @@ impl Kernel {
                 let (gradient, places) = (inputs[0].clone(), inputs.get(1).cloned());
                 pool::gradient(&client, limits, problem, gradient, places)?.results
             }
+            Self::View(layout) => vec![View {
+                handle: inputs[0].handle.clone(),
+                layout: layout.clone(),
+            }],
+            Self::Copy(shape) => {
+                let Layout {
+                    dtype, shape: own, ..
+                } = &inputs[0].layout;
+                let compact = Layout::row_major(*dtype, own);
+                let (copy, _) = map::copy(&client, limits, inputs[0].clone(), compact)?;
+                let layout = Layout::row_major(*dtype, shape);
+                vec![View { layout, ..copy }]
+            }
         })
     }
 }
@@ -237,6 +260,8 @@ impl fmt::Display for Kernel {
             Self::Lookup(..) => f.write_str("checked"),
             Self::Scatter(_, plan, _) => plan.fmt(f),
             Self::Pool(..) | Self::PoolGradient(_) => f.write_str("channels-last"),
+            Self::View(_) => f.write_str("a view"),
+            Self::Copy(_) => f.write_str("a copy"),
         }
     }
 }

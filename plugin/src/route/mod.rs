@@ -2,6 +2,7 @@
 
 mod attention;
 mod call;
+mod channels;
 mod conv2d;
 mod fallback;
 mod index;
@@ -22,7 +23,7 @@ use burn_jet_kernels::Limits;
 use self::{call::KernelCall, fallback::Fallback};
 use crate::{
     Config, Family,
-    graph::{Filled, Kind},
+    graph::{Filled, Kind, View},
 };
 
 /// Who does what, in order.
@@ -140,6 +141,7 @@ impl Router<'_> {
                 .unwrap_or_else(|| self.lookup(place, *form)),
             Kind::Scatter(form, update) => self.scatter(place, *form, *update),
             Kind::Pool(pooling) => self.pool(place, pooling),
+            Kind::View(View::Matrix) => self.channel_rows(place)?,
             Kind::Link(_) => (self.softmax(place).or_else(|| self.norm(place)))
                 .or_else(|| self.slope(place))
                 .or_else(|| self.hosted(place))?,

@@ -1,10 +1,10 @@
 //! Layer, RMS and group norms, variances, and other arithmetic around a mean.
 
 use burn::{
-    nn::{GroupNormConfig, RmsNormConfig},
+    nn::{BatchNormConfig, GroupNormConfig, RmsNormConfig},
     tensor::{DType, DType::*, Tensor, module::layer_norm},
 };
-use burn_jet_plugin::{Config, Family};
+use burn_jet_plugin::{Config, Family, report};
 
 use super::{
     compare::Tolerance,
@@ -14,6 +14,8 @@ use super::{
 use crate::reference::{Array, fold};
 
 trials! {
+    a_channels_last_batch_norm_trains_without_a_copy,
+    the_rows_of_channels_serve_any_operator,
     a_layer_norm_is_one_kernel for FLOATS,
     rms_and_group_norms_are_one_kernel,
     any_axis_of_a_view_is_centred,
@@ -198,4 +200,44 @@ fn a_variance_trains() {
         &read(input.grad(&gradients).expect("a gradient")),
         &a.slopes(|a| fold::sum(&variance(a, 1).values)),
     );
+}
+
+fn a_channels_last_batch_norm_trains_without_a_copy() {
+    let [x, slopes] = [1, 2].map(|seed| random(&[3, 5, 2, 4], -1.0, 1.0, F32, seed));
+    let reference = |x: &Array| {
+        let centred = x.zip(&x.reduce(&[0, 2, 3], fold::mean), |x, mean| x - mean);
+        let variance = centred.map(|x| x * x).reduce(&[0, 2, 3], fold::mean);
+        centred.zip(&variance, |x, variance| x / (variance + 1e-5).sqrt())
+    };
+    let turned = |x: Tensor<4>| x.permute([0, 3, 1, 2]);
+    let [input, factors] = [&x, &slopes].map(|array| array.permute(&[0, 2, 3, 1]));
+    let (input, factors) = (leaf::<4>(&input, F32), turned(floats(&factors, F32)));
+    let norm = BatchNormConfig::new(5).init(&device().autodiff());
+
+    let before = report();
+    let output = norm.forward(turned(input.clone()));
+    let gradient = input.grad(&(output.clone() * factors).backward()).unwrap();
+    let [output, gradient] = [output, turned(gradient)].map(read);
+    let calls = report().since(&before);
+    let reshapes = calls.rows().iter().filter(|row| row.operator == "reshape");
+    let reshapes = Vec::from_iter(reshapes.map(|row| (row.route.to_string(), row.calls)));
+    assert_eq!(reshapes, [("jet: a view".into(), 4)], "{calls}");
+    Tolerance::of_sum(F32, 24, 2.0).check(&output, &reference(&x));
+    let expected = x.slopes(|x| fold::sum(&reference(x).zip(&slopes, |a, b| a * b).values));
+    Tolerance::of_slope().check(&gradient, &expected);
+}
+
+fn the_rows_of_channels_serve_any_operator() {
+    let x = random(&[3, 5, 4], -1.0, 1.0, F32, 3);
+    let expected = Array::new(&[5, 12], x.permute(&[1, 0, 2]).values);
+    for (order, route) in [
+        ([0, 1, 2], "reshape: jet: a copy"),
+        ([0, 2, 1], "reshape: jet: a view"),
+    ] {
+        let kept = floats::<3>(&x.permute(&order), F32).permute(order);
+        let rows = || kept.clone().swap_dims(0, 1).reshape([5, 12]);
+        Tolerance::EXACT.check(&routed(&[route], || read(rows())), &expected);
+        Tolerance::of(F32).check(&read(rows() + 1.0), &expected.map(|x| x + 1.0));
+        Tolerance::EXACT.check(&read(kept), &x);
+    }
 }
