@@ -5,12 +5,16 @@ use burn::{
     prelude::*,
     tensor::{DType, module::conv2d, ops::ConvOptions},
 };
-use burn_jet::Config;
+use burn_jet::{Config, Family};
 use proptest::{prelude::*, sample::select};
 
 use super::{
     compare::Tolerance,
-    harness::{FLOATS, Skippable, assert_panics, by_kernels, device, limits, property, traced},
+    gradients::{Fused, gradient},
+    harness::{
+        FLOATS, IS_GPU, Skippable, assert_panics, by_kernels, calls_of, device, limits, property,
+        traced,
+    },
     tensors::{floats, random, read, upload},
 };
 use crate::{
@@ -22,6 +26,7 @@ trials! {
     any_shape_is_right_on_either_layout for FLOATS,
     any_shape_matches_ndarray,
     a_tiny_convolution_keeps_full_precision,
+    a_deep_layer_on_one_pixel_is_a_product_in_full_precision,
     the_examples_shapes_are_ours,
     tf32_can_be_turned_off,
     tf32_rounds_without_bias,
@@ -137,6 +142,36 @@ pub fn padded(input: [usize; 4], filters: usize) -> Convolution {
     Convolution {
         padding: [1, 1],
         ..Convolution::plain(input, filters, 3)
+    }
+}
+
+fn a_deep_layer_on_one_pixel_is_a_product_in_full_precision() {
+    for (images, channels, filters) in [(1, 1512, 300), (16, 576, 257)] {
+        let sizes = Convolution::plain([images, channels, 1, 1], filters, 1);
+        let tolerance = Tolerance::of_sum(DType::F32, channels, 1.0);
+        let (actual, products) = calls_of(
+            |family| family == Family::Matmul,
+            || convolve::<Jet>(&sizes, DType::F32, false),
+        );
+        assert_eq!(products.len(), usize::from(IS_GPU));
+        tolerance.check(&actual, &expected(&sizes, DType::F32));
+
+        let [input, weight, _] = operands(&sizes, DType::F32);
+        let slopes = random(&sizes.output(), -1.0, 1.0, DType::F32, 4);
+        let actual = gradient::<Fused, 4, 4>(&input, DType::F32, |x| {
+            conv2d(x, upload(&weight, DType::F32), None, options(&sizes))
+                * upload(&slopes, DType::F32)
+        });
+        tolerance.check(&actual, &sizes.input_gradient(&slopes, &weight, None));
+
+        // Its one window lies in the padding.
+        let padded = Convolution {
+            padding: [1, 1],
+            stride: [3, 3],
+            ..sizes
+        };
+        let actual = by_kernels(&["conv2d"], || convolve::<Jet>(&padded, DType::F32, false));
+        tolerance.check(&actual, &expected(&padded, DType::F32));
     }
 }
 

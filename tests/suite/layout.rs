@@ -221,12 +221,14 @@ fn a_training_step_copies_no_activation() {
     ] {
         let (actual, calls) = layout_calls(step);
         compare(&actual, &expected, 2.0);
+        // The gradients of the five weights are channels-last too, and a read takes rows.
+        let reads = calls.iter().filter(|call| *call == "copy: jet: for read");
+        assert!(reads.count() <= 5, "{calls:?}");
         // The images are row-major, and the first convolution and its weight gradient read them.
         let copies = Vec::from_iter(
             calls
                 .iter()
                 .filter_map(|call| call.strip_prefix("copy: jet: "))
-                // The weights' gradients are channels-last too.
                 .filter(|&copy| copy != "for read")
                 // The gradient of a `cat` is a slice, which a GPU has copied already.
                 .filter(|copy| IS_GPU || !copy.starts_with("for conv_transpose2d_")),

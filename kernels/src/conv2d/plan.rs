@@ -49,6 +49,8 @@ impl fmt::Display for Plan {
 const TINY_PRODUCTS: usize = 1 << 22;
 /// The most products that a unit makes one after another for an element of a tiny convolution.
 const TINY_DEPTH: usize = 128;
+/// From this depth on, a tile in f32 registers takes longer than a launch: on an H100, 10 µs at 216 and 60 at 1512.
+const DEEP_PIXEL: usize = 256;
 /// Groups with fewer channels would leave most of a tile empty.
 const WIDE_GROUP: usize = 16;
 /// With one channel and so few taps, the products take less time than the two launches that would
@@ -101,6 +103,20 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
 }
 
 impl Problem {
+    /// Whether it is a plain product of matrices that matmul's kernels take faster in full f32, since they
+    /// share its depth: a tiny but deep layer on images of one pixel, as in squeeze-and-excitation.
+    pub fn suits_matmul(&self) -> bool {
+        [self.input, self.weight, self.output]
+            .iter()
+            .all(|shape| shape[2..] == [1, 1])
+            && self.options.padding == [0, 0]
+            && self.options.groups == 1
+            && self.pass != Pass::WeightGradient
+            && self.dtype == dtype::F32
+            && self.depth() >= DEEP_PIXEL
+            && is_tiny(self)
+    }
+
     /// The most splits whose sums in f32 take no more memory than the convolution's tensors.
     pub fn most_splits(&self) -> usize {
         let [input, output, weights] =

@@ -19,6 +19,7 @@ pub(crate) use launch::with_moments;
 use crate::{
     Config, Family,
     graph::{Fallback, Inner, Jet, JetTensor, check, queue},
+    ops::matmul,
     runtime::{Engine, element},
     workarounds::strides,
 };
@@ -110,6 +111,9 @@ impl Convolution {
             fallback.record(Family::Conv2d, name, &config);
             return by_burn(operands, strides::bias(bias));
         }
+        if B::Engine::IS_GPU && problem.suits_matmul() && !config.is_disabled(Family::Matmul) {
+            return by_matmul(problem.pass(), operands, bias, config).reshaped(shape);
+        }
         let pass = Convolving {
             name,
             problem,
@@ -139,6 +143,26 @@ impl Convolution {
             );
         }
     }
+}
+
+/// The output or the input gradient for images of one pixel, as a matrix.
+fn by_matmul<B: Inner>(
+    pass: Pass,
+    operands: [JetTensor<B>; 2],
+    bias: Option<JetTensor<B>>,
+    config: Config,
+) -> JetTensor<B> {
+    let [rows, mut weights] = operands.map(|operand| {
+        let matrix = Shape::from(&operand.dims()[..2]);
+        operand.reshaped(matrix)
+    });
+    if pass == Pass::Output {
+        weights = weights.permuted(&[1, 0]);
+    }
+    let row = Shape::new([1, weights.dims()[1]]);
+    let bias = bias.map(|bias| bias.reshaped(row));
+    let product = matmul::under(config.tf32(false), rows, weights);
+    bias.into_iter().fold(product, Jet::<B>::float_add)
 }
 
 /// The shape of the input whose transposed convolution has the shape of `output`.

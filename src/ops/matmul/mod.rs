@@ -30,6 +30,11 @@ const NAME: &str = "matmul";
 
 /// The product of the matrices in the last two axes, whose other axes broadcast.
 pub(crate) fn call<B: Inner>(a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
+    under(Config::current(), a, b)
+}
+
+/// The same under other settings than those in force.
+pub(crate) fn under<B: Inner>(config: Config, a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
     if let Some(zeros) = empty::matmul(&a, &b) {
         return zeros;
     }
@@ -37,7 +42,7 @@ pub(crate) fn call<B: Inner>(a: JetTensor<B>, b: JetTensor<B>) -> JetTensor<B> {
     if a.dtype() != b.dtype() {
         return of_two_dtypes(a, b);
     }
-    let (shape, config) = (check::multiplied(&a, &b), Config::current());
+    let shape = check::multiplied(&a, &b);
     if let Some(fallback) = fallback([&a, &b], &shape, &config) {
         fallback.record(Family::Matmul, NAME, &config);
         queue::flush();
