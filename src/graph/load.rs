@@ -352,7 +352,7 @@ impl<B: Inner> Load<B> {
 pub(crate) struct Loaded {
     pub(super) shape: Shape,
     dtype: ElemType,
-    expression: Expression,
+    pub(super) expression: Expression,
     pub(super) operations: usize,
     on_store: usize,
     pub(super) spans: Vec<Vec<Span>>,

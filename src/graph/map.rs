@@ -212,6 +212,11 @@ impl Mapping {
 }
 
 impl Job for Mapping {
+    #[cfg(feature = "gpu")]
+    fn numbers(&mut self) -> &mut [u32] {
+        self.source.expression.constants_mut()
+    }
+
     fn launch<R: Runtime>(
         &self,
         client: &ComputeClient<R>,

@@ -19,6 +19,13 @@ pub trait Job: Any + Hash + Eq + Send + Sync {
     /// Whether it writes to its first input. On a GPU it gets a copy of one that is shared or overlaps.
     const UPDATES_FIRST: bool = false;
 
+    /// The bits of numbers that reach its kernels as arguments, and decide nothing. Jobs that differ only in those
+    /// share their launches, as an optimiser's do from step to step.
+    #[cfg(feature = "gpu")]
+    fn numbers(&mut self) -> &mut [u32] {
+        &mut []
+    }
+
     /// Launches it on a GPU.
     fn launch<R: Runtime>(
         &self,

@@ -26,7 +26,7 @@ pub fn launched(
     let (recording, client) = (recorder.record(inputs, launch).unwrap(), client());
     let buffers = inputs.iter().map(|view| view.handle.clone()).collect();
     // SAFETY: these are the recorded buffers, and each is a whole allocation.
-    let handles = unsafe { recording.replay(&client, buffers) };
+    let handles = unsafe { recording.replay(&client, buffers, &[]) };
     let outputs = handles.zip(recording.layouts().cloned());
     Vec::from_iter(outputs.map(|(handle, layout)| View { handle, layout }))
 }

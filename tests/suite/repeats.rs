@@ -14,6 +14,7 @@ trials! {
     one_shape_in_many_layouts_is_right_each_time,
     operands_may_be_one_tensor_and_then_two,
     a_constant_that_differs_only_in_its_bits_is_another_call,
+    each_repeat_of_elementwise_work_has_its_own_scalars,
     a_result_outlives_the_calls_that_push_out_its_recording,
 }
 
@@ -67,7 +68,26 @@ fn a_constant_that_differs_only_in_its_bits_is_another_call() {
 
 fn a_result_outlives_the_calls_that_push_out_its_recording() {
     let x = row(&[1.0, 2.0], DType::F32);
-    let sums: Vec<_> = (0..5000).map(|scale| (x.clone() * scale).sum()).collect();
-    let expected: Vec<f64> = (0..5000).map(|scale| f64::from(3 * scale)).collect();
+    let sums: Vec<_> = (0..9000).map(|scale| (x.clone() * scale).sum()).collect();
+    let expected: Vec<f64> = (0..9000).map(|scale| f64::from(3 * scale)).collect();
     assert_eq!(values(Tensor::cat(sums, 0)), expected);
+}
+
+fn each_repeat_of_elementwise_work_has_its_own_scalars() {
+    let x = row(&[1.0, 2.0], DType::F32);
+    let scalars = [
+        [3.0, 5.0, 7.0],
+        [5.0, 3.0, -1.0],
+        [0.0, 1e-30, 1.0],
+        [f64::INFINITY, 0.5, 3.0],
+    ];
+    let results = scalars.map(|[a, b, c]| {
+        let result = (x.clone() * a + b) * c;
+        // It is launched here, and read after the others are.
+        result.reshape([1, 2])
+    });
+    for (result, [a, b, c]) in results.into_iter().zip(scalars) {
+        let expected = Array::new(&[1, 2], [1.0, 2.0].map(|x| (x * a + b) * c));
+        Tolerance::of(DType::F32).check_case(&read(result), &expected, [a, b, c]);
+    }
 }

@@ -80,7 +80,7 @@ fn recorded<'a>(
         recorder.record(&inputs, launch).expect("a checked plan")
     });
     // SAFETY: these are the recorded buffers.
-    let launch = Box::new(move || drop(unsafe { recording.replay(client, handles.clone()) }));
+    let launch = Box::new(move || drop(unsafe { recording.replay(client, handles.clone(), &[]) }));
     Candidate { name, launch }
 }
 

@@ -8,6 +8,7 @@ mod tape;
 
 use std::{any::Any, sync::Arc};
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use cubecl::{
     CompilationError, Compiler, CubeTask,
     backtrace::BackTrace,
@@ -23,7 +24,7 @@ use parking_lot::Mutex;
 pub use tape::Taped;
 use tape::{Notes, place_of, placeholder, skipped_bytes};
 
-use crate::{Error, Layout, View, cuda};
+use crate::{Error, Layout, View, cuda, error::ensure};
 
 /// Makes recordings for one device.
 pub struct Recorder<R: Runtime>(Arc<Mutex<ComputeClient<Taped<R>>>>);
@@ -90,6 +91,8 @@ struct Launch<R: Runtime> {
     /// Each with the bytes of its buffer that lie before it.
     maps: Vec<(usize, u64, TensorMapMeta)>,
     scalars: Vec<u64>,
+    /// Where the call's numbers go among the scalars' halves, each with its place among those numbers.
+    numbers: Vec<(usize, usize)>,
 }
 
 impl<R: Runtime> Launch<R> {
@@ -114,11 +117,39 @@ impl<R: Runtime> Launch<R> {
             buffers,
             maps,
             scalars,
+            numbers: Vec::new(),
         }
     }
 }
 
 impl<R: Runtime> Recording<R> {
+    /// The recording of a call whose `count` numbers are only launch arguments, and may differ at each replay. `record` takes
+    /// the bits to use for them.
+    ///
+    /// cubecl packs the arguments as it likes. So each number stands in for itself twice, and is found by what differs.
+    pub fn with_numbers(
+        count: usize,
+        mut record: impl FnMut(&[u32]) -> Result<Self, Error>,
+    ) -> Result<Self, Error> {
+        const MARK: u32 = 1 << 30;
+        let marked = |mark| Vec::from_iter((0..count as u32).map(|place| place | mark));
+        let other = (count > 0).then(|| record(&marked(MARK))).transpose()?;
+        let mut recording = record(&marked(0))?;
+        let others = other.iter().flat_map(|other| &other.launches);
+        for (launch, other) in recording.launches.iter_mut().zip(others) {
+            let [own, other] =
+                [&launch.scalars, &other.scalars].map(|words| cast_slice::<_, u32>(words));
+            for (at, (&own, &other)) in own.iter().zip(other).enumerate() {
+                if own != other {
+                    let is_number = (own as usize) < count && own | MARK == other;
+                    ensure!(is_number, Plan, "a launch depends on the value of a number");
+                    launch.numbers.push((at, own as usize));
+                }
+            }
+        }
+        Ok(recording)
+    }
+
     /// The layout of each output.
     pub fn layouts(&self) -> impl Iterator<Item = &Layout> {
         self.outputs.iter().map(|(_, layout)| layout)
@@ -134,8 +165,12 @@ impl<R: Runtime> Recording<R> {
         self.outputs.iter().map(|&(place, _)| place)
     }
 
-    /// The launches on `buffers`, which are the inputs and then the allocations.
-    pub fn launches(&self, buffers: &[Binding]) -> impl Iterator<Item = tape::Launch<R>> {
+    /// The launches on `buffers`, which are the inputs and then the allocations, with the bits of any [`numbers`](Self::with_numbers).
+    pub fn launches(
+        &self,
+        buffers: &[Binding],
+        numbers: &[u32],
+    ) -> impl Iterator<Item = tape::Launch<R>> {
         let map = |(place, skipped, map): &(usize, u64, TensorMapMeta)| {
             let mut binding = buffers[*place].clone();
             *binding.offset_start.get_or_insert(0) += skipped;
@@ -143,9 +178,13 @@ impl<R: Runtime> Recording<R> {
             TensorMapBinding { binding, map }
         };
         self.launches.iter().map(move |launch| {
+            let mut scalars = launch.scalars.clone();
+            for &(at, number) in &launch.numbers {
+                cast_slice_mut(&mut scalars)[at] = numbers[number];
+            }
             let arguments = KernelArguments {
                 buffers: (launch.buffers.iter().map(|&place| buffers[place].clone())).collect(),
-                info: MetadataBindingInfo::new(launch.scalars.clone(), launch.scalars.len()),
+                info: MetadataBindingInfo::new(scalars, launch.scalars.len()),
                 tensor_maps: launch.maps.iter().map(map).collect(),
             };
             let task: Box<dyn CubeTask<_>> = Box::new(Replayed(launch.kernel.clone()));
@@ -162,10 +201,11 @@ impl<R: Runtime> Recording<R> {
         &self,
         client: &ComputeClient<Q>,
         mut buffers: Vec<Handle>,
+        numbers: &[u32],
     ) -> impl Iterator<Item = Handle> {
         buffers.extend(self.allocations.iter().map(|&size| client.empty(size)));
         let bindings = Vec::from_iter(buffers.iter().cloned().map(Handle::binding));
-        for (task, count, arguments) in self.launches(&bindings) {
+        for (task, count, arguments) in self.launches(&bindings, numbers) {
             // SAFETY: the recorded launch was sound for buffers of these sizes.
             unsafe { client.launch_unchecked(task, count, arguments) };
         }

@@ -63,6 +63,11 @@ impl Expression {
         self.push(Step::Constant(self.constants.len() - 1))
     }
 
+    /// The bits of those numbers.
+    pub fn constants_mut(&mut self) -> &mut [u32] {
+        &mut self.constants
+    }
+
     /// An integer of `dtype`, in two's complement.
     pub fn integer(&mut self, bits: u64, dtype: ElemType) -> Value {
         match dtype.size() {

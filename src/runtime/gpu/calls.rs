@@ -10,10 +10,10 @@ use std::{
 use burn_backend::{DType, Shape};
 use burn_jet_kernels::{
     Error, Layout, Limits, View, map,
-    replay::{Recorder, Recording, Taped},
+    replay::{Recorder, Recording},
 };
 use burn_std::Strides;
-use cubecl::{Runtime, client::ComputeClient, server::Handle};
+use cubecl::{Runtime, server::Handle};
 use hashbrown::DefaultHashBuilder;
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -27,6 +27,9 @@ use crate::{
 
 /// The most calls that a device remembers.
 const MOST_CALLS: NonZero<usize> = NonZero::new(8192).unwrap();
+
+/// The [numbers](Job::numbers) of one call.
+pub(super) type Numbers = SmallVec<[u32; 16]>;
 
 /// A call, but for its job.
 #[derive(PartialEq, Eq, Hash)]
@@ -70,26 +73,28 @@ impl<R: Runtime> Calls<R> {
     pub fn prepared<J: Job>(
         &self,
         signature: Signature,
-        job: J,
+        mut job: J,
         buffers: &[Handle],
-    ) -> Result<Arc<Prepared<R>>, String> {
+    ) -> Result<(Arc<Prepared<R>>, Numbers), String> {
+        let numbers = Numbers::from_slice(job.numbers());
+        job.numbers().fill(0);
         let hash = self.hasher.hash_one((&signature, &job));
         if let Some(call) = self.known.lock().get(&hash)
             && call.signature == signature
             && call.job.downcast_ref() == Some(&job)
         {
-            return Ok(call.clone());
+            return Ok((call.clone(), numbers));
         }
         let call = caught(|| self.prepare(signature, job, buffers))?;
         let call = Arc::new(call.map_err(|error| error.to_string())?);
         self.known.lock().put(hash, call.clone());
-        Ok(call)
+        Ok((call, numbers))
     }
 
     fn prepare<J: Job>(
         &self,
         signature: Signature,
-        job: J,
+        mut job: J,
         buffers: &[Handle],
     ) -> Result<Prepared<R>, Error> {
         let (family, operator, limits) = (signature.family, signature.operator, &self.limits);
@@ -102,17 +107,21 @@ impl<R: Runtime> Calls<R> {
             },
             handle: handle.clone(),
         });
-        let mut counters = Vec::new();
-        let launch = |client: &ComputeClient<Taped<R>>, mut views: Vec<View>| {
-            if signature.is_shared || J::UPDATES_FIRST && views[0].layout.overlaps() {
-                let own = Layout::row_major(views[0].layout.dtype, &views[0].layout.shape);
-                (views[0], _) = map::copy(client, limits, views[0].clone(), own)?;
-            }
-            let launch = job.launch(client, limits, views)?;
-            counters.extend(launch.counters(family, operator));
-            Ok(launch.outputs)
-        };
-        let recording = self.recorder.record(&Vec::from_iter(views), launch)?;
+        let (views, mut counters) = (Vec::from_iter(views), Vec::new());
+        let count = job.numbers().len();
+        let recording = Recording::with_numbers(count, |numbers| {
+            job.numbers().copy_from_slice(numbers);
+            self.recorder.record(&views, |client, mut views| {
+                if signature.is_shared || J::UPDATES_FIRST && views[0].layout.overlaps() {
+                    let own = Layout::row_major(views[0].layout.dtype, &views[0].layout.shape);
+                    (views[0], _) = map::copy(client, limits, views[0].clone(), own)?;
+                }
+                let launch = job.launch(client, limits, views)?;
+                counters = launch.counters(family, operator).collect();
+                Ok(launch.outputs)
+            })
+        })?;
+        job.numbers().fill(0);
         Ok(Prepared {
             signature,
             job: Box::new(job),

@@ -195,7 +195,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         };
         let call = refusal.map_or_else(|| self.calls.prepared(signature, job, &buffers), Err);
         let (operands, outcome) = (request.operands, request.outcome);
-        let call = match call {
+        let (call, numbers) = match call {
             Ok(call) => call,
             Err(cause) => {
                 let fail = || self.submit(|executor| executor.fail(cause));
@@ -207,9 +207,11 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         let handles = match self.is_watched {
             // SAFETY: the buffers fit the call.
             true => self.operate(operator, operands, &outcome, || unsafe {
-                call.recording.replay(self.client(), buffers).collect()
+                call.recording
+                    .replay(self.client(), buffers, &numbers)
+                    .collect()
             }),
-            false => self.replay(call.clone(), buffers, (operands, outcome)),
+            false => self.replay((call.clone(), numbers), buffers, (operands, outcome)),
         };
         let results = handles.into_iter().zip(call.recording.layouts());
         let tensor = |((handle, layout), kind)| self.tensor(handle, Some(layout), kind);

@@ -13,7 +13,10 @@ use cubecl::{
 };
 use smallvec::SmallVec;
 
-use super::{Executor, Gpu, Server, calls::Prepared};
+use super::{
+    Executor, Gpu, Server,
+    calls::{Numbers, Prepared},
+};
 use crate::runtime::Outcome;
 
 /// The calls that the device's thread is given at once while it idles. cubecl waits for 32.
@@ -67,7 +70,7 @@ impl<R: CubeRuntime> Gpu<R> {
     /// it takes to record the call. So the task holds its lists inline.
     pub(super) fn replay(
         &self,
-        call: Arc<Prepared<R>>,
+        (call, numbers): (Arc<Prepared<R>>, Numbers),
         mut buffers: Vec<Handle>,
         (operands, outcome): (Vec<Outcome>, Outcome),
     ) -> Vec<Handle> {
@@ -91,7 +94,7 @@ impl<R: CubeRuntime> Gpu<R> {
             for (memory, size) in allocations {
                 server.initialize_memory(memory, size, stream);
             }
-            for (task, count, arguments) in call.recording.launches(&buffers) {
+            for (task, count, arguments) in call.recording.launches(&buffers, &numbers) {
                 // SAFETY: the buffers fit the call.
                 unsafe { server.launch(task, count, arguments, ExecutionMode::Unchecked, stream) };
             }
