@@ -3,7 +3,7 @@
 
 use std::{
     alloc::{self, Layout},
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     mem::MaybeUninit,
     ptr::NonNull,
     slice,
@@ -76,15 +76,17 @@ impl Drop for Block {
 }
 
 struct Pool {
-    /// The one that was freed first is at the front.
-    kept: VecDeque<Block>,
+    /// By size, each with its place among all that were freed. The one that was freed first is at the front.
+    kept: BTreeMap<usize, VecDeque<(u64, Block)>>,
+    freed: u64,
     kept_bytes: usize,
     used_bytes: usize,
     most_used: usize,
 }
 
 static POOL: Mutex<Pool> = Mutex::new(Pool {
-    kept: VecDeque::new(),
+    kept: BTreeMap::new(),
+    freed: 0,
     kept_bytes: 0,
     used_bytes: 0,
     most_used: 0,
@@ -94,10 +96,10 @@ impl Pool {
     fn take(&mut self, size: usize) -> Option<Block> {
         // Eight sizes to each doubling let tensors of nearly one size share their buffers.
         let size = size.checked_next_multiple_of(1 << (size.ilog2() - 3))?;
-        let block = match self.kept.iter().rposition(|block| block.size == size) {
-            Some(place) => {
+        let block = match self.kept.get_mut(&size).and_then(VecDeque::pop_back) {
+            Some((_, block)) => {
                 self.kept_bytes -= size;
-                self.kept.remove(place)
+                Some(block)
             }
             None => Block::new(size).or_else(|| {
                 self.trim(0);
@@ -112,13 +114,20 @@ impl Pool {
     fn give(&mut self, block: Block) {
         self.used_bytes -= block.size;
         self.kept_bytes += block.size;
-        self.kept.push_back(block);
+        self.freed += 1;
+        self.kept
+            .entry(block.size)
+            .or_default()
+            .push_back((self.freed, block));
         self.trim(self.most_used.min(MOST_KEPT));
     }
 
     fn trim(&mut self, bytes: usize) {
+        let first_freed =
+            |list: &&mut VecDeque<(u64, Block)>| list.front().map_or(u64::MAX, |kept| kept.0);
         while self.kept_bytes > bytes
-            && let Some(block) = self.kept.pop_front()
+            && let Some(oldest) = self.kept.values_mut().min_by_key(first_freed)
+            && let Some((_, block)) = oldest.pop_front()
         {
             self.kept_bytes -= block.size;
         }
@@ -129,6 +138,7 @@ impl Pool {
 pub fn free_cached() {
     let mut pool = POOL.lock();
     pool.trim(0);
+    pool.kept.clear();
     pool.most_used = pool.used_bytes;
 }
 

@@ -28,6 +28,7 @@ use crate::{
 trials! {
     a_layer_is_one_launch for FLOATS,
     an_epilogue_changes_no_bit for FLOATS,
+    a_convolution_is_rounded_before_a_cast for [DType::F16],
     weights_are_reordered_once_for_each_value,
     kept_weights_go_with_their_tensor_or_at_a_cleanup,
     updated_weights_are_read_where_they_lie,
@@ -143,6 +144,18 @@ fn convolve(weights: &Tensor<Jet, 4>, images: usize, transposed: bool) -> (Vec<f
     });
     let kept = calls.iter().filter(|call| call.starts_with("weights"));
     (values.values, kept.count())
+}
+
+fn a_convolution_is_rounded_before_a_cast(dtype: DType) {
+    let x = upload::<Jet, 4, Float>(&Array::new(&[1, 2, 1, 2], [2048.0, 4e4, 1.0, 4e4]), dtype);
+    let ones = upload(&Array::new(&[1, 2, 1, 1], [1.0; 2]), dtype);
+    let options = ConvOptions::new([1; 2], [0; 2], [1; 2], 1);
+    let (found, calls) = calls_of(
+        |family| family == Family::Conv2d,
+        || read(conv2d(x, ones, None, options).cast(F32)),
+    );
+    assert_eq!(calls, ["conv2d: jet: direct, 1 on store"]);
+    assert_eq!(found.values, [2048.0, f64::INFINITY]);
 }
 
 fn weights_are_reordered_once_for_each_value() {

@@ -67,7 +67,9 @@ impl<R: Runtime> Convolution<'_, R> {
 
         let handles = (self.after.tensors.iter()).chain(added.map(|bias| &bias.handle));
         let outputs = fused.outputs.iter().zip(&self.outputs);
-        let is_stored = fused.expression.is_identity();
+        // A store in the sums' own type rounds them itself.
+        let is_stored = fused.expression.is_identity()
+            && fused.outputs.iter().all(|output| output.1 == result.dtype);
         Stores {
             expression: fused.expression.clone(),
             product: fused.product,

@@ -64,10 +64,14 @@ impl KernelCall {
                 .filter_map(|&at| graph.nodes[at].step_operand());
             operands.any(|operand| operand.id == tensor.id)
         };
-        let inputs = load
-            .tensors
-            .iter()
-            .map(|x| (x.id, is_step_operand(x)))
+        // A product takes its operands in their own type.
+        let operands = match job {
+            Job::Product { operands, .. } => operands,
+            _ => 0,
+        };
+        let inputs = load.tensors.iter().enumerate();
+        let inputs = inputs
+            .map(|(at, x)| (x.id, at >= operands && is_step_operand(x)))
             .collect();
         Self {
             name,

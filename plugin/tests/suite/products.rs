@@ -7,7 +7,8 @@ use burn::{
         DType::*,
         Tensor,
         activation::{gelu, relu},
-        module::linear,
+        module::{conv2d, linear},
+        ops::ConvOptions,
         s,
     },
 };
@@ -26,6 +27,8 @@ trials! {
     a_linear_layer_takes_its_activation_and_residual_on_store for FLOATS,
     a_product_that_the_program_keeps_is_stored,
     an_operand_that_is_overwritten_meanwhile_is_read_first,
+    an_operand_in_halves_may_be_a_divisor_on_store for [F16],
+    a_convolution_is_rounded_before_a_cast for [F16],
     a_linear_layer_has_its_gradients,
     a_convolution_takes_its_norm_residual_and_activation_on_store,
     a_device_with_tensor_cores_is_left_to_burn,
@@ -98,6 +101,30 @@ fn an_operand_that_is_overwritten_meanwhile_is_read_first() {
     let (halved, tolerance) = (product * 0.5, Tolerance::of_sum(F32, 8, 2.0));
     tolerance.check(&read(halved), &a.matmul(&b).map(|x| x * 0.5));
     tolerance.check(&read(changed), &a.map(|x| x + 100.0));
+}
+
+/// Such a square also has a copy in f32.
+fn an_operand_in_halves_may_be_a_divisor_on_store(dtype: DType) {
+    ours();
+    let [x, w] = [1, 2].map(|seed| random(&[8, 8], 1.0, 2.0, dtype, seed));
+    let (input, squares) = (floats::<2>(&x, dtype), x.map(|x| x * x));
+    let square = input.clone() * input;
+    let found = read(square.clone().matmul(floats(&w, dtype)) / square + 1.0);
+    let expected = squares
+        .matmul(&w)
+        .zip(&squares, |sum, square| sum / square + 1.0);
+    Tolerance::of_rounded_sum(dtype, dtype, 8, 30.0).check(&found, &expected);
+}
+
+fn a_convolution_is_rounded_before_a_cast(dtype: DType) {
+    ours();
+    let x = floats::<4>(&Array::new(&[1, 2, 1, 2], [2048.0, 4e4, 1.0, 4e4]), dtype);
+    let ones = floats(&Array::new(&[1, 2, 1, 1], [1.0; 2]), dtype);
+    let options = ConvOptions::new([1; 2], [0; 2], [1; 2], 1);
+    let found = routed(&["conv2d: jet: direct, 1 on store"], || {
+        read(conv2d(x, ones, None, options).cast(F32))
+    });
+    assert_eq!(found.values, [2048.0, f64::INFINITY]);
 }
 
 fn a_linear_layer_has_its_gradients() {
