@@ -106,10 +106,15 @@ pub fn extremes(
     ])
 }
 
-/// Two results for each channel, which is axis 1, in each of `dtypes`.
-pub fn channel_sums(mut source: Source, terms: Terms, dtypes: &[ElemType]) -> Result<Vec<Tensor>> {
-    let others = Vec::from_iter((0..source.shape.len()).filter(|&axis| axis != 1));
-    let (channels, identity) = (source.shape[1], Expression::identity());
+/// Two results for each channel along `axis`, in each of `dtypes`.
+pub fn channel_sums(
+    mut source: Source,
+    axis: usize,
+    terms: Terms,
+    dtypes: &[ElemType],
+) -> Result<Vec<Tensor>> {
+    let others = Vec::from_iter((0..source.shape.len()).filter(|&other| other != axis));
+    let (channels, identity) = (source.shape[axis], Expression::identity());
     let mean = |source| reduce(source, &others, Reduction::Mean, &identity, dtype::F32);
     let both = match terms {
         Terms::Moments => {

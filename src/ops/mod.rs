@@ -6,6 +6,8 @@ pub(crate) mod attention;
 pub(crate) mod batch_norm;
 pub(crate) mod bce;
 pub(crate) mod bernoulli;
+#[cfg(feature = "autodiff")]
+mod channel_sums;
 pub(crate) mod conv2d;
 pub(crate) mod cross_entropy;
 pub(crate) mod index;

@@ -10,7 +10,7 @@ use burn::{
 
 use super::{
     compare::Tolerance,
-    gradients::{Balanced, Fused, Split},
+    gradients::{Balanced, Fused, Split, layer_norm, leaf},
     harness::{FLOATS, by_kernels, layout_calls, traced},
     layout::convolved,
     tensors::{random, read, upload},
@@ -22,6 +22,7 @@ use crate::{
 
 trials! {
     each_is_one_kernel_in_inference for FLOATS,
+    the_parameters_sum_many_rows_of_any_width for FLOATS,
     each_is_one_backward_step for FLOATS,
     group_norm_keeps_channels_last for FLOATS,
     rows_of_groups_are_right_for_any_other_use,
@@ -155,9 +156,9 @@ fn each_is_one_backward_step(dtype: DType) {
     for (case, (name, layer)) in norms::<Autodiff<NdArray>>().into_iter().enumerate() {
         let expected = trained(layer, F32);
         let (actual, calls) = traced(|| trained(norms::<Fused>()[case].1, dtype));
-        // The loss and each parameter take a sum.
+        // The loss takes a sum, and any parameters one together.
         let mut kernels = vec![name.to_string(), format!("{name}_backward")];
-        kernels.resize(expected.len() + 1, "sum".into());
+        kernels.resize((expected.len() + 1).min(4), "sum".into());
         assert_eq!(names(&calls), kernels, "case {case}");
         compare(&actual, &expected, dtype, case);
         if dtype == F32 {
@@ -178,6 +179,22 @@ fn each_is_one_backward_step(dtype: DType) {
 }
 
 /// The same values, with the channels innermost.
+fn the_parameters_sum_many_rows_of_any_width(dtype: DType) {
+    for shape @ [rows, width] in [[3000, 64], [700, 259], [1, 8]] {
+        let [x, slopes] = [1, 2].map(|seed| random(&shape, -1.0, 1.0, dtype, seed));
+        let [gain, shift] =
+            [3, 4].map(|seed| leaf::<Fused, 1>(&random(&[width], -1.0, 1.0, dtype, seed), dtype));
+        let y = layer_norm::<Fused, 2>(upload(&x, dtype), gain.clone(), Some(shift.clone()), 1e-3);
+        let gradients = (y * upload(&slopes, dtype)).backward();
+        let products = x.normalised(1, 1e-3).zip(&slopes, |a, b| a * b);
+        for (parameter, terms) in [(gain, products), (shift, slopes)] {
+            let expected = Array::new(&[width], terms.reduce(&[0], fold::sum).values);
+            let actual = read(parameter.grad(&gradients).unwrap());
+            Tolerance::of_sum(dtype, rows, 2.0).check_case(&actual, &expected, shape);
+        }
+    }
+}
+
 fn channels_last<B: Backend>(x: Tensor<B, 4>) -> Tensor<B, 4> {
     let [batch, channels, height, width] = x.dims();
     let pixels = x.permute([0, 2, 3, 1]).flatten::<1>(0, 3);

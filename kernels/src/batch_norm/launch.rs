@@ -31,7 +31,7 @@ pub fn launch<R: Runtime>(
     plan.check(problem, limits)?;
     source.check_handles(handles)?;
     let Plan { vector, splits, .. } = *plan;
-    let (channels, units) = (source.shape[1], CubeDim::new_1d(UNITS as u32));
+    let (channels, units) = (problem.channels, CubeDim::new_1d(UNITS as u32));
     let partials = Layout::row_major(dtype::F32, &[2 * splits + 1, channels]);
     let address = limits.address_type(source.extent().max(partials.extent()))?;
     let partials = View::empty(client, partials);

@@ -18,27 +18,34 @@ pub enum Terms {
     Products(Value, Value),
 }
 
-/// A checked pair of sums over all axes but the channels, which are axis 1.
+/// A checked pair of sums over all axes but the channels.
 #[derive(Debug, Clone)]
 pub struct Problem {
     pub(super) source: Source,
     pub(super) terms: Terms,
+    pub(super) channels: usize,
     pub(super) geometry: Geometry,
 }
 
 impl Problem {
-    /// Any layout gives the right result, but only channels-last is fast.
+    /// For channels along axis 1. Any layout gives the right result, but only channels-last is fast.
     pub fn new(source: Source, terms: Terms) -> Result<Self, Error> {
-        source.check(&[1])?;
+        Self::along(1, source, terms)
+    }
+
+    /// The same for channels along any `axis`, such as a layer norm's features.
+    pub fn along(axis: usize, source: Source, terms: Terms) -> Result<Self, Error> {
+        source.check(&[axis])?;
         ensure!(
             dtype::widened(source.dtype) == dtype::F32 && source.expression.is_elementwise(),
             Problem,
             "channel sums take an elementwise expression of f32, f16 or bf16"
         );
         let (shape, tensors) = (&source.shape, &source.tensors);
-        let others = Vec::from_iter((0..shape.len()).filter(|&axis| axis != 1));
+        let others = Vec::from_iter((0..shape.len()).filter(|&other| other != axis));
         Ok(Self {
             geometry: Geometry::new(shape, tensors, tensors.len(), &others),
+            channels: shape[axis],
             source,
             terms,
         })

@@ -1,19 +1,12 @@
 //! Batch normalisation of channels-last tensors in training, which counts as a reduction.
 
-use burn_backend::{DType, Shape, TensorMetadata};
-use burn_jet_kernels::{
-    Limits, View,
-    batch_norm::{self as kernel, Channel, Problem, Terms},
-};
-use cubecl::{Runtime, client::ComputeClient};
+use burn_backend::{DType, TensorMetadata};
+use burn_jet_kernels::batch_norm::{Channel, Terms};
 
-#[cfg(feature = "cpu")]
-use crate::runtime::cpu;
 use crate::{
     Family,
-    graph::{Inner, JetTensor, Load, Loaded, launch, map},
-    ops::conv2d,
-    runtime::{Job, Launch, Launched, element},
+    graph::{Inner, JetTensor, Load, map},
+    ops::{channel_sums, conv2d},
 };
 
 /// Two results for each channel: in f32, and then in the input's type.
@@ -21,7 +14,8 @@ type Sums<B> = [[JetTensor<B>; 2]; 2];
 
 /// The mean and the variance of each channel.
 pub(super) fn moments<B: Inner>(input: &JetTensor<B>) -> Sums<B> {
-    if let Some(results) = conv2d::with_moments(input, &kinds(input)) {
+    let kinds = channel_sums::kinds(input.dims()[1], &dtypes(input));
+    if let Some(results) = conv2d::with_moments(input, &kinds) {
         return in_pairs(&results);
     }
     let mut load = Load::for_map(input.dtype());
@@ -35,12 +29,6 @@ fn dtypes<B: Inner>(input: &JetTensor<B>) -> Vec<DType> {
     dtypes
 }
 
-/// The shape and the type of each distinct one of the [`Sums`].
-fn kinds<B: Inner>(input: &JetTensor<B>) -> Vec<(Shape, DType)> {
-    let dtypes = dtypes(input).into_iter().flat_map(|dtype| [dtype; 2]);
-    Vec::from_iter(dtypes.map(|dtype| (Shape::new([input.dims()[1]]), dtype)))
-}
-
 fn in_pairs<B: Inner>(results: &[JetTensor<B>]) -> Sums<B> {
     [0, results.len() - 2].map(|first| [0, 1].map(|at| results[first + at].clone()))
 }
@@ -51,18 +39,11 @@ fn sums<B: Inner>(
     load: Load<B>,
     terms: Terms,
 ) -> Sums<B> {
-    let (source, tensors) = load.finish(input.dims(), input.dtype());
-    let job = Summing {
-        source,
-        terms,
-        dtypes: dtypes(input),
-    };
-    in_pairs(&launch(
-        Family::Reduce,
+    in_pairs(&channel_sums::of(
         operator,
-        tensors,
-        kinds(input),
-        job,
+        (input, 1),
+        (load, terms),
+        dtypes(input),
     ))
 }
 
@@ -137,38 +118,5 @@ impl<B: Inner> Normalisation<B> {
             map::store_channels_last((Family::Reduce, NAME), load, (input.dims(), input.dtype()))
         });
         [own, wanted[1].then_some(gain), wanted[2].then_some(shift)]
-    }
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Summing {
-    source: Loaded,
-    terms: Terms,
-    dtypes: Vec<DType>,
-}
-
-impl Job for Summing {
-    fn launch<R: Runtime>(
-        &self,
-        client: &ComputeClient<R>,
-        limits: &Limits,
-        inputs: Vec<View>,
-    ) -> Launched {
-        let (source, handles) = self.source.over(inputs);
-        let problem = Problem::new(source, self.terms)?;
-        let plan = kernel::plan(&problem, limits);
-        let dtypes = Vec::from_iter(self.dtypes.iter().copied().map(element));
-        let results = kernel::launch(client, limits, &problem, &plan, &handles, &dtypes)?;
-        Ok(Launch::new(results, self.source.describe(plan)))
-    }
-
-    #[cfg(feature = "cpu")]
-    fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
-        let dtypes = Vec::from_iter(self.dtypes.iter().copied().map(element));
-        let results = cpu::channel_sums(self.source.on_cpu(inputs), self.terms, &dtypes)?;
-        Ok(Launch::new(
-            results,
-            self.source.describe("two sums for each channel"),
-        ))
     }
 }

@@ -5,7 +5,7 @@ use burn_backend::{
     Shape, TensorMetadata,
     ops::{FloatTensorOps, ModuleOps},
 };
-use burn_jet_kernels::{layer_norm::LayerNorm, transform::Binary};
+use burn_jet_kernels::{batch_norm::Terms, layer_norm::LayerNorm, transform::Binary};
 
 use super::{
     grouped::{self, GroupNorm},
@@ -17,7 +17,7 @@ use crate::{
         Inner, Jet, JetTensor, Load, Node,
         rows::{Extent, Rows},
     },
-    ops::reduce,
+    ops::{channel_sums, reduce},
     tape::{Burn, Op, Tape, Tensor, Tracked, steps},
 };
 
@@ -112,7 +112,11 @@ impl<B: Inner> Saved<B> {
     fn gradients(self, gradient: JetTensor<B>, wanted: [bool; 3]) -> [Option<JetTensor<B>>; 3] {
         let (formula, dtype) = (self.formula, self.input.dtype());
         gradient.claim();
-        let mut readers = vec![gradient; wanted.iter().filter(|&&wanted| wanted).count()];
+        // One reading gives both parameters' sums, where the features lie innermost.
+        let are_paired =
+            wanted[1] && wanted[2] && self.input.rank() > 1 && self.input.turned().is_none();
+        let kernels = wanted.iter().filter(|&&wanted| wanted).count() - usize::from(are_paired);
+        let mut readers = vec![gradient; kernels];
         let mut gradient = || readers.pop().expect("each kernel has its own");
         let start = |gradient| {
             let mut load = Load::new(dtype);
@@ -141,6 +145,17 @@ impl<B: Inner> Saved<B> {
             let rows = Rows::like(Family::Reduce, name, &self.input, extent);
             rows.launch(load).0
         });
+        if are_paired {
+            let (mut load, x, totals, g) = start(gradient());
+            let terms = Terms::Products(g, formula.normalised(&mut load.expression, x, &totals));
+            let features = (&self.input, self.input.rank() - 1);
+            let sums = channel_sums::of("sum", features, (load, terms), vec![dtype]);
+            let mut sums = sums
+                .into_iter()
+                .map(|sums| sums.reshaped(self.parameters_shape()));
+            let shift = sums.next();
+            return [input, sums.next(), shift];
+        }
         let gain = wanted[1].then(|| {
             let (mut load, x, totals, g) = start(gradient());
             let normalised = formula.normalised(&mut load.expression, x, &totals);
@@ -158,11 +173,10 @@ impl<B: Inner> Saved<B> {
     fn sum_over_rows(&self, load: Load<B>) -> JetTensor<B> {
         let source = (self.input.shape(), self.input.dtype());
         let axes = (0..self.input.rank() - 1).collect();
-        reduce::sum_of(
-            load,
-            source,
-            axes,
-            self.gain.as_ref().expect("it has parameters").shape(),
-        )
+        reduce::sum_of(load, source, axes, self.parameters_shape())
+    }
+
+    fn parameters_shape(&self) -> Shape {
+        self.gain.as_ref().expect("it has parameters").shape()
     }
 }
