@@ -109,10 +109,13 @@ fn an_operand_in_halves_may_be_a_divisor_on_store(dtype: DType) {
     let [x, w] = [1, 2].map(|seed| random(&[8, 8], 1.0, 2.0, dtype, seed));
     let (input, squares) = (floats::<2>(&x, dtype), x.map(|x| x * x));
     let weights = floats(&w, dtype);
-    let found = routed(&["div_backward: jet", "matmul: jet: streamed, 2 on store"], || {
-        let square = input.clone() * input;
-        read(square.clone().matmul(weights) / square + 1.0)
-    });
+    let found = routed(
+        &["div_backward: jet", "matmul: jet: streamed, 2 on store"],
+        || {
+            let square = input.clone() * input;
+            read(square.clone().matmul(weights) / square + 1.0)
+        },
+    );
     let expected = squares
         .matmul(&w)
         .zip(&squares, |sum, square| sum / square + 1.0);
