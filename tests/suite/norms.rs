@@ -178,7 +178,6 @@ fn each_is_one_backward_step(dtype: DType) {
     }
 }
 
-/// The same values, with the channels innermost.
 fn the_parameters_sum_many_rows_of_any_width(dtype: DType) {
     for shape @ [rows, width] in [[3000, 64], [700, 259], [1, 8]] {
         let [x, slopes] = [1, 2].map(|seed| random(&shape, -1.0, 1.0, dtype, seed));
@@ -195,6 +194,7 @@ fn the_parameters_sum_many_rows_of_any_width(dtype: DType) {
     }
 }
 
+/// The same values, with the channels innermost.
 fn channels_last<B: Backend>(x: Tensor<B, 4>) -> Tensor<B, 4> {
     let [batch, channels, height, width] = x.dims();
     let pixels = x.permute([0, 2, 3, 1]).flatten::<1>(0, 3);
