@@ -51,8 +51,27 @@ pub fn trials() -> Vec<Trial> {
     }
     trials.extend(FLOATS.map(|dtype| {
         let name = format!("plans::conv2d::wgmma::moments::{}", dtype.name());
-        trial(name, Some(dtype), move || measures_its_result(dtype))
+        trial(name, Some(dtype), move || measures_its_result(dtype, 264))
     }));
+    for (filters, dtype) in [16, 48, 96]
+        .into_iter()
+        .flat_map(|filters| [DType::F32, DType::BF16].map(|dtype| (filters, dtype)))
+    {
+        let name = format!("plans::conv2d::wgmma::narrow_{filters}::{}", dtype.name());
+        trials.push(trial(name, Some(dtype), move || {
+            measures_its_result(dtype, filters)?;
+            let sizes = Convolution {
+                padding: [1, 1],
+                ..Convolution::plain([5, 70, 13, 11], filters - 3, 3)
+            };
+            let mut case = Case::new(sizes, dtype, Pass::Output);
+            let mut plans = wgmma_plans(&case.problem(), &case.limits);
+            plans.retain(|plan| is_narrowest(plan, filters));
+            (case.limits.multiprocessors, case.is_fused) = (2, true);
+            case.check(plans);
+            Ok(())
+        }));
+    }
     let wide = || {
         widen_indices()?;
         let [.., sizes] = in_whole_panels();
@@ -82,9 +101,14 @@ fn check(mut case: Case, tiles: usize) -> Skippable {
     Ok(())
 }
 
+/// Whether a tile has a column for each of so many `filters`, and no more.
+fn is_narrowest(plan: &Plan, filters: usize) -> bool {
+    matches!(*plan, Plan::Wgmma { tile, turned: false, .. } if tile[1] == filters)
+}
+
 /// The moments are those of the stored values. With the bias, their mean is far larger than their spread.
-fn measures_its_result(dtype: DType) -> Skippable {
-    let sizes = Convolution::plain([7, 64, 13, 11], 264, 1);
+fn measures_its_result(dtype: DType, filters: usize) -> Skippable {
+    let sizes = Convolution::plain([7, 64, 13, 11], filters, 1);
     let mut case = Case::new(sizes, dtype, Pass::Output);
     if !case.limits.tma {
         return Err("the device has no wgmma");
@@ -103,6 +127,8 @@ fn measures_its_result(dtype: DType) -> Skippable {
     .map(|(array, order)| upload(array, dtype, layout(dtype, &array.shape, order, 0)));
     let mut plans = wgmma_plans(&problem, &case.limits);
     plans.retain(|plan| matches!(plan, Plan::Wgmma { splits: 1, .. }));
+    plans.retain(|plan| filters > 256 || is_narrowest(plan, filters));
+    assert!(!plans.is_empty());
     plans.truncate(if dtype == DType::F16 { 2 } else { usize::MAX });
 
     for (at, plan) in plans.into_iter().enumerate() {

@@ -79,7 +79,7 @@ pub(super) fn direct(problem: &Problem, limits: &Limits, tiny: bool) -> Plan {
 }
 
 /// A depthwise block that is faster on an H100 than the `usual` one, if there is one: by up to a third for
-/// 7×7 in f32, and by an eighth for a weight gradient in 16 bits.
+/// 7×7 in f32, and by an eighth for a weight gradient that is strided or of 16 bits.
 fn on_hopper(problem: &Problem, usual: Block) -> Block {
     let (width, is_strided) = (problem.positions(1), problem.options.stride[1] > 1);
     let is_large = !is_strided && [0, 1].map(|axis| problem.taps(axis)) == [TAPS; 2];
@@ -88,6 +88,11 @@ fn on_hopper(problem: &Problem, usual: Block) -> Block {
         (Pass::WeightGradient, 8) if is_long && width.is_multiple_of(LONG_RUN) => Block {
             pixels: [1, LONG_RUN],
             taps: [1, usual.taps[1]],
+            ..usual
+        },
+        (Pass::WeightGradient, 4) if is_long && is_strided => Block {
+            outputs: 2,
+            inputs: 2,
             ..usual
         },
         (Pass::WeightGradient, 4) if is_large && width.is_multiple_of(4) => Block {

@@ -10,6 +10,8 @@ use crate::{
 /// and for a stem.
 const TALL: Tile = Tile::new([256, 32], [64, 32], 4, 3);
 const TALL_COLUMNS: usize = 96;
+/// Each of its columns of tiles reads all patches, so it takes half as long again for 48 results of a pixel.
+const SLIM: Tile = Tile::new([128, 16], [32, 16], 8, 2);
 
 const ON_TENSOR_CORES: [Tile; 14] = [
     // For deep products: the more sums a plane has, the fewer loads each takes.
@@ -27,7 +29,7 @@ const ON_TENSOR_CORES: [Tile; 14] = [
     // For few channels, few filters, and few positions.
     TALL,
     Tile::new([128, 32], [32, 32], 4, 3),
-    Tile::new([128, 16], [32, 16], 8, 2),
+    SLIM,
     Tile::new([32, 128], [32, 32], 8, 3),
     Tile::new([32, 32], [16, 16], 16, 3),
 ];
@@ -48,10 +50,14 @@ const WITH_TMA: [Tile; 6] = [
 const WGMMA_PRODUCTS: usize = 1 << 28;
 /// The same for a weight gradient in f32, which gains less by the accelerator.
 const TMA_PRODUCTS: usize = 1 << 30;
+/// Only `wgmma` splits the depth. From so many bytes of it on, the `mma` loop takes longer than its two launches.
+const DEEP_BYTES: usize = 16 << 10;
 /// Fewer channels would leave part of every panel empty. One side may have a quarter less.
 const TMA_CHANNELS: usize = 64;
-/// From so many bytes of a pixel on, the `mma` loop finds none in the cache when it comes to the next tap.
+/// From so many bytes of a pixel on, the `mma` loop finds none in the cache when it comes to the next tap. Half as
+/// many are enough in a source that is larger than the second cache.
 const UNCACHED_BYTES: usize = 1024;
+const LARGE_SOURCE: usize = 64 << 20;
 /// The fewest weights of a filter, and filters, that pay for transposing the output's gradient.
 const TRANSPOSED: [usize; 2] = [576, 96];
 
@@ -84,9 +90,16 @@ pub(super) fn suits_wgmma(problem: &Problem) -> bool {
             source * taps >= TRANSPOSED[0] && target >= TRANSPOSED[1] && suits_tma(problem)
         }
         Pass::WeightGradient => is_wide,
-        _ => is_wide || taps > 1 && source * problem.dtype.size() >= UNCACHED_BYTES,
+        _ => {
+            let pixel = source * problem.dtype.size();
+            let is_large = pixel.saturating_mul(problem.pixels()) >= LARGE_SOURCE;
+            is_wide || taps > 1 && pixel << usize::from(is_large) >= UNCACHED_BYTES
+        }
     };
-    gains && problem.options.groups == 1 && unstrided_products(problem) >= WGMMA_PRODUCTS
+    let is_deep = problem.pass != Pass::WeightGradient
+        && problem.depth() * problem.dtype.size() >= DEEP_BYTES;
+    let is_long = is_deep || unstrided_products(problem) >= WGMMA_PRODUCTS;
+    gains && problem.options.groups == 1 && is_long
 }
 
 /// Whether the `mma` loop gains by the tensor memory accelerator.
@@ -104,9 +117,12 @@ pub fn products(problem: &Problem, limits: &Limits, tensor_cores: bool) -> Vec<P
     };
     let [source, target] = problem.group_channels();
     let suits_tall = problem.pass != Pass::WeightGradient && source > 4 && target <= TALL_COLUMNS;
+    let suits_slim = problem.pass == Pass::WeightGradient
+        || problem.is_pointwise()
+        || target <= 2 * SLIM.cube[1];
     let configs = tiles
         .iter()
-        .filter(|&&tile| tile != TALL || suits_tall)
+        .filter(|&&tile| (tile != TALL || suits_tall) && (tile != SLIM || suits_slim))
         .filter_map(|&tile| configured(problem, limits, tile, tensor_cores));
     let tma = suits_tma(problem);
     let mut plans = Vec::new();

@@ -19,19 +19,25 @@ use crate::{
 const LINE: f64 = 2.6;
 const ASKEW: f64 = 1.1;
 const IN_REGISTERS: f64 = 0.8;
+/// What a line adds if it lies past the last filter, since the accelerator is slow to fill it with zeros.
+const MISSING: f64 = 8.0;
 /// The bytes that all multiprocessors can read from memory in a cycle.
 const READ: f64 = 1900.0;
 /// To launch the kernel that adds the splits, and the sums that are written and added in a cycle.
 const FINISH: f64 = 2500.0;
 const FINISHED_SUMS: f64 = 280.0;
 
+/// For a result with so few channels that the usual tiles would be partly empty.
+const NARROW: [[usize; 2]; 3] = [[128, 96], [256, 48], [256, 16]];
+
 /// Every such plan that the device can run, the likely fastest first.
 pub fn wgmma_plans(problem: &Problem, limits: &Limits) -> Vec<Plan> {
     let mut plans = Vec::new();
-    for (tile, turned) in [false, true]
-        .into_iter()
-        .flat_map(|turned| TILES.map(|tile| (tile, turned)))
-    {
+    let usual = [false, true].map(|turned| TILES.map(|tile| (tile, turned)));
+    let narrow = (NARROW.into_iter())
+        .filter(|tile| problem.pass != Pass::WeightGradient && problem.result()[1] <= tile[1])
+        .map(|tile| (tile, false));
+    for (tile, turned) in usual.into_iter().flatten().chain(narrow) {
         let config = |splits| configured(problem, limits, tile, turned, splits);
         let Some(whole) = config(1) else {
             continue;
@@ -65,10 +71,14 @@ fn time(problem: &Problem, config: &WgmmaConfig, cut: Cut, limits: &Limits) -> f
         _ => [ASKEW * is_askew(source), 0.0],
     };
     let slab = [0, 1].map(|axis| config.lines(config.side_of(axis)) * (LINE + further[axis]));
+    let missing = match problem.pass {
+        Pass::WeightGradient => 0.0,
+        _ => MISSING * config.tile[config.side_of(1)].saturating_sub(target) as f64,
+    };
     let slabs = (cut.turns(limits) * cut.share()) as f64;
     let working = config
         .time(cut, 0, limits)
-        .max(slabs * (slab[0] + slab[1]) * cut.easing(limits)[1]);
+        .max(slabs * (slab[0] + slab[1] + missing) * cut.easing(limits)[1]);
 
     let elements = |shape: [usize; 4]| shape.iter().product::<usize>() as f64;
     let read = problem.operands().map(elements);

@@ -61,7 +61,7 @@ impl WgmmaConfig {
     pub fn fitted(mut self, limits: &Limits) -> Option<Self> {
         let [rows, columns] = self.tile;
         let suits = limits.tma
-            && (rows == 16 && !self.across[0] || [64, 128, 192].contains(&rows))
+            && (rows == 16 && !self.across[0] || [64, 128, 192, 256].contains(&rows))
             && (16..=256).contains(&columns)
             && columns.is_multiple_of(16 * self.rounds())
             && self.has_registers(self.storers())
