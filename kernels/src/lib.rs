@@ -11,6 +11,8 @@
 //! `burn-jet-plugin`, which builds this source on cubecl 0.11.
 
 pub mod activation;
+#[cfg(not(cubecl_0_11))]
+pub mod append;
 pub mod attention;
 pub mod batch_norm;
 pub(crate) mod collective;

@@ -233,7 +233,7 @@ impl Job for Mapping {
         let problem = problem.storing(further.collect());
         let plan = kernel::plan(&problem, limits);
         let outputs = kernel::launch(client, limits, &problem, &plan, &handles)?;
-        Ok(self.named(outputs, plan))
+        Ok((self.named(outputs, plan)).overwriting(problem.overwritable(&plan)))
     }
 
     #[cfg(feature = "cpu")]

@@ -3,7 +3,7 @@
 
 use burn_backend::{Shape, Slice, TensorMetadata};
 use burn_jet_kernels::{
-    Layout, Limits, View,
+    Layout, Limits, View, append,
     map::{self, Span},
     transform::{Expression, Source},
 };
@@ -260,6 +260,13 @@ impl Job for Joining {
         limits: &Limits,
         inputs: Vec<View>,
     ) -> Launched {
+        if let [first, second] = &inputs[..]
+            && self.innermost + 1 == first.layout.shape.len()
+            && append::vector([&first.layout, &second.layout], self.axis, limits).is_some()
+        {
+            let output = append::launch(client, limits, [first, second], self.axis)?;
+            return Ok(Launch::new(vec![output], "both at once"));
+        }
         let Layout {
             dtype, mut shape, ..
         } = inputs[0].layout.clone();

@@ -59,6 +59,9 @@ pub struct Launch<T> {
     /// The report's name for the kernel.
     kernel: String,
     copies: usize,
+    /// Pairs of an input and an output that may share a buffer.
+    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
+    pub(super) overwritable: Vec<(usize, usize)>,
 }
 
 impl<T> Launch<T> {
@@ -67,12 +70,21 @@ impl<T> Launch<T> {
             outputs,
             kernel: kernel.to_string(),
             copies: 0,
+            overwritable: Vec::new(),
         }
     }
 
     /// Tells the report how many tensors it copies into another layout.
     pub fn with_copies(self, copies: usize) -> Self {
         Self { copies, ..self }
+    }
+
+    /// Lets each of these outputs take the buffer of its input, where nothing else has that.
+    pub fn overwriting(self, overwritable: Vec<(usize, usize)>) -> Self {
+        Self {
+            overwritable,
+            ..self
+        }
     }
 
     /// The rows of the report that it adds one to.

@@ -1,5 +1,6 @@
 //! The tests that only a GPU, or software Vulkan, can run.
 
+mod append;
 mod attention;
 mod conv_layers;
 mod conv_wgmma;
@@ -7,6 +8,7 @@ pub mod device;
 mod dtypes;
 mod extension;
 mod failures;
+mod in_place;
 #[cfg(feature = "cuda")]
 mod kernel_cache;
 mod large;
@@ -32,6 +34,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         plans::attention::trials(),
         attention::trials(),
         rotary::trials(),
+        in_place::trials(),
+        append::trials(),
         dtypes::trials(),
         extension::trials(),
         #[cfg(feature = "cuda")]

@@ -105,14 +105,15 @@ pub fn launch_into<R: Runtime>(
                     unaligned: !edge.is_multiple_of(vector),
                 }
             };
-            let (columns, rows) = geometry.teams_and_loads(Direction::Columns, vector);
+            let (teams, rows) = geometry.teams_and_loads(Direction::Columns, vector);
+            let columns = geometry.kept[0].len / vector;
             let lanes = rows.div_ceil(in_flight * rounds);
             // SAFETY: lanes and rows are clamped to the geometry, which lies within the checked
             // buffers; the checked plan's vectors are whole and aligned.
             unsafe {
                 straight_kernel::launch_unchecked(
                     client,
-                    limits.grid((columns * lanes).div_ceil(UNITS)),
+                    limits.grid((teams * lanes).div_ceil(UNITS)),
                     units,
                     address,
                     vector,
@@ -126,7 +127,7 @@ pub fn launch_into<R: Runtime>(
                         skew,
                     ),
                     outputs(vector),
-                    straight::WorkLaunch::new(columns, rows, lanes, firsts),
+                    straight::WorkLaunch::new(columns, rows, lanes, teams / columns, firsts),
                     in_flight,
                     arithmetic.into(),
                 );

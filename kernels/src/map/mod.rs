@@ -10,5 +10,6 @@ mod tiled;
 pub use launch::{copy, launch, launch_into};
 pub use plan::{Plan, plan};
 pub use problem::Problem;
+pub(crate) use straight::overwrites;
 
 pub use crate::layout::Span;

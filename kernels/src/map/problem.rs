@@ -2,12 +2,16 @@ use std::iter;
 
 use cubecl::ir::ElemType;
 
+use super::Plan;
 use crate::{
     Direction, Error, Layout, Limits, dtype,
     error::ensure,
     layout::{Axis, BACKWARDS, Geometry, Origin, Span, narrow},
     transform::{Source, Value},
 };
+
+/// The fewest positions of an image that its units keep to.
+const IMAGE: usize = 32;
 
 /// A checked elementwise expression, with the layout of its result.
 #[derive(Debug, Clone)]
@@ -130,7 +134,9 @@ impl Problem {
         let (geometry, output) = (&self.geometry, self.source.tensors.len());
         let moving = Vec::from_iter(tensors.into_iter().filter(|&t| axis.strides[t] != 0));
         // What has one value for each column is loaded once, however wide.
-        let streamed = |&&tensor: &&usize| !geometry.is_fixed(tensor) || geometry.len() == 1;
+        let walked = self.by_images().filter(|_| gathers);
+        let walked = walked.as_ref().unwrap_or(geometry);
+        let streamed = |&&tensor: &&usize| !walked.is_fixed(tensor) || geometry.len() == 1;
         let sizes = moving
             .iter()
             .filter(streamed)
@@ -156,10 +162,46 @@ impl Problem {
         sizes.filter(move |&vector| fits(vector))
     }
 
+    /// The geometry in which a unit keeps to one image, if a tensor has a value for each image and channel.
+    fn by_images(&self) -> Option<Geometry> {
+        let (geometry, positions) = (&self.geometry, &self.geometry.reduced[0]);
+        let is_of_images = |tensor: usize| {
+            self.across().strides[tensor] != 0
+                && positions.strides[tensor] == 0
+                && !geometry.is_fixed(tensor)
+        };
+        (positions.len >= IMAGE && (0..self.source.tensors.len()).any(is_of_images)).then(|| {
+            let mut geometry = geometry.clone();
+            geometry.kept.extend(geometry.reduced.drain(1..));
+            geometry
+        })
+    }
+
+    /// The pairs of a tensor and an output that lie alike, so that one buffer can hold both under `plan`. That
+    /// holds for a recorded launch on CUDA, and for no shader.
+    pub fn overwritable(&self, plan: &Plan) -> Vec<(usize, usize)> {
+        let mut pairs = Vec::new();
+        for (output, (_, layout)) in self.outputs().enumerate() {
+            let lies_alike = |&tensor: &usize| {
+                let (mut axes, own) = (
+                    self.geometry.kept.iter().chain(&self.geometry.reduced),
+                    self.source.tensors.len(),
+                );
+                self.dtype(tensor).size() == layout.dtype.size()
+                    && self.origins[tensor].first == self.origins[own].first
+                    && axes.all(|axis| axis.strides[tensor] == axis.strides[own])
+            };
+            let tensors = (0..self.source.tensors.len()).filter(lies_alike);
+            pairs.extend(tensors.map(|tensor| (tensor, output)));
+        }
+        pairs.retain(|_| matches!(plan, Plan::Straight { .. }));
+        pairs
+    }
+
     /// The geometry whose rows a unit walks down. A single run becomes rows of one vector.
     pub(super) fn rows(&self, vector: usize) -> Geometry {
         if self.geometry.len() > 1 {
-            return self.geometry.clone();
+            return self.by_images().unwrap_or_else(|| self.geometry.clone());
         }
         let run = self.across();
         let axis = |len, step: usize| Axis {

@@ -2,7 +2,10 @@
 //!
 //! A unit owns one vector of the innermost axis in a few rows. Those lie far apart, so that
 //! neighbouring units stay neighbours in memory at any width. What depends on the column alone,
-//! such as a channel's scale, is computed once for all of a unit's rows.
+//! such as a channel's scale, is computed once for all of a unit's rows. Where that differs between
+//! images, a unit keeps to one.
+//!
+//! A unit reads each of its elements before it writes there, so an output may lie over an input.
 
 use super::plan::UNITS;
 use crate::{compat::*, layout::Divisor, transform::Outputs, transform::Reader};
@@ -13,10 +16,16 @@ pub(super) struct Work {
     /// The vectors in a row.
     columns: Divisor,
     rows: usize,
-    /// The units that share a column.
-    lanes: usize,
+    /// The units that share a column of an image.
+    lanes: Divisor,
+    images: usize,
     /// The first element of each tensor, and then of the output.
     firsts: Sequence<usize>,
+}
+
+/// Whether the kernel of this `name` may get one buffer as an input and as an output.
+pub(crate) fn overwrites(name: &str) -> bool {
+    name.contains(module_path!())
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -27,11 +36,13 @@ pub(super) fn straight_kernel<A: Float, N: Size>(
     #[comptime] in_flight: usize,
     #[define(A)] _arithmetic: StorageType,
 ) {
-    let (lane, column) = work.columns.div_mod(CUBE_POS * UNITS + UNIT_POS as usize);
-    if lane >= work.lanes {
+    let (rest, column) = work.columns.div_mod(CUBE_POS * UNITS + UNIT_POS as usize);
+    let (image, lane) = work.lanes.div_mod(rest);
+    if image >= work.images {
         terminate!();
     }
-    let first = column * N::value();
+    let lanes = work.lanes.len();
+    let first = (image * work.columns.len() + column) * N::value();
     let within = reader.origins(first);
     let place = within.len();
     let mut origins = Sequence::<usize>::new();
@@ -48,17 +59,17 @@ pub(super) fn straight_kernel<A: Float, N: Size>(
         let mut fetched = Sequence::<Sequence<Vector<A, N>>>::new();
         #[unroll]
         for turn in 0..in_flight {
-            let row = min(next + work.lanes * turn, work.rows - 1);
+            let row = min(next + lanes * turn, work.rows - 1);
             fetched.push(reader.fetch_some::<A, N>(&origins, row, false));
         }
         #[unroll]
         for turn in 0..in_flight {
-            let row = next + work.lanes * turn;
+            let row = next + lanes * turn;
             let values = reader.values::<A, N>(&shared, fetched.index(turn));
             if row < work.rows {
                 outputs.write::<A, N>(target + reader.reduced.offset(row, place), &values);
             }
         }
-        next += work.lanes * in_flight;
+        next += lanes * in_flight;
     }
 }

@@ -24,7 +24,16 @@ use parking_lot::Mutex;
 pub use tape::Taped;
 use tape::{Notes, place_of, placeholder, skipped_bytes};
 
-use crate::{Error, Layout, View, cuda, error::ensure};
+use crate::{Error, Layout, View, cuda, error::ensure, map};
+
+/// Whether programs often call the kernel of this `name` several times in a row, on other tensors: an optimiser for its
+/// parameters, and a step of decoding for its queries, keys and values.
+pub fn comes_in_runs(name: &str) -> bool {
+    let modules = ["map::straight", "matmul::streamed", "rotary", "append"];
+    modules
+        .iter()
+        .any(|module| name.contains(&format!("burn_jet_kernels::{module}::")))
+}
 
 /// Makes recordings for one device.
 pub struct Recorder<R: Runtime>(Arc<Mutex<ComputeClient<Taped<R>>>>);
@@ -258,6 +267,9 @@ impl<C: Compiler> CubeTask<C> for Replayed<C> {
             let backtrace = BackTrace::capture();
             CompilationError::Generic { reason, backtrace }
         })?;
+        if map::overwrites(self.name()) {
+            kernel.source = kernel.source.replace("* __restrict__ buffer_", "* buffer_");
+        }
         Ok(kernel)
     }
 }

@@ -45,6 +45,8 @@ pub(super) struct Signature {
 /// The calls that a device has seen, by their hash.
 pub(super) struct Calls<R: Runtime> {
     limits: Limits,
+    /// Whether a kernel may get one buffer twice, which shaders forbid.
+    overwrites: bool,
     recorder: Recorder<R>,
     hasher: DefaultHashBuilder,
     known: Mutex<LruCache<u64, Arc<Prepared<R>>>>,
@@ -55,14 +57,17 @@ pub(super) struct Prepared<R: Runtime> {
     pub signature: Signature,
     job: Box<dyn Any + Send + Sync>,
     pub recording: Recording<R>,
+    /// The places of an input and of an allocation that may be one buffer.
+    overwritable: Vec<(usize, usize)>,
     /// The rows of the report that each call adds one to.
     counters: Vec<Counter>,
 }
 
 impl<R: Runtime> Calls<R> {
-    pub(super) fn new(device: &R::Device, limits: Limits) -> Self {
+    pub(super) fn new(device: &R::Device, limits: Limits, overwrites: bool) -> Self {
         Self {
             limits,
+            overwrites,
             recorder: Recorder::new(device),
             hasher: DefaultHashBuilder::default(),
             known: Mutex::new(LruCache::new(MOST_CALLS)),
@@ -108,7 +113,7 @@ impl<R: Runtime> Calls<R> {
             handle: handle.clone(),
         });
         let (views, mut counters) = (Vec::from_iter(views), Vec::new());
-        let count = job.numbers().len();
+        let (count, mut overwritable) = (job.numbers().len(), Vec::new());
         let recording = Recording::with_numbers(count, |numbers| {
             job.numbers().copy_from_slice(numbers);
             self.recorder.record(&views, |client, mut views| {
@@ -118,11 +123,16 @@ impl<R: Runtime> Calls<R> {
                 }
                 let launch = job.launch(client, limits, views)?;
                 counters = launch.counters(family, operator).collect();
+                overwritable = launch.overwritable;
                 Ok(launch.outputs)
             })
         })?;
         job.numbers().fill(0);
+        let places = Vec::from_iter(recording.places());
+        let placed = |(input, output): (usize, usize)| (input, places[output]);
+        let overwritable = overwritable.into_iter().filter(|_| self.overwrites);
         Ok(Prepared {
+            overwritable: overwritable.map(placed).collect(),
             signature,
             job: Box::new(job),
             recording,
@@ -132,6 +142,19 @@ impl<R: Runtime> Calls<R> {
 }
 
 impl<R: Runtime> Prepared<R> {
+    /// An input among `buffers` that can stand for the next allocation, of so many `bytes`. Nothing else has it, an
+    /// earlier allocation included.
+    pub fn overwritten(&self, buffers: &[Handle], bytes: u64) -> Option<Handle> {
+        let pairs = self.overwritable.iter();
+        let inputs = pairs.filter(|pair| pair.1 == buffers.len());
+        let mut inputs = inputs.map(|pair| &buffers[pair.0]);
+        // A small part of a large buffer would keep all of that alive.
+        let is_free = |input: &&Handle| {
+            input.size() == bytes && input.offset_start.unwrap_or(0) == 0 && input.can_mut()
+        };
+        inputs.find(is_free).cloned()
+    }
+
     /// Counts one more call, and panics unless `buffers` fit it: they are aligned, and have the recorded sizes.
     pub fn admit(&self, buffers: &[Handle]) {
         let fits = |(buffer, (.., size)): (&Handle, &(_, _, _, u64))| {

@@ -9,6 +9,7 @@ use cubecl::{
 use cubecl_runtime::memory_management::{ManagedMemoryHandle, MemoryAllocationMode};
 
 pub(super) type Task<R> = Box<dyn CubeTask<<R as Runtime>::Compiler>>;
+pub(super) type Cubes = (u32, u32, u32);
 
 /// It works on the memory and the stream of cubecl's server, which each method is given as `below`.
 /// A kernel goes by the number that [`find`](Self::find) or [`compile`](Self::compile) gave it.
@@ -19,14 +20,23 @@ pub(super) trait Driver<R: Runtime>: Send {
     /// Whether it can pass these arguments.
     fn takes(&self, arguments: &KernelArguments) -> bool;
 
-    fn find(&self, id: &KernelId) -> Option<usize>;
+    /// The kernel for a launch of so many `cubes`.
+    fn find(&self, id: &KernelId, cubes: Cubes) -> Option<usize>;
 
-    /// Starts to compile a new kernel on another thread.
-    fn compile(&mut self, id: KernelId, task: Task<R>, mode: ExecutionMode) -> usize;
+    /// Starts to compile a new kernel on another thread, for a launch like this.
+    fn compile(
+        &mut self,
+        id: KernelId,
+        task: Task<R>,
+        mode: ExecutionMode,
+        launch: (Cubes, &KernelArguments),
+    ) -> usize;
 
     /// Whether a launch of `kernel` would not wait for the compiler.
     fn is_ready(&self, kernel: usize) -> bool;
 
+    /// It may hold the launch back until the next one, or until a [`release`](Self::release).
+    ///
     /// # Safety
     ///
     /// As for cubecl's own launch.
@@ -34,9 +44,12 @@ pub(super) trait Driver<R: Runtime>: Send {
         &mut self,
         below: &mut R::Server,
         kernel: usize,
-        cubes: (u32, u32, u32),
+        cubes: Cubes,
         arguments: KernelArguments,
     ) -> Result<(), String>;
+
+    /// Launches what it has held back.
+    fn release(&mut self) -> Result<(), String>;
 
     /// Gives `memory` its bytes, while the program has asked for this `mode`.
     fn allocate(

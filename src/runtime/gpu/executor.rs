@@ -147,8 +147,20 @@ impl<R: Runtime> Executor<R> {
         (done, pending.filter(|failure| !failure.is_reported()))
     }
 
-    /// Calls cubecl's server, which lives on this thread too.
-    pub fn call<T: Send>(&self, task: impl FnOnce(&mut R::Server, StreamId) -> T + Send) -> T {
+    /// Has the driver launch what it has held back. Each kernel's first launch is made at once, so only a lost device fails here.
+    pub fn release(&mut self) {
+        if let Some(Err(cause)) = self.driver.as_mut().map(|it| it.release()) {
+            self.keep(Failure::new("an earlier launch", cause));
+        }
+    }
+
+    /// Calls cubecl's server, which lives on this thread too, after every launch so far.
+    pub fn call<T: Send>(&mut self, task: impl FnOnce(&mut R::Server, StreamId) -> T + Send) -> T {
+        self.release();
+        self.call_early(task)
+    }
+
+    fn call_early<T: Send>(&self, task: impl FnOnce(&mut R::Server, StreamId) -> T + Send) -> T {
         let stream = self.stream;
         let result = self.below.submit_blocking(move |below| task(below, stream));
         result.expect("cubecl's server has panicked")
@@ -176,7 +188,7 @@ impl<R: Runtime> Executor<R> {
                 .map_err(|_| format!("the device is out of memory for a tensor of {size} bytes"))
         });
         if tracing::enabled!(target: "burn_jet", tracing::Level::TRACE)
-            && let Ok(usage) = self.call(|below, stream| below.memory_usage(stream))
+            && let Ok(usage) = self.call_early(|below, stream| below.memory_usage(stream))
         {
             tracing::trace!(target: "burn_jet", size, in_use = usage.bytes_in_use, "allocated");
         }
@@ -239,11 +251,11 @@ impl<R: Runtime> Executor<R> {
         ) else {
             return Launch::Cubecl(Identified { task, id }, count, arguments, mode);
         };
-        let kernel = match driver.find(&id) {
+        let kernel = match driver.find(&id, (x, y, z)) {
             Some(kernel) => kernel,
             None => match tuning::refusal(task.name()) {
                 Some(cause) => return Launch::Refused(cause),
-                None => driver.compile(id, task, mode),
+                None => driver.compile(id, task, mode, ((x, y, z), &arguments)),
             },
         };
         Launch::Driver(kernel, (x, y, z), arguments)
@@ -312,7 +324,7 @@ impl<R: Runtime> Executor<R> {
 
     /// As [`call`](Self::call), with the cause of an error or a panic.
     fn attempt<T: Send>(
-        &self,
+        &mut self,
         task: impl FnOnce(&mut R::Server, StreamId) -> Result<T, ServerError> + Send,
     ) -> Result<T, String> {
         self.call(|below, stream| caught(|| task(below, stream))?.map_err(cause_of))

@@ -135,7 +135,7 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
             replays: AtomicUsize::new(0),
             is_replaying: Box::leak(Box::default()),
             stream,
-            calls: Calls::new(name, limits),
+            calls: Calls::new(name, limits, R::name(&below) == "cuda"),
             server,
         }
     }

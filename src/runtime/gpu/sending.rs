@@ -74,16 +74,19 @@ impl<R: CubeRuntime> Gpu<R> {
         mut buffers: Vec<Handle>,
         (operands, outcome): (Vec<Outcome>, Outcome),
     ) -> Vec<Handle> {
-        let (inputs, recording) = (buffers.len(), &call.recording);
+        let (recording, mut allocations) = (&call.recording, SmallVec::<[_; 6]>::new());
         let alignment = self.client().properties().memory.alignment;
-        buffers.extend(recording.allocations().iter().map(|&size| {
+        for &size in recording.allocations() {
             let padded = (size as u64).next_multiple_of(alignment);
-            let whole = Handle::new(self.stream, padded).offset_start(0);
-            whole.offset_end(padded - size as u64)
-        }));
+            let mut buffer = call.overwritten(&buffers, padded).unwrap_or_else(|| {
+                let new = Handle::new(self.stream, padded);
+                allocations.push((new.memory.clone(), padded));
+                new
+            });
+            (buffer.offset_start, buffer.offset_end) = (Some(0), Some(padded - size as u64));
+            buffers.push(buffer);
+        }
         let outputs = Vec::from_iter(recording.places().map(|place| buffers[place].clone()));
-        let allocation = |buffer: &Handle| (buffer.memory.clone(), buffer.size());
-        let allocations = SmallVec::<[_; 6]>::from_iter(buffers[inputs..].iter().map(allocation));
         let buffers = SmallVec::<[_; 16]>::from_iter(buffers.into_iter().map(Handle::binding));
         let operands = SmallVec::<[_; 12]>::from_iter(operands);
         let (operator, stream) = (call.signature.operator, self.stream);

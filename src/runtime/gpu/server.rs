@@ -79,6 +79,7 @@ impl<R: Runtime> Server<R> {
     /// The executor, once it has run all earlier steps.
     pub(super) fn caught_up(&mut self) -> &mut Executor<R> {
         self.work_off(0);
+        self.executor.release();
         &mut self.executor
     }
 

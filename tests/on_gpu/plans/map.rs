@@ -29,6 +29,8 @@ trials! {
     any_layout_is_copied_to_any_other for COPIED,
     every_plan_evaluates_mixed_layouts for FLOATS,
     earlier_steps_are_stored_too_in_their_own_types for FLOATS,
+    a_unit_keeps_to_its_image for FLOATS,
+    an_output_may_lie_over_a_tensor_of_its_layout,
     a_part_is_copied_into_a_part,
     slices_and_flips_are_read_where_they_lie for [DType::F32, DType::F16, DType::U8],
     a_bad_plan_or_problem_is_refused,
@@ -110,6 +112,59 @@ fn every_plan_evaluates_mixed_layouts(dtype: DType) {
             Tolerance::of_sum(dtype, 5, 1.0).check_case(&actual, &expected, (shape, plan));
         }
     }
+}
+
+/// Beside a tensor with a value for each image and channel.
+fn a_unit_keeps_to_its_image(dtype: DType) {
+    let order = [0, 2, 1];
+    for shape @ [images, channels, _] in [[3, 8, 32], [2, 20, 301], [5, 3, 33]] {
+        let arrays = [(shape, dtype), ([images, channels, 1], DType::F32)]
+            .map(|(shape, dtype)| (random(&shape, -1.0, 1.0, dtype, 1), dtype));
+        let views = (arrays.each_ref())
+            .map(|(x, dtype)| upload(x, *dtype, layout(*dtype, &x.shape, &order, 0)));
+        let mut source = Source::plain(views[0].layout.clone());
+        source.tensors.push(views[1].layout.clone());
+        let (x, mean) = (source.expression.result(), source.expression.input(1));
+        source.expression.binary(Binary::Sub, x, mean);
+        let problem = Problem::new(source, layout(dtype, &shape, &order, 0)).unwrap();
+        let expected = arrays[0].0.zip(&arrays[1].0, |x, mean| x - mean);
+        let slow = Plan::Straight {
+            vector: 1,
+            in_flight: 2,
+            rounds: 3,
+        };
+        for plan in [plan(&problem, &limits()), slow] {
+            let actual = run(&problem, &plan, &views, dtype);
+            Tolerance::of_sum(dtype, 2, 1.0).check_case(&actual, &expected, (shape, plan));
+        }
+    }
+}
+
+fn an_output_may_lie_over_a_tensor_of_its_layout() {
+    let (shape, order) = ([6, 40], [0, 1]);
+    let alike = layout(DType::F32, &shape, &order, 0);
+    let mut source = Source::plain(alike.clone());
+    source.tensors.extend([
+        layout(DType::F16, &shape, &order, 0),
+        layout(DType::F32, &shape, &order, 8),
+        layout(DType::F32, &[1, 40], &order, 0),
+        alike.clone(),
+        alike.clone(),
+    ]);
+    let mut spans = vec![Vec::new(); 4];
+    spans.push(vec![span(0, 6, 1), span(39, 40, -1)]);
+    let further = vec![(source.expression.result(), element(DType::BF16))];
+    let problem = Problem::of_parts(source.clone(), &spans, alike.clone()).unwrap();
+    let problem = problem.storing(further);
+    assert_eq!(
+        problem.overwritable(&plan(&problem, &limits())),
+        [(0, 0), (5, 0), (1, 1)]
+    );
+
+    // A tile is read by other units than those that write it.
+    source.tensors[1] = layout(DType::F32, &shape, &[1, 0], 0);
+    let problem = Problem::new(source, alike).unwrap();
+    assert_eq!(problem.overwritable(&plan(&problem, &limits())), []);
 }
 
 fn earlier_steps_are_stored_too_in_their_own_types(dtype: DType) {

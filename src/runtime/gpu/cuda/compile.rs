@@ -25,7 +25,7 @@ use cudarc::{
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::{Below, Task, compiling::Compiling};
+use super::{Below, Task, compiling::Compiling, shared::Form};
 use crate::{
     cache::{self, Store},
     nvidia,
@@ -59,6 +59,8 @@ pub(super) struct Binary {
     pub shared_bytes: u32,
     /// Whether it waits for the launch before it by itself, and so may start early.
     pub waits: bool,
+    /// In the shared form, a bit for each buffer that it may write.
+    pub writes: u64,
 }
 
 pub(super) struct Compiler {
@@ -88,35 +90,40 @@ impl Compiler {
         })
     }
 
-    /// Where the kernel will be, or why there is none.
+    /// Where the kernel will be, in any `shared` form, or why there is none.
     pub fn start(
         self: &Arc<Self>,
         id: KernelId,
         task: Task<CudaRuntime>,
         mode: ExecutionMode,
+        shared: Option<Form>,
     ) -> Arc<OnceLock<Result<Binary, String>>> {
         let binary = Arc::new(OnceLock::new());
         let (this, place) = (self.clone(), binary.clone());
         let compiling = Compiling::start();
         self.pool.spawn_fifo(move || {
-            place.get_or_init(move || caught(|| this.binary(&id, task, mode))?);
+            place.get_or_init(move || caught(|| this.binary(&id, task, mode, shared))?);
             drop(compiling);
         });
         binary
     }
 
-    /// An entry of the cache is the shared memory's size, the kernel's name and its code.
+    /// An entry of the cache is the shared memory's size, the buffers that are written, the kernel's name and its code.
     fn binary(
         &self,
         id: &KernelId,
         task: Task<CudaRuntime>,
         mode: ExecutionMode,
+        shared: Option<Form>,
     ) -> Result<Binary, String> {
-        let (hash, name) = (id.stable_hash(), task.name());
+        let (mut hash, name) = (id.stable_hash(), task.name());
+        if shared.is_some() {
+            hash = !hash;
+        }
         let entry = match self.store.as_ref().and_then(|store| store.load(hash)) {
             Some(entry) => entry,
             None => {
-                let entry = self.compile(id, task, mode)?;
+                let entry = self.compile(id, task, mode, shared)?;
                 tracing::debug!(target: "burn_jet", name, "kernel compiled");
                 if let Some(Err(error)) = self.store.as_ref().map(|it| it.save(hash, &entry)) {
                     tracing::debug!(target: "burn_jet", %error, "kernel not stored");
@@ -125,6 +132,7 @@ impl Compiler {
             }
         };
         let (shared_bytes, rest) = entry.split_first_chunk().expect("a whole entry");
+        let (writes, rest) = rest.split_first_chunk().expect("a whole entry");
         let name = CStr::from_bytes_until_nul(rest).expect("a whole entry");
         Ok(Binary {
             name: name.into(),
@@ -132,6 +140,7 @@ impl Compiler {
             units: id.cube_dim,
             shared_bytes: u32::from_le_bytes(*shared_bytes),
             waits: self.overlaps(),
+            writes: u64::from_le_bytes(*writes),
         })
     }
 
@@ -145,6 +154,7 @@ impl Compiler {
         id: &KernelId,
         task: Task<CudaRuntime>,
         mode: ExecutionMode,
+        shared: Option<Form>,
     ) -> Result<Vec<u8>, String> {
         let (properties, logger) = (&self.utilities.properties, &self.utilities.logger);
         let valid = validate_cube_dim(properties, id).and_then(|()| validate_units(properties, id));
@@ -159,8 +169,13 @@ impl Compiler {
                 "{shared_bytes} bytes of shared memory are past the device's limit of {most}"
             ));
         }
+        const UNKNOWN: &str = "cubecl begins a kernel in a new way";
+        let mut writes = 0;
+        if let Some(form) = shared {
+            (kernel.source, writes) = form.source(&kernel.source).ok_or(UNKNOWN)?;
+        }
         if self.overlaps() {
-            kernel.source = waiting(&kernel.source).ok_or("cubecl begins a kernel in a new way")?;
+            kernel.source = waiting(&kernel.source).ok_or(UNKNOWN)?;
         }
         if logger.compilation_activated() {
             kernel.debug_info = Some(DebugInformation::new("cpp", id.clone()));
@@ -168,7 +183,14 @@ impl Compiler {
         }
         let code = self.assemble(kernel.source)?;
         let (size, name) = ((shared_bytes as u32).to_le_bytes(), kernel.entrypoint_name);
-        Ok([&size, name.as_bytes(), &[0], &code].concat())
+        Ok([
+            &size[..],
+            &writes.to_le_bytes(),
+            name.as_bytes(),
+            &[0],
+            &code,
+        ]
+        .concat())
     }
 
     fn assemble(&self, source: String) -> Result<Vec<u8>, String> {

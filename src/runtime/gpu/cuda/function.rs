@@ -20,6 +20,8 @@ pub(super) struct Function {
     units: CubeDim,
     shared_bytes: u32,
     waits: bool,
+    /// In the shared form, a bit for each buffer that it may write.
+    pub writes: u64,
 }
 
 // SAFETY: any thread may launch a function, and its module is never unloaded.
@@ -41,6 +43,7 @@ impl Function {
             units: binary.units,
             shared_bytes: binary.shared_bytes,
             waits: binary.waits,
+            writes: binary.writes,
         })
     }
 

@@ -7,15 +7,18 @@ mod compile;
 pub(super) mod compiling;
 mod function;
 mod maps;
+mod shared;
 mod stream;
 
 use std::{
     any::Any,
     ffi::c_void,
+    ops::Range,
     ptr,
     sync::{Arc, OnceLock},
 };
 
+use burn_jet_kernels::replay::comes_in_runs;
 use compile::{Binary, Compiler};
 use cubecl::{
     Runtime,
@@ -31,10 +34,11 @@ use cubecl_runtime::memory_management::{ManagedMemoryHandle, MemoryAllocationMod
 use cudarc::driver::result::memcpy_htod_async;
 use function::Function;
 use hashbrown::HashMap;
+use shared::{Calls, Form};
 use smallvec::SmallVec;
 use stream::Stream;
 
-use super::driver::{Driver, Task};
+use super::driver::{Cubes, Driver, Task};
 use crate::{nvidia, runtime::failure::caught};
 
 type Below = <CudaRuntime as Runtime>::Server;
@@ -49,8 +53,13 @@ struct Cuda {
     stream: Stream,
     bandwidth: usize,
     compiler: Arc<Compiler>,
-    numbers: HashMap<KernelId, usize>,
-    kernels: Vec<Kernel>,
+    /// The kernel for a large launch, and that for a small one.
+    numbers: HashMap<KernelId, [Option<usize>; 2]>,
+    kernels: Vec<(Kernel, Option<Form>)>,
+    /// The kernel of the calls that are held back, and their buffers.
+    held: Option<(usize, Function)>,
+    calls: Calls,
+    buffers: Vec<Binding>,
     /// A bit for each multiple of [`ALIGNMENT`] that cubecl keeps a list of buffers for.
     listed: u64,
     staged: (usize, usize),
@@ -75,6 +84,9 @@ pub(super) fn open<R: Runtime>(device: DeviceId, id: StreamId) -> Option<Box<dyn
             compiler,
             numbers: HashMap::default(),
             kernels: Vec::new(),
+            held: None,
+            calls: Calls::default(),
+            buffers: Vec::new(),
             listed: 0,
             staged: (0, 0),
         })
@@ -90,17 +102,45 @@ pub(super) fn open<R: Runtime>(device: DeviceId, id: StreamId) -> Option<Box<dyn
 impl Cuda {
     /// The kernel of this number, once it has compiled.
     fn function(&mut self, number: usize) -> Result<Function, String> {
-        let function = match &self.kernels[number] {
+        let function = match &self.kernels[number].0 {
             Kernel::Loaded(function) => return Ok(*function),
             Kernel::Compiling(binary) => Function::load(binary.wait().as_ref()?)?,
         };
-        self.kernels[number] = Kernel::Loaded(function);
+        self.kernels[number].0 = Kernel::Loaded(function);
         Ok(function)
     }
 
-    fn address(&self, below: &mut Below, buffer: Binding) -> Result<u64, String> {
+    fn memory(&self, below: &mut Below, buffer: Binding) -> Result<Range<u64>, String> {
         let found = below.get_resource(buffer, self.id);
-        Ok(found.map_err(|error| error.to_string())?.resource().ptr)
+        let found = found.map_err(|error| error.to_string())?;
+        let (start, size) = (found.resource().ptr, found.resource().size);
+        Ok(start..start + size)
+    }
+
+    fn address(&self, below: &mut Below, buffer: Binding) -> Result<u64, String> {
+        Ok(self.memory(below, buffer)?.start)
+    }
+
+    /// Adds a call of a `kernel` in its shared `form` to those that are held back, or launches those first.
+    fn hold(
+        &mut self,
+        below: &mut Below,
+        (kernel, form): (usize, Form),
+        cubes: u32,
+        arguments: KernelArguments,
+    ) -> Result<(), String> {
+        let is_first = matches!(self.kernels[kernel].0, Kernel::Compiling(_));
+        let function = self.function(kernel)?;
+        let buffers = (arguments.buffers.iter()).map(|buffer| self.memory(below, buffer.clone()));
+        let buffers = buffers.collect::<Result<SmallVec<[_; 16]>, _>>()?;
+        let is_alike = self.held.is_some_and(|held| held.0 == kernel);
+        if !is_alike || !self.calls.admit(form, &buffers, function.writes) {
+            self.release()?;
+        }
+        self.held = Some((kernel, function));
+        (self.calls).push(cubes, &buffers, function.writes, &arguments.info.data);
+        self.buffers.extend(arguments.buffers);
+        if is_first { self.release() } else { Ok(()) }
     }
 
     /// The address of a copy of `words`, which lasts until the next allocation.
@@ -126,19 +166,35 @@ impl Driver<CudaRuntime> for Cuda {
         (arguments.tensor_maps.iter()).all(|binding| maps::is_known(&binding.map))
     }
 
-    fn find(&self, id: &KernelId) -> Option<usize> {
-        self.numbers.get(id).copied()
+    fn find(&self, id: &KernelId, cubes: Cubes) -> Option<usize> {
+        self.numbers.get(id)?[usize::from(shared::is_small(cubes, id.cube_dim.num_elems()))]
     }
 
-    fn compile(&mut self, id: KernelId, task: Task<CudaRuntime>, mode: ExecutionMode) -> usize {
-        let binary = self.compiler.start(id.clone(), task, mode);
-        self.numbers.insert(id, self.kernels.len());
-        self.kernels.push(Kernel::Compiling(binary));
-        self.kernels.len() - 1
+    fn compile(
+        &mut self,
+        id: KernelId,
+        task: Task<CudaRuntime>,
+        mode: ExecutionMode,
+        (cubes, arguments): (Cubes, &KernelArguments),
+    ) -> usize {
+        let (is_small, number) = (
+            shared::is_small(cubes, id.cube_dim.num_elems()),
+            self.kernels.len(),
+        );
+        let form = Form::of(arguments).filter(|_| comes_in_runs(task.name()));
+        let numbers = self.numbers.entry(id.clone()).or_default();
+        match form {
+            Some(_) => numbers[usize::from(is_small)] = Some(number),
+            None => *numbers = [Some(number); 2],
+        }
+        let form = form.filter(|_| is_small);
+        let binary = self.compiler.start(id, task, mode, form);
+        self.kernels.push((Kernel::Compiling(binary), form));
+        number
     }
 
     fn is_ready(&self, kernel: usize) -> bool {
-        match &self.kernels[kernel] {
+        match &self.kernels[kernel].0 {
             Kernel::Compiling(binary) => binary.get().is_some(),
             Kernel::Loaded(_) => true,
         }
@@ -149,9 +205,13 @@ impl Driver<CudaRuntime> for Cuda {
         &mut self,
         below: &mut Below,
         kernel: usize,
-        cubes: (u32, u32, u32),
+        cubes: Cubes,
         arguments: KernelArguments,
     ) -> Result<(), String> {
+        if let Some(form) = self.kernels[kernel].1 {
+            return self.hold(below, (kernel, form), cubes.0, arguments);
+        }
+        self.release()?;
         let words = &arguments.info.data;
         let shapes = words.get(arguments.info.dynamic_metadata_offset..);
         // First, while the arguments keep their memory.
@@ -176,6 +236,18 @@ impl Driver<CudaRuntime> for Cuda {
         let all = SmallVec::<[_; 24]>::from_iter(all);
         // SAFETY: these are the kernel's parameters, and the caller vouches for what it does with them.
         unsafe { self.function(kernel)?.launch(self.stream, cubes, &all) }
+    }
+
+    fn release(&mut self) -> Result<(), String> {
+        let Some((_, function)) = self.held.take() else {
+            return Ok(());
+        };
+        // SAFETY: that is the one parameter of the shared form, and the caller of `launch` has vouched for each call.
+        let launched = self.calls.take(|cubes, words| unsafe {
+            function.launch(self.stream, (cubes, 1, 1), &[words.as_ptr().cast()])
+        });
+        self.buffers.clear();
+        launched
     }
 
     // For each buffer that cubecl cuts from a page, it passes over all the others there three times.

@@ -10,7 +10,7 @@ use cubecl::{
 use cubecl_runtime::kernel::CompiledKernel;
 use parking_lot::Mutex;
 
-use super::*;
+use super::{super::driver::Cubes, *};
 
 type Wgpu = <WgpuRuntime as Runtime>::Server;
 
@@ -55,11 +55,17 @@ impl Driver<WgpuRuntime> for Noting {
         true
     }
 
-    fn find(&self, _: &KernelId) -> Option<usize> {
+    fn find(&self, _: &KernelId, _: Cubes) -> Option<usize> {
         None
     }
 
-    fn compile(&mut self, _: KernelId, _: Task<WgpuRuntime>, _: ExecutionMode) -> usize {
+    fn compile(
+        &mut self,
+        _: KernelId,
+        _: Task<WgpuRuntime>,
+        _: ExecutionMode,
+        _: (Cubes, &KernelArguments),
+    ) -> usize {
         self.notes.lock().push(format!("compile {}", self.kernels));
         self.kernels += 1;
         self.kernels - 1
@@ -73,10 +79,14 @@ impl Driver<WgpuRuntime> for Noting {
         &mut self,
         _: &mut Wgpu,
         kernel: usize,
-        _: (u32, u32, u32),
+        _: Cubes,
         _: KernelArguments,
     ) -> Result<(), String> {
         self.notes.lock().push(format!("launch {kernel}"));
+        Ok(())
+    }
+
+    fn release(&mut self) -> Result<(), String> {
         Ok(())
     }
 
