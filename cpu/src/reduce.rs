@@ -106,15 +106,16 @@ pub fn extremes(
     ])
 }
 
-/// Two results for each channel along `axis`, in each of `dtypes`.
+/// Two results for each channel along `axes`, in each of `dtypes`.
 pub fn channel_sums(
     mut source: Source,
-    axis: usize,
+    axes: &[usize],
     terms: Terms,
     dtypes: &[ElemType],
 ) -> Result<Vec<Tensor>> {
-    let others = Vec::from_iter((0..source.shape.len()).filter(|&other| other != axis));
-    let (channels, identity) = (source.shape[axis], Expression::identity());
+    let others = Vec::from_iter((0..source.shape.len()).filter(|other| !axes.contains(other)));
+    let channels = axes.iter().map(|&axis| source.shape[axis]).product();
+    let identity = Expression::identity();
     let mean = |source| reduce(source, &others, Reduction::Mean, &identity, dtype::F32);
     let both = match terms {
         Terms::Moments => {

@@ -14,17 +14,18 @@ use crate::{
     space::LONGEST_ROW,
 };
 
-/// The elements of `source`, whose rows lie along `axis`, and each total of those in the type of `totals`.
+/// The elements of `source`, whose rows span `axes`, and each total of those in the type of `totals`.
 ///
 /// If `is_picked`, the result has only the element that the expression picks of each row, or NaN. An
 /// expression that picks none must end in its totals.
 pub fn rows(
     mut source: Source,
-    axis: usize,
+    axes: &[usize],
     is_picked: bool,
     totals: Option<ElemType>,
 ) -> Result<Vec<Tensor>> {
     let (order, shape, dtype) = (source.order(), source.shape.clone(), source.dtype);
+    let axis = axes[0];
     let picks = match source.expression.picks() {
         Some(picks) => {
             source.tensors.push(row_major(&source.tensors[picks], I64)?);
@@ -33,7 +34,7 @@ pub fn rows(
         None => None,
     };
     let mut per_row = shape.clone();
-    per_row[axis] = 1;
+    axes.iter().for_each(|&axis| per_row[axis] = 1);
     let e = &mut source.expression;
     let asked = totals.map_or(0, |_| e.totals());
     let mut wanted = match is_picked {
@@ -58,7 +59,7 @@ pub fn rows(
     };
 
     let innermost = order.iter().rfind(|&&axis| shape[axis] > 1);
-    if innermost == Some(&axis) && shape[axis] <= LONGEST_ROW {
+    if axes.len() == 1 && innermost == Some(&axis) && shape[axis] <= LONGEST_ROW {
         let total = |total| (reading.source.expression.total(total), total_layout.clone());
         wanted.extend((0..asked).map(total));
         return reading.store(wanted, &order, Some(axis));
@@ -68,7 +69,7 @@ pub fn rows(
     reading.totals = Totals::From(first);
     for total in 0..reading.source.expression.totals() {
         let (fold, terms) = Fold::of_total(&reading.source.expression, total);
-        let tensor = reading.totals(&[terms], fold, &[axis])?;
+        let tensor = reading.totals(&[terms], fold, axes)?;
         reading.source.tensors.extend(tensor);
     }
     if is_picked {

@@ -3,7 +3,11 @@
 use std::fmt::Display;
 
 use burn_backend::{DType, Shape};
-use burn_jet_kernels::{View, gemm::Fused, transform::Value};
+use burn_jet_kernels::{
+    View,
+    gemm::Fused,
+    transform::{Expression, Value},
+};
 use cubecl::server::Handle;
 
 use super::{Inner, JetTensor, Loaded};
@@ -11,6 +15,11 @@ use crate::runtime::element;
 
 /// An anchor whose kernel can apply such work to its result.
 pub trait Host<B: Inner> {
+    /// Whether it takes only a function of its result, which is stored in that one's place and type.
+    fn takes_functions_alone(&self) -> bool {
+        false
+    }
+
     /// Launches it on its operands and then the other `tensors` of `on_store`, and gives that one's outputs.
     fn compute_with(&self, tensors: Vec<JetTensor<B>>, on_store: OnStore) -> Vec<JetTensor<B>>;
 }
@@ -48,6 +57,11 @@ impl OnStore {
             outputs: outputs.collect(),
         };
         (fused, handles)
+    }
+
+    /// The steps, and how many operations those are.
+    pub(crate) fn function(&self) -> (&Expression, usize) {
+        (&self.source.expression, self.source.operations)
     }
 
     /// The report's name for a host that runs by `plan`.

@@ -17,7 +17,7 @@ use cubecl::{ir::ElemType, server::Handle};
 use smallvec::SmallVec;
 
 use super::{
-    Elementwise, Inner, Jet, JetNode, JetTensor, Node, Nodes, Op, keep, map, node::Operand,
+    Elementwise, Host, Inner, Jet, JetNode, JetTensor, Node, Nodes, Op, keep, map, node::Operand,
 };
 use crate::runtime::{Engine, element};
 
@@ -176,7 +176,10 @@ impl<B: Inner> Load<B> {
         let is_host = |node: &JetNode<B>| {
             let is_own =
                 |visit: &Visit<B>| Arc::ptr_eq(&visit.node, node) && visit.uses == node.users();
-            matches!(node.recorded(), Some((Op::Anchor(anchor), _)) if anchor.host().is_some())
+            let is_function =
+                taken.tensors.len() == 1 && outputs == 1 && node.dtype() == result.dtype();
+            let takes = |host: &dyn Host<B>| is_function || !host.takes_functions_alone();
+            matches!(node.recorded(), Some((Op::Anchor(anchor), _)) if anchor.host().is_some_and(takes))
                 && node.dims() == result.dims()
                 && node.holders() == 0
                 && taken.visits.iter().any(is_own)

@@ -20,6 +20,8 @@ use crate::{
 pub(crate) enum Extent {
     /// All, with rows along this axis.
     Along(usize),
+    /// All, with rows that span this axis and those after it.
+    From(usize),
     /// The picked one of each row along this axis.
     Picked(usize),
     /// The first of each row along this axis, for an expression that ends in its totals.
@@ -70,15 +72,20 @@ impl Rows {
         } = self;
         let per_row = |axis: usize| {
             let mut per_row = shape.clone();
-            per_row[axis] = 1;
+            match extent {
+                Extent::From(_) => per_row[axis..].fill(1),
+                _ => per_row[axis] = 1,
+            }
             per_row
         };
         let mut outputs = match extent {
             Extent::Picked(axis) | Extent::First(axis) => vec![(per_row(axis), dtype)],
             _ => vec![(shape.clone(), dtype)],
         };
-        if let (Some(dtype), Extent::Along(axis) | Extent::Picked(axis) | Extent::First(axis)) =
-            (totals, extent)
+        if let (
+            Some(dtype),
+            Extent::Along(axis) | Extent::From(axis) | Extent::Picked(axis) | Extent::First(axis),
+        ) = (totals, extent)
         {
             outputs.resize(1 + load.expression.totals(), (per_row(axis), dtype));
         }
@@ -110,6 +117,7 @@ impl Job for Evaluating {
         let (source, handles) = self.source.over(inputs);
         let mut problem = match self.extent {
             Extent::Along(axis) => Problem::new(source, axis),
+            Extent::From(axis) => Problem::spanning(source, axis),
             Extent::Picked(axis) => Problem::picked(source, axis),
             Extent::First(axis) => Problem::first(source, axis),
             #[cfg(feature = "autodiff")]
@@ -128,8 +136,12 @@ impl Job for Evaluating {
     fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
         let (source, totals) = (self.source.on_cpu(inputs), self.totals.map(element));
         let outputs = match self.extent {
-            Extent::Along(axis) => cpu::rows(source, axis, false, totals),
-            Extent::Picked(axis) | Extent::First(axis) => cpu::rows(source, axis, true, totals),
+            Extent::Along(axis) => cpu::rows(source, &[axis], false, totals),
+            Extent::From(axis) => {
+                let axes = Vec::from_iter(axis..source.shape.len());
+                cpu::rows(source, &axes, false, totals)
+            }
+            Extent::Picked(axis) | Extent::First(axis) => cpu::rows(source, &[axis], true, totals),
             #[cfg(feature = "autodiff")]
             Extent::Elementwise => {
                 let (own, order) = ((source.expression.result(), source.dtype), source.order());

@@ -21,18 +21,21 @@ pub(crate) fn kinds(channels: usize, dtypes: &[DType]) -> Vec<(Shape, DType)> {
     Vec::from_iter(dtypes.map(|dtype| (Shape::new([channels]), dtype)))
 }
 
-/// Those results of the `terms` of `load`, which has the shape and the type of `input`, and its channels along `axis`.
+/// Those results of the `terms` of `load`, which has the shape and the type of `input`, and its channels along `axes`.
 pub(crate) fn of<B: Inner>(
     operator: &'static str,
-    (input, axis): (&JetTensor<B>, usize),
+    (input, axes): (&JetTensor<B>, Vec<usize>),
     (load, terms): (Load<B>, Terms),
     dtypes: Vec<DType>,
 ) -> Vec<JetTensor<B>> {
     let (source, tensors) = load.finish(input.dims(), input.dtype());
-    let outputs = kinds(input.dims()[axis], &dtypes);
+    let outputs = kinds(
+        axes.iter().map(|&axis| input.dims()[axis]).product(),
+        &dtypes,
+    );
     let job = Summing {
         source,
-        axis,
+        axes,
         terms,
         dtypes,
     };
@@ -42,7 +45,7 @@ pub(crate) fn of<B: Inner>(
 #[derive(PartialEq, Eq, Hash)]
 struct Summing {
     source: Loaded,
-    axis: usize,
+    axes: Vec<usize>,
     terms: Terms,
     dtypes: Vec<DType>,
 }
@@ -55,7 +58,7 @@ impl Job for Summing {
         inputs: Vec<View>,
     ) -> Launched {
         let (source, handles) = self.source.over(inputs);
-        let problem = Problem::along(self.axis, source, self.terms)?;
+        let problem = Problem::along(&self.axes, source, self.terms)?;
         let plan = kernel::plan(&problem, limits);
         let dtypes = Vec::from_iter(self.dtypes.iter().copied().map(element));
         let results = kernel::launch(client, limits, &problem, &plan, &handles, &dtypes)?;
@@ -66,7 +69,7 @@ impl Job for Summing {
     fn run(&self, inputs: Vec<cpu::Tensor>) -> cpu::Ran {
         let dtypes = Vec::from_iter(self.dtypes.iter().copied().map(element));
         let results =
-            cpu::channel_sums(self.source.on_cpu(inputs), self.axis, self.terms, &dtypes)?;
+            cpu::channel_sums(self.source.on_cpu(inputs), &self.axes, self.terms, &dtypes)?;
         Ok(Launch::new(
             results,
             self.source.describe("two sums for each channel"),

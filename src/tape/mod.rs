@@ -63,7 +63,10 @@ pub enum Op<B: Inner, C: CheckpointStrategy> {
     /// The sums along the last axis or, if it says so, the means, with the function that adds their step.
     RowSums(bool, fn(Tensor<B, C>) -> Tracked<B>),
     /// A normalisation, with the function that adds its step.
-    Norm(LayerNorm, fn(Vec<Tracked<B>>, LayerNorm) -> Tracked<B>),
+    Norm(
+        LayerNorm,
+        fn(Vec<Tracked<B>>, LayerNorm, &Shape) -> Tracked<B>,
+    ),
     /// A linear layer that may make logits, with the function that adds its step.
     Linear(fn(Vec<Tracked<B>>) -> Tracked<B>),
     /// A swap of the first two axes.
@@ -166,7 +169,9 @@ impl<B: Inner, C: CheckpointStrategy> Layer for Tape<B, C> {
             Op::LogSoftmax(axis, step) => return step(operands.remove(0), axis),
             Op::Weights(step) | Op::RowSums(_, step) => return step(operands.remove(0)),
             Op::Linear(step) => return step(leaves::values(operands)),
-            Op::Norm(formula, step) => return step(leaves::values(operands), formula),
+            Op::Norm(formula, step) => {
+                return step(leaves::values(operands), formula, result.dims());
+            }
             Op::Binary(_) | Op::Matmul => leaves::join(operands.iter().map(|operand| &**operand)),
             _ => {}
         }

@@ -3,15 +3,21 @@
 use burn::{
     backend::{Autodiff, NdArray},
     module::Param,
-    nn::{GroupNormConfig, InstanceNormConfig, RmsNorm},
+    nn::{GroupNorm, GroupNormConfig, InstanceNormConfig, RmsNorm},
     prelude::*,
-    tensor::{DType, backend::AutodiffBackend},
+    tensor::{
+        DType,
+        activation::{gelu, relu, silu},
+        backend::AutodiffBackend,
+    },
 };
+
+use burn_jet::Family;
 
 use super::{
     compare::Tolerance,
     gradients::{Balanced, Fused, Split, layer_norm, leaf},
-    harness::{FLOATS, by_kernels, layout_calls, traced},
+    harness::{FLOATS, by_kernels, calls_of, layout_calls, traced},
     layout::convolved,
     tensors::{random, read, upload},
 };
@@ -25,6 +31,9 @@ trials! {
     the_parameters_sum_many_rows_of_any_width for FLOATS,
     each_is_one_backward_step for FLOATS,
     group_norm_keeps_channels_last for FLOATS,
+    group_norm_takes_in_its_parameters for FLOATS,
+    a_function_of_the_result_runs_on_store for FLOATS,
+    parameters_of_other_shapes_mean_what_they_say,
     rows_of_groups_are_right_for_any_other_use,
     a_variance_is_one_kernel_along_any_axis for FLOATS,
     a_variance_is_one_backward_step for FLOATS,
@@ -203,16 +212,124 @@ fn channels_last<B: Backend>(x: Tensor<B, 4>) -> Tensor<B, 4> {
         .permute([0, 3, 1, 2])
 }
 
+fn group_norm<B: Backend>(groups: usize, parameters: [Tensor<B, 1>; 2]) -> GroupNorm<B> {
+    let mut norm = GroupNormConfig::new(groups, 6).init(&parameters[0].device());
+    [norm.gamma, norm.beta] =
+        parameters.map(|own| Some(Param::initialized(Default::default(), own.narrow(0, 0, 6))));
+    norm
+}
+
+fn group_norm_takes_in_its_parameters(dtype: DType) {
+    fn layers<B: Backend>() -> [Layer<B>; 5] {
+        [
+            |x, gain, shift| group_norm(1, [gain, shift]).forward(x),
+            |x, gain, shift| group_norm(2, [gain, shift]).forward(x),
+            |x, gain, shift| group_norm(6, [gain, shift]).forward(x),
+            // With a group for each channel of a sequence, burn's reshapes change nothing.
+            |x, gain, shift| {
+                let norm = group_norm(6, [gain, shift]);
+                norm.forward(x.flatten::<3>(2, 3)).reshape(SHAPE)
+            },
+            |x, gain, shift| {
+                let norm = group_norm(1, [gain, shift]);
+                norm.forward(x.reshape([60, 6])).reshape(SHAPE)
+            },
+        ]
+    }
+    for (case, layer) in layers::<Autodiff<NdArray>>().into_iter().enumerate() {
+        let (expected, (x, gain, shift)) = (trained(layer, F32), operands::<Jet>(dtype));
+        let is_arithmetic = |family| matches!(family, Family::Reduce | Family::Elementwise);
+        let (output, calls) = calls_of(is_arithmetic, || {
+            read(layers::<Jet>()[case](x, gain, shift))
+        });
+        assert_eq!(names(&calls), ["layer_norm"], "case {case}");
+        compare(&[output], &expected[..1], dtype, case);
+
+        let (actual, calls) = traced(|| trained(layers::<Fused>()[case], dtype));
+        let kernels = ["layer_norm", "layer_norm_backward", "sum", "sum", "sum"];
+        assert_eq!(names(&calls), kernels, "case {case}");
+        compare(&actual[..2], &expected[..2], dtype, case);
+        for at in 2..4 {
+            let tolerance = Tolerance::of_rounded_sum(dtype, dtype, 60, 2.0);
+            tolerance.check_case(&actual[at], &expected[at], (case, at));
+        }
+        if dtype == F32 {
+            compare(
+                &trained(layers::<Balanced>()[case], F32),
+                &expected,
+                F32,
+                case,
+            );
+            compare(&trained(layers::<Split>()[case], F32), &expected, F32, case);
+        }
+    }
+}
+
+fn a_function_of_the_result_runs_on_store(dtype: DType) {
+    fn layers<B: Backend>() -> [Layer<B>; 3] {
+        [
+            |x, gain, shift| silu(group_norm(2, [gain, shift]).forward(x)),
+            |x, gain, shift| gelu(layer_norm(x, gain, Some(shift), 0.125)),
+            |x, gain, shift| relu(norms()[0].1(x, gain, shift)),
+        ]
+    }
+    for (case, layer) in layers::<Jet>().into_iter().enumerate() {
+        let (x, gain, shift) = operands::<Jet>(dtype);
+        let (actual, calls) = traced(|| read(layer(x, gain, shift)));
+        assert!(
+            matches!(&calls[..], [call] if call.ends_with("on store")),
+            "{calls:?}"
+        );
+        let (x, gain, shift) = operands::<NdArray>(F32);
+        compare(
+            &[actual],
+            &[read(layers()[case](x, gain, shift))],
+            dtype,
+            case,
+        );
+    }
+}
+
+fn parameters_of_other_shapes_mean_what_they_say() {
+    fn plain<B: Backend>(x: Tensor<B, 4>) -> Tensor<B, 4> {
+        let norm = GroupNormConfig::new(2, 6).with_affine(false);
+        norm.init(&x.device()).forward(x)
+    }
+    fn channels<B: Backend>(own: Tensor<B, 1>) -> Tensor<B, 4> {
+        own.narrow(0, 0, 6).reshape([1, 6, 1, 1])
+    }
+    fn layers<B: Backend>() -> [Layer<B>; 8] {
+        [
+            |x, gain, _| channels(gain) * plain(x),
+            |x, gain, _| channels(gain) * plain(channels_last(x)),
+            |x, _, shift| plain(x) + channels(shift),
+            |x, gain, shift| plain(x) * gain.unsqueeze() + shift.unsqueeze(),
+            |x, gain, shift| plain(x) * channels(gain) + shift.unsqueeze(),
+            |x, gain, shift| {
+                let (gain, shift) = (channels(gain), channels(shift));
+                (plain(channels_last(x)).reshape([2, 6, 10, 3]) * gain + shift).reshape(SHAPE)
+            },
+            |x, gain, shift| {
+                let (gain, shift) = (channels(gain), channels(shift));
+                silu(plain(channels_last(x.clone().detach())) * gain + shift) + x
+            },
+            |x, gain, shift| {
+                let (gain, shift) = (channels(gain), channels(shift));
+                let scaled = plain(x.swap_dims(2, 3)) * gain;
+                (scaled.clone() + shift) * scaled
+            },
+        ]
+    }
+    check_each(layers(), layers(), layers());
+}
+
 fn group_norm_keeps_channels_last(dtype: DType) {
     fn layer<B: Backend, const GROUPS: usize>(
         x: Tensor<B, 4>,
         gain: Tensor<B, 1>,
         shift: Tensor<B, 1>,
     ) -> Tensor<B, 4> {
-        let mut norm = GroupNormConfig::new(GROUPS, 6).init(&x.device());
-        [norm.gamma, norm.beta] = [gain, shift]
-            .map(|own| Some(Param::initialized(Default::default(), own.narrow(0, 0, 6))));
-        norm.forward(channels_last(x) + 3)
+        group_norm(GROUPS, [gain, shift]).forward(channels_last(x) + 3)
     }
     fn layers<B: Backend>() -> [Layer<B>; 3] {
         [layer::<B, 1>, layer::<B, 2>, layer::<B, 3>]
@@ -230,7 +347,8 @@ fn group_norm_keeps_channels_last(dtype: DType) {
         let of_groups = names(&calls)
             .into_iter()
             .filter(|name| name.contains("norm"));
-        assert_eq!(Vec::from_iter(of_groups), ["group_norm"; 5]);
+        let kernels = [&["group_norm"; 5][..], &["group_norm_backward"]].concat();
+        assert_eq!(Vec::from_iter(of_groups), kernels);
         compare(&actual[..2], &expected[..2], dtype, case);
         // A parameter's gradient sums 60 products, each of which is rounded.
         for at in 2..4 {

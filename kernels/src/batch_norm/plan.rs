@@ -30,22 +30,30 @@ pub struct Problem {
 impl Problem {
     /// For channels along axis 1. Any layout gives the right result, but only channels-last is fast.
     pub fn new(source: Source, terms: Terms) -> Result<Self, Error> {
-        Self::along(1, source, terms)
+        Self::along(&[1], source, terms)
     }
 
-    /// The same for channels along any `axis`, such as a layer norm's features.
-    pub fn along(axis: usize, source: Source, terms: Terms) -> Result<Self, Error> {
-        source.check(&[axis])?;
+    /// The same for channels along any `axes`, such as a layer norm's features, or those of each image. They must
+    /// lie in memory in their order.
+    pub fn along(axes: &[usize], source: Source, terms: Terms) -> Result<Self, Error> {
+        source.check(axes)?;
         ensure!(
             dtype::widened(source.dtype) == dtype::F32 && source.expression.is_elementwise(),
             Problem,
             "channel sums take an elementwise expression of f32, f16 or bf16"
         );
         let (shape, tensors) = (&source.shape, &source.tensors);
-        let others = Vec::from_iter((0..shape.len()).filter(|&other| other != axis));
+        let mut order = Geometry::order(shape, tensors);
+        order.retain(|axis| axes.contains(axis) && shape[*axis] > 1);
+        ensure!(
+            order.is_sorted(),
+            Problem,
+            "axes {axes:?} lie in another order"
+        );
+        let others = Vec::from_iter((0..shape.len()).filter(|other| !axes.contains(other)));
         Ok(Self {
             geometry: Geometry::new(shape, tensors, tensors.len(), &others),
-            channels: shape[axis],
+            channels: axes.iter().map(|&axis| shape[axis]).product(),
             source,
             terms,
         })

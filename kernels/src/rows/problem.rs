@@ -30,6 +30,12 @@ impl Problem {
         Self::along(source, &[axis], false)
     }
 
+    /// The same for rows that span `axis` and all after it.
+    pub fn spanning(source: Source, axis: usize) -> Result<Self, Error> {
+        let axes = Vec::from_iter(axis..source.shape.len().max(axis + 1));
+        Self::along(source, &axes, false)
+    }
+
     /// The element of each row of `source` that its expression picks; NaN where the row has none.
     pub fn picked(source: Source, axis: usize) -> Result<Self, Error> {
         let picks = source.expression.picks().is_some();

@@ -222,6 +222,8 @@ impl Expression {
                 Step::Binary(op, a, b) => self.binary(op, own(a), own(b)),
                 Step::Clamp(x, low, high) => self.clamp(own(x), own(low), own(high)),
                 Step::Round(dtype, x) => self.round(own(x), dtype),
+                Step::Select(when, a, b) => self.select(own(when), own(a), own(b)),
+                Step::Same(x) => own(x),
                 _ => panic!("{step:?} is no step of an epilogue"),
             };
             values.push(value);

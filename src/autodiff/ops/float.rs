@@ -13,7 +13,7 @@ use crate::{
         bce::gradient as bce,
         cross_entropy::{self, chunked, smoothed},
         index::{self, gradient as lookups},
-        layer_norm::{self, pattern as norm},
+        layer_norm::pattern as norm,
         reduce::{Operator, gradient as reduce},
         rotary::gradient as rotary,
     },
@@ -134,8 +134,8 @@ impl<J: Base<Inner = B>, B: Inner, C: CheckpointStrategy> FloatTensorOps<Self> f
             Ok(encoded) => return encoded,
             Err(tensor) => tensor,
         };
-        let node = match layer_norm::gradient::reshape(tensor, &shape) {
-            Ok(normalised) => return Tensor::tracked(normalised),
+        let node = match norm::reshape(tensor, &shape) {
+            Ok(normalised) => return normalised,
             Err(tensor) => tensor.into_value(),
         };
         Tensor::tracked(match node.is_tracked() {

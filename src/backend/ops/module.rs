@@ -336,16 +336,7 @@ impl<B: Inner> ModuleOps<Self> for Jet<B> {
         epsilon: f64,
     ) -> JetTensor<B> {
         match layer_norm::is_fused(&tensor, &gamma, beta.as_ref()) {
-            true => {
-                let formula = layer_norm::formula(&tensor, epsilon);
-                layer_norm::forward(
-                    tensor,
-                    [gamma].into_iter().chain(beta).collect(),
-                    formula,
-                    false,
-                )
-                .0
-            }
+            true => layer_norm::call(tensor, gamma, beta, epsilon),
             false => layer_norm::by_parts(tensor, gamma, beta, epsilon),
         }
     }

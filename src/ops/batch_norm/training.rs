@@ -14,8 +14,7 @@ type Sums<B> = [[JetTensor<B>; 2]; 2];
 
 /// The mean and the variance of each channel.
 pub(super) fn moments<B: Inner>(input: &JetTensor<B>) -> Sums<B> {
-    let kinds = channel_sums::kinds(input.dims()[1], &dtypes(input));
-    if let Some(results) = conv2d::with_moments(input, &kinds) {
+    if let Some(results) = conv2d::with_moments(input, dtypes(input)) {
         return in_pairs(&results);
     }
     let mut load = Load::for_map(input.dtype());
@@ -41,7 +40,7 @@ fn sums<B: Inner>(
 ) -> Sums<B> {
     in_pairs(&channel_sums::of(
         operator,
-        (input, 1),
+        (input, vec![1]),
         (load, terms),
         dtypes(input),
     ))

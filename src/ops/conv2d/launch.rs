@@ -86,20 +86,21 @@ impl Convolving {
     }
 }
 
-/// If `tensor` is a waiting convolution, computes it and gives each channel's moments, of these `kinds`: a mean and a
-/// variance in each type.
+/// If `tensor` is a waiting convolution, computes it and gives each channel's moments: a mean and a variance in
+/// each of `dtypes`.
 #[cfg(feature = "autodiff")]
 pub(crate) fn with_moments<B: Inner>(
     tensor: &JetTensor<B>,
-    kinds: &[(Shape, DType)],
+    dtypes: Vec<DType>,
 ) -> Option<Vec<JetTensor<B>>> {
     let (pass, operands) = tensor.anchor::<Convolving>()?;
+    let mut outputs = vec![(tensor.dims().clone(), tensor.dtype())];
+    outputs.extend(crate::ops::channel_sums::kinds(tensor.dims()[1], &dtypes));
     let job = Passing {
         pass: *pass,
         on_store: None,
-        moments: kinds.chunks(2).map(|pair| pair[0].1).collect(),
+        moments: dtypes,
     };
-    let outputs = [&[(tensor.dims().clone(), tensor.dtype())], kinds].concat();
     let operands = operands.iter().map(Node::held).collect();
     let mut results = launch(Family::Conv2d, pass.name, operands, outputs, job);
     tensor.supply(results.remove(0));

@@ -8,7 +8,13 @@ use burn_jet_kernels::{
     variance::Variance,
 };
 
-use super::pattern::Norms;
+#[cfg(feature = "autodiff")]
+use {
+    crate::ops::{channel_sums, reduce},
+    burn_jet_kernels::{batch_norm::Terms, transform::Binary},
+};
+
+use super::pattern;
 use crate::{
     Family,
     graph::{
@@ -39,13 +45,6 @@ pub(super) fn images<B: Inner>(rows: &Node<Jet<B>>, shape: &Shape) -> Option<Jet
     (operands[0].dims() == shape).then(|| operands[0].held())
 }
 
-/// The formula and the input of `tensor`, if it is a waiting norm of rows that nothing else needs.
-pub(super) fn plain_norm<L: Norms>(tensor: &Node<L>) -> Option<(LayerNorm, L::Tensor)> {
-    let (formula, operands) = L::waiting(tensor).filter(|_| !tensor.is_shared())?;
-    let [rows] = operands.into_vec().try_into().ok()?;
-    formula.is_centred.then_some((formula, rows))
-}
-
 /// `tensor` under another `shape`, if that begins or ends such a norm. Otherwise it gives `tensor` back.
 pub(crate) fn reshape<B: Inner>(
     tensor: JetTensor<B>,
@@ -54,13 +53,17 @@ pub(crate) fn reshape<B: Inner>(
     if let Some(images) = images(&tensor, shape) {
         return Ok(images);
     }
-    if let Some((formula, rows)) = plain_norm(&tensor)
+    if let Some((formula, rows)) = pattern::plain(&tensor)
         && let Some(images) = images(&rows, shape)
     {
         let groups = rows.dims()[1];
         drop((tensor, rows));
-        return Ok(GroupNorm::new(images, groups, formula).output());
+        return Ok(GroupNorm::new(images, groups, formula).output(&[]));
     }
+    let tensor = match pattern::reshape(tensor, shape) {
+        Ok(waiting) => return Ok(waiting),
+        Err(tensor) => tensor,
+    };
     let dims = tensor.dims();
     let makes_rows = tensor.is_channels_last()
         && check::is_kernel_float(tensor.dtype())
@@ -79,6 +82,8 @@ pub(crate) fn reshape<B: Inner>(
 /// A norm whose statistics are known. Its result and its gradient are elementwise work, in f32.
 pub(super) struct GroupNorm<B: Inner> {
     images: JetTensor<B>,
+    #[cfg(feature = "autodiff")]
+    groups: usize,
     /// For each image and channel: the mean of its group, and one over its standard deviation.
     mean: JetTensor<B>,
     scale: JetTensor<B>,
@@ -113,27 +118,71 @@ impl<B: Inner> GroupNorm<B> {
         );
         Self {
             images,
+            #[cfg(feature = "autodiff")]
+            groups,
             mean,
             scale,
         }
     }
 
-    pub fn output(&self) -> JetTensor<B> {
-        Jet::<B>::float_cast(self.normalised(), self.images.dtype().into())
+    /// The result, with any gain and then any shift of each channel.
+    pub fn output(&self, parameters: &[JetTensor<B>]) -> JetTensor<B> {
+        let steps = [Jet::<B>::float_mul, Jet::<B>::float_add].into_iter();
+        let steps = steps.zip(parameters);
+        let value = steps.fold(self.normalised(), |x, (step, own)| step(x, wide(own)));
+        Jet::<B>::float_cast(value, self.images.dtype().into())
     }
 
-    /// The gradient in the images, given that in the output.
+    /// The gradients in the images, the gain and the shift, of those that are `wanted`. One reading gives all their sums.
     #[cfg(feature = "autodiff")]
-    pub fn gradient(self, gradient: JetTensor<B>, groups: usize) -> JetTensor<B> {
-        gradient.compute_channels_last();
-        let mean = means(wide(&gradient), groups);
-        let slope = means(
-            Jet::<B>::float_mul(wide(&gradient), self.normalised()),
-            groups,
+    pub fn gradients(
+        self,
+        gradient: JetTensor<B>,
+        gain: Option<JetTensor<B>>,
+        wanted: [bool; 3],
+    ) -> [Option<JetTensor<B>>; 3] {
+        gradient.prefer(1);
+        gradient.claim();
+        let again = wanted[0].then(|| gradient.clone());
+        let mut load = Load::for_map(DType::F32);
+        let [x, mean, scale] =
+            [&self.images, &self.mean, &self.scale].map(|it| load.read_stored(it.clone()));
+        let g = load.read_unless_shared(gradient, 0);
+        let centred = load.expression.binary(Binary::Sub, x, mean);
+        let terms = Terms::Products(g, load.expression.binary(Binary::Mul, centred, scale));
+        let channels = (&self.images, vec![0, 1]);
+        let sums = channel_sums::of(
+            "group_norm_backward",
+            channels,
+            (load, terms),
+            vec![DType::F32],
         );
-        let along = Jet::<B>::float_add(Jet::<B>::float_mul(self.normalised(), slope), mean);
-        let across = Jet::<B>::float_sub(wide(&gradient), along);
-        Jet::<B>::float_cast(self.scaled(across), self.images.dtype().into())
+        let sums = [0, 1].map(|at| sums[at].clone().reshaped(self.mean.shape()));
+
+        let dtype = self.images.dtype();
+        let of_images = again.map(|gradient| {
+            let gained = |x: JetTensor<B>| gain.iter().map(wide).fold(x, Jet::<B>::float_mul);
+            let count = self.images.dims()[1..].iter().product::<usize>() / self.groups;
+            let [mean, slope] = sums.clone().map(|sums| match &gain {
+                None => sums_over(sums, self.groups, count),
+                Some(gain) => over_groups([sums, gain.clone()], self.groups, |e, [sums, gain]| {
+                    let terms = e.binary(Binary::Mul, sums, gain);
+                    share(e, terms, count);
+                }),
+            });
+            let along = Jet::<B>::float_add(Jet::<B>::float_mul(self.normalised(), slope), mean);
+            let across = Jet::<B>::float_sub(gained(wide(&gradient)), along);
+            Jet::<B>::float_cast(self.scaled(across), dtype.into())
+        });
+        let [shift, gain] = sums.map(|sums| {
+            move || {
+                let (shape, mut load) = (sums.shape(), Load::new(DType::F32));
+                let channels = Shape::new([shape[1]]);
+                load.read_stored(sums);
+                reduce::sum_of(load, (shape, dtype), vec![0], channels)
+            }
+        });
+        [of_images, wanted[1].then(gain), wanted[2].then(shift)]
     }
 
     fn normalised(&self) -> JetTensor<B> {
@@ -149,21 +198,14 @@ fn wide<B: Inner>(x: &JetTensor<B>) -> JetTensor<B> {
     Jet::<B>::float_cast(x.clone(), FloatDType::F32)
 }
 
-/// For each image and channel, the mean of its group. Each channel's comes first, since those are
-/// neighbours in memory.
-#[cfg(feature = "autodiff")]
-fn means<B: Inner>(images: JetTensor<B>, groups: usize) -> JetTensor<B> {
-    let members = images.dims()[1] / groups;
-    let of_channels = (2..images.rank()).fold(images, Jet::<B>::float_mean_dim);
-    sums_over(of_channels, groups, members)
-}
-
 /// For each image and channel, the sum of its group's values in `of_channels`, over `count`.
 fn sums_over<B: Inner>(of_channels: JetTensor<B>, groups: usize, count: usize) -> JetTensor<B> {
-    over_groups([of_channels], groups, |e, [own]| {
-        let sum = e.row_sum(own);
-        e.scaled(sum, (count as f32).recip());
-    })
+    over_groups([of_channels], groups, |e, [own]| share(e, own, count))
+}
+
+fn share(e: &mut Expression, terms: Value, count: usize) {
+    let sum = e.row_sum(terms);
+    e.scaled(sum, (count as f32).recip());
 }
 
 /// A `formula` over rows, of `tensors` with a value for each image and channel. Its rows are the groups.
@@ -173,7 +215,10 @@ fn over_groups<B: Inner, const N: usize>(
     formula: impl FnOnce(&mut Expression, [Value; N]),
 ) -> JetTensor<B> {
     let shape = tensors[0].shape();
-    let in_rows = tensors.map(|it| it.reshaped(Shape::new([shape[0], groups, shape[1] / groups])));
+    let in_rows = tensors.map(|it| {
+        let images = it.dims()[0];
+        it.reshaped(Shape::new([images, groups, shape[1] / groups]))
+    });
     let rows = Rows::like(Family::Reduce, NAME, &in_rows[0], Extent::Along(2));
     let mut load = Load::new(DType::F32);
     let values = in_rows.map(|it| load.read_stored(it));
