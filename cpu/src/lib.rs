@@ -22,6 +22,7 @@ mod reduce;
 mod rows;
 mod sort;
 mod space;
+mod stream;
 mod tensor;
 mod threads;
 mod transfer;

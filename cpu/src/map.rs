@@ -9,6 +9,7 @@ use crate::{
     memory::Buffer,
     narrow_to,
     space::{Space, Tile},
+    stream::Stream,
     threads,
     transfer::{self, Strided},
 };
@@ -102,6 +103,7 @@ fn store<A: Arithmetic>(
 ) -> Result<()> {
     threads::share(space.tiles()[0], program.cost(), |claims| {
         let mut machine = Machine::<A>::new(program, tensors)?;
+        machine.stream = Stream::for_map(&tensors[first], space, first);
         for place in claims {
             machine.run([place, 0])?;
             (first..tensors.len()).for_each(|tensor| machine.store(tensor - first, tensor));
@@ -177,6 +179,7 @@ fn copy_into(from: &Tensor, to: &Tensor, order: &[usize]) -> Result<()> {
     let dtype = to.dtype();
     threads::share(space.tiles()[0], space.block(), |claims| {
         let mut tile = Tile::default();
+        let stream = Stream::for_copy(to, &space, 1);
         let staging = is_staged
             .then(|| Buffer::new(space.block() * dtype.size()))
             .transpose()?;
@@ -194,7 +197,10 @@ fn copy_into(from: &Tensor, to: &Tensor, order: &[usize]) -> Result<()> {
                     transfer::copy(dtype, source, block, size);
                     source = block;
                 }
-                transfer::copy(dtype, source, target, size)
+                match stream.as_ref().filter(|_| source.is_compact(size)) {
+                    Some(stream) => stream.write(source.first, target, dtype.size(), size),
+                    None => transfer::copy(dtype, source, target, size),
+                }
             }
         }
         Ok(())

@@ -5,6 +5,7 @@
 
 use std::{
     any::Any,
+    cell::Cell,
     hint, mem,
     ops::Range,
     panic::{self, AssertUnwindSafe},
@@ -26,6 +27,10 @@ pub(crate) const PIECE: usize = 1 << 15;
 const LEAST_SHARED: usize = 4;
 /// How long the caller spins for the others' last pieces before it sleeps.
 const PATIENCE: Duration = Duration::from_micros(200);
+/// How long a helper spins for the caller's next kernel. Waking it takes as long as a pass over a megabyte.
+const LINGERING: Duration = Duration::from_micros(100);
+/// After so long it goes back to its pool, where the program's own jobs may wait.
+const STAY: Duration = Duration::from_millis(2);
 
 /// The items that one thread takes, a piece at a time.
 pub(crate) struct Claims<'a> {
@@ -50,9 +55,15 @@ impl Iterator for Claims<'_> {
 
 type Work<'a> = &'a (dyn Fn() -> Result<()> + Sync);
 
-struct Shared {
+/// What one caller shares with its helpers.
+#[derive(Default)]
+struct Crew {
     /// Each helper reads it for as long as it works, and the caller takes it away at the end.
     work: RwLock<Option<Work<'static>>>,
+    /// How many more helpers that work has pieces for.
+    seats: AtomicUsize,
+    /// Those that have been called, and have not left.
+    helpers: AtomicUsize,
     trouble: Mutex<Option<Trouble>>,
 }
 
@@ -61,13 +72,50 @@ enum Trouble {
     Panic(Box<dyn Any + Send>),
 }
 
-impl Shared {
+thread_local! {
+    static CREW: Cell<Option<Arc<Crew>>> = const { Cell::new(None) };
+}
+
+impl Crew {
+    /// Calls a helper, unless all that are `wanted` are there. That one calls others, while the caller works.
+    fn call(self: &Arc<Self>, wanted: usize) {
+        let more = |helpers| (helpers < wanted).then_some(helpers + 1);
+        if self.helpers.fetch_update(Relaxed, Relaxed, more).is_ok() {
+            let crew = self.clone();
+            rayon::spawn(move || crew.help(wanted));
+        }
+    }
+
+    fn help(self: Arc<Self>, wanted: usize) {
+        let came = Instant::now();
+        if self.seats.load(Relaxed) > 0 {
+            (0..2).for_each(|_| self.call(wanted));
+        }
+        let mut worked = came;
+        loop {
+            let seat = (self.seats).fetch_update(Relaxed, Relaxed, |seats| seats.checked_sub(1));
+            if seat.is_ok() {
+                self.take_part();
+                worked = Instant::now();
+            }
+            if worked.elapsed() >= LINGERING || worked > came + STAY {
+                break;
+            }
+            hint::spin_loop();
+        }
+        self.helpers.fetch_sub(1, Relaxed);
+    }
+
     fn take_part(&self) {
         let work = self.work.read();
-        let trouble = match work.map(|work| panic::catch_unwind(AssertUnwindSafe(work))) {
-            None | Some(Ok(Ok(()))) => return,
-            Some(Ok(Err(error))) => Trouble::Error(error),
-            Some(Err(panic)) => Trouble::Panic(panic),
+        let Some(done) = work.map(|work| panic::catch_unwind(AssertUnwindSafe(work))) else {
+            return;
+        };
+        self.seats.store(0, Relaxed);
+        let trouble = match done {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => Trouble::Error(error),
+            Err(panic) => Trouble::Panic(panic),
         };
         self.trouble.lock().get_or_insert(trouble);
     }
@@ -107,20 +155,19 @@ fn on_threads(pieces: usize, work: Work) -> Result<()> {
     }
     // SAFETY: the reference is taken away below, when no helper uses it, and nothing unwinds before that.
     let work = unsafe { mem::transmute::<Work, Work<'static>>(work) };
-    let shared = Arc::new(Shared {
-        work: RwLock::new(Some(work)),
-        trouble: Mutex::new(None),
-    });
-    for shared in vec![shared.clone(); helpers] {
-        rayon::spawn(move || shared.take_part());
-    }
-    shared.take_part();
+    let crew = CREW.try_with(Cell::take).ok().flatten().unwrap_or_default();
+    *crew.work.write() = Some(work);
+    crew.seats.store(helpers, Relaxed);
+    crew.call(helpers);
+    crew.take_part();
     let waiting = Instant::now();
-    while shared.work.is_locked() && waiting.elapsed() < PATIENCE {
+    while crew.work.is_locked() && waiting.elapsed() < PATIENCE {
         hint::spin_loop();
     }
-    *shared.work.write() = None;
-    match shared.trouble.lock().take() {
+    *crew.work.write() = None;
+    let trouble = crew.trouble.lock().take();
+    _ = CREW.try_with(|own| own.set(Some(crew)));
+    match trouble {
         None => Ok(()),
         Some(Trouble::Error(error)) => Err(error),
         Some(Trouble::Panic(panic)) => panic::resume_unwind(panic),
@@ -143,6 +190,26 @@ mod tests {
             .unwrap();
             assert!(counts.iter().all(|count| count.load(Relaxed) == 1));
         }
+    }
+
+    #[test]
+    fn helpers_that_linger_serve_kernels_within_kernels_and_leave() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(5);
+        let (pool, total) = (pool.build().unwrap(), AtomicUsize::new(0));
+        let inner = |_| {
+            share(8, PIECE, |claims| {
+                total.fetch_add(claims.sum(), Relaxed);
+                Ok(())
+            })
+        };
+        pool.install(|| {
+            for _ in 0..200 {
+                share(6, PIECE, |mut claims| claims.try_for_each(inner)).unwrap();
+            }
+        });
+        assert_eq!(total.load(Relaxed), 200 * 6 * 28);
+        // This needs every thread of the pool.
+        assert_eq!(pool.broadcast(|thread| thread.index()), [0, 1, 2, 3, 4]);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use proptest::{prelude::*, sample::select};
 use super::{
     compare::Tolerance,
     conv2d::{images, operands, options},
-    harness::{FLOATS, by_kernels, property},
+    harness::{FLOATS, by_kernels, device, property},
     tensors::{floats, ints, random, read, values},
 };
 use crate::{
@@ -30,6 +30,7 @@ trials! {
     integer_reductions_are_exact_in_any_view,
     the_first_extreme_wins_across_splits,
     a_long_sum_keeps_its_digits,
+    results_too_large_for_the_caches_are_stored_whole,
     softmax_takes_any_view_and_axis for [F32, DType::F16],
     cross_entropy_takes_rows_past_a_tile,
     matmul_takes_any_view for [F32, DType::F16, DType::F64],
@@ -177,6 +178,36 @@ fn a_long_sum_keeps_its_digits() {
         let mean = values(x.clone().expand(shape).mean_dim(axis))[0];
         assert!((mean - 0.1).abs() < 2e-7, "{shape:?}: {mean}");
     }
+}
+
+/// Rows of this length begin anywhere in a line of the cache.
+fn results_too_large_for_the_caches_are_stored_whole() {
+    const SIDE: usize = 2903;
+    fn check(result: Tensor<Jet, 2>, expected: impl Fn(usize, usize) -> usize) {
+        let ([_, columns], data) = (result.dims(), result.into_data().convert::<f32>());
+        let mut found = data.as_slice::<f32>().unwrap().iter().enumerate();
+        let wrong = found.find(|&(at, &x)| x != expected(at / columns, at % columns) as f32);
+        assert_eq!(wrong, None);
+    }
+    let at = |row: usize, column: usize| row * SIDE + column;
+    let data = Vec::from_iter((0..SIDE * SIDE).map(|at| at as f32));
+    let x = Tensor::<Jet, 2>::from_data(TensorData::new(data, [SIDE, SIDE]), &device());
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build();
+    pool.unwrap().install(|| {
+        let turned = || x.clone().transpose();
+        check(x.clone() + 1, |i, j| at(i, j) + 1);
+        check(x.clone().max_pair(turned()), |i, j| at(i, j).max(at(j, i)));
+        check((x.clone() + 2).cast(DType::F64), |i, j| at(i, j) + 2);
+        check(turned().reshape([1, SIDE * SIDE]), |_, j| {
+            at(j % SIDE, j / SIDE)
+        });
+        let part = turned().narrow(1, 0, SIDE - 5);
+        let assigned = x.clone().slice_assign([0..SIDE, 3..SIDE - 2], part);
+        check(assigned, |i, j| match (3..SIDE - 2).contains(&j) {
+            true => at(j - 3, i),
+            false => at(i, j),
+        });
+    });
 }
 
 fn softmax_takes_any_view_and_axis(dtype: DType) {

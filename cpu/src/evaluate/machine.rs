@@ -17,6 +17,7 @@ use crate::{
     memory::Buffer,
     number::Cast,
     space::Tile,
+    stream::Stream,
     transfer::{self, Strided},
 };
 
@@ -32,6 +33,8 @@ pub(crate) struct Machine<'a, A> {
     /// Where each instruction's value lies: in its block, or in a tensor.
     values: Vec<*const A>,
     pub tile: Tile,
+    /// What stores the results, if they go past the caches.
+    pub stream: Option<Stream>,
 }
 
 impl<'a, A: Arithmetic> Machine<'a, A> {
@@ -42,6 +45,7 @@ impl<'a, A: Arithmetic> Machine<'a, A> {
             blocks: Buffer::new((program.slots + 2) * pitch * size_of::<A>())?,
             values: vec![ptr::null(); program.instructions.len()],
             tile: Tile::default(),
+            stream: None,
             pitch,
             program,
             tensors,
@@ -80,15 +84,17 @@ impl<'a, A: Arithmetic> Machine<'a, A> {
         // SAFETY: the tile lies within the tensor, no other thread has it, and staging has room for it.
         unsafe {
             if dtype != A::DTYPE {
-                from = if to.is_compact(size) {
+                from = if to.is_compact(size) && self.stream.is_none() {
                     to.first
                 } else {
                     self.staging()
                 };
                 transfer::narrow(dtype, block, from.cast_mut());
             }
-            if from != to.first {
-                transfer::copy(dtype, Strided::compact(from, size[1]), to, size);
+            match &self.stream {
+                Some(stream) if to.strides[1] == 1 => stream.write(from, to, dtype.size(), size),
+                _ if from == to.first => {}
+                _ => transfer::copy(dtype, Strided::compact(from, size[1]), to, size),
             }
         }
     }
@@ -132,7 +138,8 @@ impl<'a, A: Arithmetic> Machine<'a, A> {
         {
             return Ok(self.place(tensor).first.cast());
         }
-        let first = match instruction.target.filter(is_plain) {
+        let first = match (instruction.target).filter(|own| self.stream.is_none() && is_plain(own))
+        {
             Some(tensor) => self.place(tensor).first.cast(),
             None => self.block(instruction.slot),
         };
