@@ -220,8 +220,12 @@ fn group_norm<B: Backend>(groups: usize, parameters: [Tensor<B, 1>; 2]) -> Group
 }
 
 fn group_norm_takes_in_its_parameters(dtype: DType) {
-    fn layers<B: Backend>() -> [Layer<B>; 5] {
+    fn layers<B: Backend>() -> [Layer<B>; 6] {
         [
+            |x, gain, shift| {
+                let norm = group_norm(2, [gain, shift]);
+                norm.forward(x.flatten::<3>(2, 3)).reshape(SHAPE)
+            },
             |x, gain, shift| group_norm(1, [gain, shift]).forward(x),
             |x, gain, shift| group_norm(2, [gain, shift]).forward(x),
             |x, gain, shift| group_norm(6, [gain, shift]).forward(x),

@@ -15,14 +15,25 @@ use crate::case::Case;
 /// The tensors and the problem of `case`, if it is one of these.
 pub fn over_rows(case: &Case) -> Option<(Vec<Layout>, Problem)> {
     let (axis, float) = (case.parameters[0], case.dtype);
-    let len = case.shape[axis];
+    let spans = case.operator.starts_with("group_norm");
+    let along = axis..if spans { case.shape.len() } else { axis + 1 };
+    let len = case.shape[along.clone()].iter().product();
     let mut source = Source::plain(case.layout(float));
     let x = source.expression.result();
     let with_lens = |dtype, len: &dyn Fn(usize) -> usize| {
         Layout::row_major(dtype, &Vec::from_iter((0..case.shape.len()).map(len)))
     };
-    let per_row = |dtype| with_lens(dtype, &|at| if at == axis { 1 } else { case.shape[at] });
-    let per_column = || with_lens(float, &|at| if at == axis { len } else { 1 });
+    let per_row = |dtype| {
+        with_lens(dtype, &|at| {
+            if along.contains(&at) {
+                1
+            } else {
+                case.shape[at]
+            }
+        })
+    };
+    let has_gain = |at| at == axis || spans && at + 1 == axis;
+    let per_column = || with_lens(float, &|at| if has_gain(at) { case.shape[at] } else { 1 });
     let totals = |source: &mut Source| [(); 2].map(|()| read(source, per_row(dtype::F32)));
     let pick = |source: &mut Source| {
         source.expression.pick_by(source.tensors.len());
@@ -60,13 +71,13 @@ pub fn over_rows(case: &Case) -> Option<(Vec<Layout>, Problem)> {
             Bce::default().gradient(&mut s.expression, x, target, None)
         }
         "var" => Variance { len, is_mean: true }.forward(&mut s.expression, x),
-        "layer_norm" => {
+        "layer_norm" | "group_norm" => {
             let normalised = norm.forward(&mut s.expression, x);
             let [gain, shift] = [(); 2].map(|()| read(s, per_column()));
             let scaled = s.expression.binary(Binary::Mul, normalised, gain);
             s.expression.binary(Binary::Add, scaled, shift)
         }
-        "layer_norm_backward" => {
+        "layer_norm_backward" | "group_norm_backward" => {
             let (gradient, gain, totals) = (
                 read(s, case.layout(float)),
                 read(s, per_column()),
@@ -82,6 +93,7 @@ pub fn over_rows(case: &Case) -> Option<(Vec<Layout>, Problem)> {
         "ce" => Problem::picked(source, axis),
         "var" => Problem::first(source, axis),
         "bce_backward" => Problem::elementwise(source),
+        _ if spans => Problem::spanning(source, axis),
         _ => Problem::new(source, axis),
     };
     Some((tensors, problem.expect("a valid case")))

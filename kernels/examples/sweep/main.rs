@@ -36,8 +36,8 @@ type Client = ComputeClient<CudaRuntime>;
 #[derive(Parser)]
 struct Arguments {
     /// The cases to time. The operators are sum, max, any, argmax, var, mse, bce, bce_logits (both also
-    /// with _fast), log_softmax, conv, conv_input and conv_weights; softmax, ce and layer_norm (all also with _backward), and
-    /// bce_backward; matmul, matmul_mma (without wgmma) and matmul_f32 (without tensor cores); attention,
+    /// with _fast), log_softmax, conv, conv_input and conv_weights; softmax, ce, layer_norm and group_norm (all also with _backward;
+    /// a group spans the given axis and those after it), and bce_backward; matmul, matmul_mma (without wgmma) and matmul_f32 (without tensor cores); attention,
     /// attention_queries and attention_keys; batch_norm, and the same with _moments, _sums or _backward.
     #[arg(required = true)]
     cases: Vec<Case>,
