@@ -53,6 +53,8 @@ const TINY_DEPTH: usize = 128;
 const DEEP_PIXEL: usize = 256;
 /// Groups with fewer channels would leave most of a tile empty.
 const WIDE_GROUP: usize = 16;
+/// With so few results for a pixel, as in a stem's input gradient, a tile in f32 registers is seven eighths empty.
+const THIN: usize = 4;
 /// With one channel and so few taps, the products take less time than the two launches that would
 /// pad the operands for tensor cores.
 const GRAY_TAPS: usize = 9;
@@ -89,6 +91,10 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
     }
     let tensor_cores = limits.multiplies_on_tensor_cores(problem.dtype)
         && (problem.dtype != dtype::F32 || tf32 && !tiny);
+    let is_thin = problem.pass != Pass::WeightGradient && problem.group_channels()[1] <= THIN;
+    if is_thin && !tensor_cores && !tiny {
+        return direct(problem, limits, tiny);
+    }
     #[cfg(not(cubecl_0_11))]
     if tensor_cores
         && tiles::suits_wgmma(problem)

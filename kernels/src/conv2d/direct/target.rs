@@ -46,7 +46,7 @@ pub(super) fn direct_target<E: Float, U: Size, V: Size>(
 
     let mut patch = position.next;
     while patch < position.end {
-        let (rest, row, column) = teams.locate(patch, block);
+        let (rest, row, column) = teams.locate(patch, block, false);
         let (image, down, across) = window.phases(rest);
         let corner = window.corner_at(&down, &across, image, row, column);
         let mut sums = Array::<Vector<f32, V>>::new(comptime!(rows * columns));

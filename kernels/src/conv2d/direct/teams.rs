@@ -59,9 +59,22 @@ impl Teams {
     }
 
     /// A patch's image, counted over all phases, and its first row and column.
-    pub fn locate(&self, patch: usize, #[comptime] block: Block) -> (usize, usize, usize) {
-        let (rest, row) = self.down.div_mod(patch);
-        let (image, column) = self.across.div_mod(rest);
+    /// Patches follow each other down the columns, or else `along_rows`.
+    pub fn locate(
+        &self,
+        patch: usize,
+        #[comptime] block: Block,
+        #[comptime] along_rows: bool,
+    ) -> (usize, usize, usize) {
+        let (image, row, column) = if along_rows {
+            let (rest, column) = self.across.div_mod(patch);
+            let (image, row) = self.down.div_mod(rest);
+            (image, row, column)
+        } else {
+            let (rest, row) = self.down.div_mod(patch);
+            let (image, column) = self.across.div_mod(rest);
+            (image, row, column)
+        };
         (
             image,
             row * comptime!(block.pixels[0]),
