@@ -112,8 +112,8 @@ def choices(field: str) -> Iterator[str]:
 
 def published_cases() -> list[Case]:
     """Those that the docs give on CUDA, but for the layers, which take a run of their own."""
-    tables = [CASES, *(BENCHES / f"{name}.tsv" for name in ("matmul", "attention", "indexing"))]
-    return [case for table in tables for case in load_cases(table)]
+    names = ("cases", "steps", "matmul", "attention", "indexing")
+    return [case for name in names for case in load_cases(BENCHES / f"{name}.tsv")]
 
 
 def select(cases: Sequence[Case], filters: Sequence[str]) -> list[Case]:
