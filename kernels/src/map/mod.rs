@@ -10,6 +10,7 @@ mod tiled;
 pub use launch::{copy, launch, launch_into};
 pub use plan::{Plan, plan};
 pub use problem::Problem;
+#[cfg(not(cubecl_0_11))]
 pub(crate) use straight::overwrites;
 
 pub use crate::layout::Span;

@@ -24,6 +24,7 @@ pub(super) struct Work {
 }
 
 /// Whether the kernel of this `name` may get one buffer as an input and as an output.
+#[cfg(not(cubecl_0_11))]
 pub(crate) fn overwrites(name: &str) -> bool {
     name.contains(module_path!())
 }
