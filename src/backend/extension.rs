@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use crate::{
     graph::{Jet, JetTensor, OnGpu, Stored, burn::count, queue},
-    runtime::{Device, Engine, GpuTensor, Outcome},
+    runtime::{Device, Engine, GpuTensor, Outcome, Primitive},
 };
 
 /// Converts between our tensors and burn's `CubeTensor`, within [`Jet::with_cube`].
@@ -24,6 +24,7 @@ pub struct CubeScope<B: OnGpu> {
     caller: StreamId,
     outcome: Outcome,
     operands: RefCell<Vec<Outcome>>,
+    guards: RefCell<Vec<GpuTensor<B::Runtime>>>,
     results: RefCell<Vec<(Binding, Shape)>>,
 }
 
@@ -78,6 +79,7 @@ impl<B: OnGpu> Jet<B> {
             caller: StreamId::current(),
             outcome: Outcome::default(),
             operands: RefCell::default(),
+            guards: RefCell::default(),
             results: RefCell::default(),
         };
         let result = device.stream.executes(|| work(&scope));
@@ -110,6 +112,7 @@ impl<B: OnGpu> CubeScope<B> {
         );
         let Stored { tensor, outcome } = self.caller.executes(|| tensor.into_value());
         self.operands.borrow_mut().push(outcome);
+        self.guards.borrow_mut().extend(tensor.guard());
         self.device.hand_over();
         tensor.into_cube(&self.client)
     }

@@ -31,6 +31,7 @@ macro_rules! by_burn {
 pub struct Scope<B: Inner> {
     device: Option<&'static Device<B::Engine>>,
     operands: Vec<Outcome>,
+    guards: Vec<Raw<B>>,
     outcome: Outcome,
 }
 
@@ -39,12 +40,14 @@ impl<B: Inner> Scope<B> {
         Self {
             device,
             operands: Vec::new(),
+            guards: Vec::new(),
             outcome: Outcome::default(),
         }
     }
 
     pub(crate) fn run<T>(&mut self, method: &'static str, work: impl FnOnce() -> T) -> T {
         let operands = std::mem::take(&mut self.operands);
+        let _guards = std::mem::take(&mut self.guards);
         (self.device()).operate(operator(method), operands, &self.outcome, work)
     }
 
@@ -59,6 +62,7 @@ impl<B: Inner> Scope<B> {
         );
         let Stored { tensor, outcome } = tensor.into_value();
         self.operands.push(outcome);
+        self.guards.extend(tensor.guard());
         if let Some(cause) = own.refusal(tensor.element_type()) {
             let refused = Outcome::default();
             refused.fail(Failure::new("an operator of burn's", cause));

@@ -102,6 +102,12 @@ pub trait Primitive: Clone + Send + Sync + 'static {
     /// Whether no other tensor has that buffer.
     fn is_unique(&self) -> bool;
 
+    /// What to hold until work on it is queued, if that work drops it early, as burn's does. Another holder could
+    /// otherwise find the buffer its own, and queue an update in place first.
+    fn guard(&self) -> Option<Self> {
+        (!self.is_unique()).then(|| self.clone())
+    }
+
     /// Whether it can be read back without a copy.
     fn is_readable(&self) -> bool;
 

@@ -4,7 +4,7 @@ use std::{array, sync::Barrier, thread};
 
 use burn::{
     prelude::*,
-    tensor::{DType, activation::softmax, module::conv2d, ops::ConvOptions},
+    tensor::{DType, IndexingUpdateOp, activation::softmax, module::conv2d, ops::ConvOptions},
 };
 
 use super::{
@@ -22,6 +22,7 @@ use crate::{
 trials! {
     every_thread_may_be_the_last_to_hold_a_tensor,
     a_buffer_is_not_written_while_another_thread_has_yet_to_read_it,
+    an_update_in_place_waits_for_another_threads_last_use,
     threads_take_gradients_through_shared_constants,
     a_tensor_is_freed_after_its_threads_have_ended,
 }
@@ -96,6 +97,34 @@ fn a_buffer_is_not_written_while_another_thread_has_yet_to_read_it() {
         let result = reader.join().unwrap().swap_dims(0, 1);
         write(shared);
         Tolerance::EXACT.check(&read(result), &x);
+    }
+}
+
+/// A read, a kernel of ours and one of burn's each race with updates, the last of which may find the buffer its own.
+fn an_update_in_place_waits_for_another_threads_last_use() {
+    type Work = fn(Tensor<Jet, 2>) -> Tensor<Jet, 2>;
+    let x = random(&[4, 8], -1.0, 1.0, F32, 1);
+    let uses: [Work; 3] = [|x| x, |x| softmax(x, 1), |x| x.cumsum(1)];
+    let updates: [Work; 3] = [
+        |x| x * 3,
+        |x| x.slice_fill([0..2, 0..8], 7.0),
+        |x| {
+            let (row, term) = (
+                Tensor::zeros([1], &device()),
+                Tensor::ones([1, 8], &device()),
+            );
+            x.select_assign(0, row, term, IndexingUpdateOp::Add)
+        },
+    ];
+    let expected = uses.map(|work| read(work(floats(&x, F32))));
+    for round in 0..270 {
+        on_each_thread(floats::<2>(&x, F32), |number, shared| match number {
+            0 => {
+                let found = read(uses[round % 3](shared));
+                Tolerance::EXACT.check_case(&found, &expected[round % 3], round);
+            }
+            _ => drop(read(updates[round / 3 % 3](shared))),
+        });
     }
 }
 

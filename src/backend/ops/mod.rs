@@ -343,7 +343,9 @@ fn moved<B: Inner, F: Future<Output = Result<TensorData, ExecutionError>>>(
         return JetTensor::ready(target, Stored { tensor, outcome });
     }
     if B::Engine::HAS_COLLECTIVES && !tensor.is_empty() && outcome.failure().is_none() {
-        let tensor = by_burn(tensor.into_value().tensor);
+        let source = tensor.into_value().tensor;
+        let _guard = source.guard();
+        let tensor = by_burn(source);
         return JetTensor::ready(target, Stored { tensor, outcome });
     }
     write(

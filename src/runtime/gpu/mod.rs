@@ -256,7 +256,8 @@ impl<R: CubeRuntime> Engine for Gpu<R> {
         outcome: Outcome,
     ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send + use<R> {
         let (Metadata { shape, strides }, dtype) = (tensor.meta, tensor.dtype);
-        let part = (tensor.handle).copy_descriptor(shape.clone(), strides, dtype.size());
+        // The handle outlives the asking, or another thread's update in place could be queued first.
+        let part = (tensor.handle.clone()).copy_descriptor(shape.clone(), strides, dtype.size());
         let operand = outcome.clone();
         let read = self.ask(move |executor| {
             executor.begin(&[operand]);

@@ -87,7 +87,8 @@ impl<R: CubeRuntime> Gpu<R> {
             buffers.push(buffer);
         }
         let outputs = Vec::from_iter(recording.places().map(|place| buffers[place].clone()));
-        let buffers = SmallVec::<[_; 16]>::from_iter(buffers.into_iter().map(Handle::binding));
+        // The handles outlive the sending, or another thread's update in place could be queued first.
+        let buffers = SmallVec::<[_; 16]>::from_iter(buffers.iter().cloned().map(Handle::binding));
         let operands = SmallVec::<[_; 12]>::from_iter(operands);
         let (operator, stream) = (call.signature.operator, self.stream);
         let is_replaying = self.is_replaying;
