@@ -87,6 +87,7 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
         load_bytes: vector * own_bytes,
         held_bytes: vector * loaded_bytes.max(4 * waiting.max(1)),
         fewest_lanes: problem.fewest_lanes(direction, vector),
+        is_cramped: geometry.reduced.len() > 1 && limits.units >= 8 * UNITS,
     };
 
     // Registers are of use to rows that would be read more than once.
@@ -103,6 +104,7 @@ pub fn plan(problem: &Problem, limits: &Limits) -> Plan {
         (may_part && reads == 2 && shape.is_better_shared())
             .then(|| shape.partly(limits.units / 2)),
         Some(shape.fullest()).filter(|_| reads > 1),
+        (may_part && shape.is_cramped).then(|| shape.partly_in_half_a_cube()),
         may_part.then(|| shape.partly(limits.units)),
     ];
     choices
@@ -124,6 +126,9 @@ struct Shape<'a> {
     /// The bytes of registers that a held vector takes.
     held_bytes: usize,
     fewest_lanes: usize,
+    /// Whether a full cube leaves a unit too few registers for the offsets of a row that spans several axes. Half
+    /// as many units take up to a tenth less time for a group norm, on an H200.
+    is_cramped: bool,
 }
 
 impl Shape<'_> {
@@ -147,7 +152,8 @@ impl Shape<'_> {
     /// rows of 32768.
     fn fullest(&self) -> Plan {
         let plan = self.held(self.most());
-        match plan.lanes == self.limits.units && self.load_bytes < 4 * self.vector {
+        let is_narrow = self.load_bytes < 4 * self.vector;
+        match plan.lanes == self.limits.units && (is_narrow || self.is_cramped) {
             true => self.held(2 * self.most()),
             false => plan,
         }
@@ -176,6 +182,15 @@ impl Shape<'_> {
             // No load of the rest is made in vain.
             in_flight: rest.clamp(1, 4),
             splits: 1,
+        }
+    }
+
+    /// As much as a full cube would hold.
+    fn partly_in_half_a_cube(&self) -> Plan {
+        Plan {
+            held: 2 * self.most(),
+            in_flight: 2,
+            ..self.partly(self.limits.units / 2)
         }
     }
 
@@ -350,7 +365,7 @@ mod tests {
         Layout,
         dtype::{BF16, F32},
         softmax::{self, Form},
-        transform::Source,
+        transform::{Binary, Source},
     };
 
     fn planned(shape: &[usize], axis: usize) -> Plan {
@@ -386,6 +401,22 @@ mod tests {
         };
         assert_eq!(name(Limits::H100.bandwidth), "rows in registers");
         assert_eq!(name(4800), "rows partly in registers");
+    }
+
+    #[test]
+    fn long_rows_of_several_axes_take_half_a_cube() {
+        let units_and_held = |area: usize| {
+            let mut source = Source::plain(Layout::row_major(F32, &[1024, 8, area]));
+            source.tensors.push(Layout::row_major(F32, &[1, 8, 1]));
+            let e = &mut source.expression;
+            softmax::forward(e, Form::Softmax, F32);
+            let (x, gain) = (e.result(), e.input(1));
+            e.binary(Binary::Mul, x, gain);
+            let plan = plan(&Problem::spanning(source, 1).unwrap(), &Limits::H100);
+            (plan.units, plan.held, plan.in_flight)
+        };
+        assert_eq!(units_and_held(4096), (512, 16, 0));
+        assert_eq!(units_and_held(8192), (512, 16, 2));
     }
 
     #[test]
