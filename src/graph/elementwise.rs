@@ -119,9 +119,17 @@ impl Elementwise {
             Self::Binary(op) => expression.binary(op, values[0], values[1]),
             // The product is the quotient exactly, and takes a tenth of the instructions.
             Self::Scalar(Binary::Div, scalar)
-                if check::is_kernel_float(dtype) && is_power_of_two(rounded(scalar, dtype)) =>
+                if check::is_kernel_float(dtype) && is_power_of_two(scalar.elem()) =>
             {
-                expression.scaled(values[0], rounded(scalar, dtype).recip())
+                expression.scaled(values[0], scalar.elem::<f32>().recip())
+            }
+            // As in PyTorch. In bf16, Adam's 0.999 would be 1, and in f16 a count of 65536 would be infinite.
+            Self::Scalar(
+                op @ (Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Pow),
+                scalar,
+            ) => {
+                let scalar = unrounded(expression, scalar, dtype);
+                expression.binary(op, values[0], scalar)
             }
             Self::Scalar(op, scalar) => {
                 let scalar = constant(scalar);
@@ -141,12 +149,7 @@ impl Elementwise {
             Self::Spread(1.0) => return values[0],
             // One over a count may be too small for f16, while the gradient that it scales is not.
             Self::Spread(factor) => {
-                let wide = if dtype == DType::F64 {
-                    dtype
-                } else {
-                    DType::F32
-                };
-                let factor = self::constant(expression, factor.into(), wide);
+                let factor = unrounded(expression, factor.into(), dtype);
                 return expression.binary(Binary::Mul, values[0], factor);
             }
             Self::Formula(ref formula) => formula.add_steps(expression, values),
@@ -183,7 +186,15 @@ fn innermost<B: Inner>(operands: &[JetTensor<B>], shape: &Shape) -> Option<usize
     })
 }
 
-/// `scalar` as burn hands it to an operation on `dtype`.
+/// `scalar` in the type that steps on `dtype` are computed in.
+fn unrounded(expression: &mut Expression, scalar: Scalar, dtype: DType) -> Value {
+    match check::is_kernel_float(dtype) {
+        true => expression.constant(scalar.elem()),
+        false => constant(expression, scalar, dtype),
+    }
+}
+
+/// `scalar` as an element of `dtype`.
 fn constant(expression: &mut Expression, scalar: Scalar, dtype: DType) -> Value {
     let bits = match dtype {
         DType::F64 => return expression.double(scalar.elem()),

@@ -9,7 +9,7 @@ use burn::{
 use burn_jet::{Config, Family};
 
 use super::{
-    compare::Tolerance,
+    compare::{Tolerance, stored},
     gradients::Fused,
     harness::{IS_GPU, calls_of, device, plan},
     tensors::{floats, random, read, row, values},
@@ -21,6 +21,9 @@ trials! {
     a_chain_of_ints_is_one_kernel_with_exact_constants for [DType::I32, DType::I64, DType::U32],
     narrow_ints_wrap_after_each_step for [DType::I8, DType::U8, DType::I16],
     doubles_keep_their_constants for [DType::F64],
+    arithmetic_on_halves_does_not_round_its_scalar for [DType::F16, DType::BF16],
+    a_scalar_may_lie_outside_the_range_of_f16 for [DType::F16],
+    halves_are_compared_with_a_rounded_scalar for [DType::F16, DType::BF16],
     logic_joins_the_comparisons_behind_it,
     ints_and_floats_meet_without_losing_digits,
     values_that_are_needed_later_are_stored_on_the_way,
@@ -95,6 +98,42 @@ fn doubles_keep_their_constants(dtype: DType) {
         (result, calls),
         (vec![(1.0 + 1e-12) * 1e300], vec![straight(2)])
     );
+}
+
+fn arithmetic_on_halves_does_not_round_its_scalar(dtype: DType) {
+    // These scalars would round to 1, and to an even number.
+    let tiny = 2f64.powi(-13);
+    let one = || row(&[1.0], dtype);
+    assert_eq!(values(one() - (1.0 - tiny)), [tiny]);
+    assert_eq!(values(-one() + (1.0 + tiny)), [tiny]);
+    assert_eq!(values((-one()).powf_scalar(4097))[0].round(), -1.0);
+
+    let (scalar, x) = (0.9f32, Vec::from_iter((128..256).map(f64::from)));
+    let each = |f: fn(f32, f32) -> f32| {
+        Vec::from_iter(x.iter().map(|&x| stored(f(x as f32, scalar).into(), dtype)))
+    };
+    assert_eq!(values(row(&x, dtype) * scalar), each(|x, s| x * s));
+    assert_eq!(values(row(&x, dtype) / scalar), each(|x, s| x / s));
+}
+
+/// As in a scaled loss, a mean over a large count, and a mask that is added to scores.
+fn a_scalar_may_lie_outside_the_range_of_f16(dtype: DType) {
+    let x = |value| row(&[value, 0.0], dtype);
+    assert_eq!(values(x(0.25) * 65536), [16384.0, 0.0]);
+    assert_eq!(values(x(16384.0) / 65536), [0.25, 0.0]);
+    assert_eq!(values(x(50_016.0).sum() / 100_032), [0.5]);
+    assert_eq!(values(x(4096.0) * 2f64.powi(-26)), [2f64.powi(-14), 0.0]);
+    assert_eq!(values(x(1.0) * -1e9), [f64::NEG_INFINITY, 0.0]);
+
+    let leaf = Tensor::<Fused, 1>::from_inner(x(1.0)).require_grad();
+    let gradients = ((leaf.clone() * 65536 / 131_072).sum() * 1024).backward();
+    assert_eq!(values(leaf.grad(&gradients).unwrap()), [512.0; 2]);
+}
+
+fn halves_are_compared_with_a_rounded_scalar(dtype: DType) {
+    let x = || row(&[0.1], dtype);
+    assert_eq!(values(x().equal_elem(0.1)), [1.0]);
+    assert_eq!(values(x() % 0.1), [0.0]);
 }
 
 fn logic_joins_the_comparisons_behind_it() {

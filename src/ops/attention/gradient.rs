@@ -163,7 +163,7 @@ fn links<B: Inner, C: CheckpointStrategy>(node: &TapeNode<B, C>) -> Vec<Link<B, 
     let link = |(at, x): (usize, &TapeNode<B, C>)| {
         let x = (x.dims() == node.dims() && x.is_recorded()).then(|| x.clone())?;
         match &op {
-            &Op::Scalar(op, scalar) => Link::of_scalar(x, op, scalar, node.dtype()),
+            &Op::Scalar(op, scalar) => Link::of_scalar(x, op, scalar),
             &Op::Binary(op) if !operands[1 - at].is_tracked() => {
                 Link::of_tensor(x, op, node.dims(), || {
                     operands[1 - at].value().primitive.clone()

@@ -34,10 +34,10 @@ pub(super) enum Link<B: Inner, N> {
 }
 
 impl<B: Inner, N> Link<B, N> {
-    pub fn of_scalar(x: N, op: Binary, scalar: Scalar, dtype: DType) -> Option<Self> {
-        let factor = match op {
-            Binary::Mul => rounded(scalar, dtype),
-            Binary::Div => rounded(scalar, dtype).recip(),
+    pub fn of_scalar(x: N, op: Binary, scalar: Scalar) -> Option<Self> {
+        let factor: f32 = match op {
+            Binary::Mul => scalar.elem(),
+            Binary::Div => scalar.elem::<f32>().recip(),
             _ => return None,
         };
         Some(Self::Change(x, Change::Scale(factor.into()), None))
@@ -152,7 +152,7 @@ fn links<B: Inner>(node: &JetNode<B>) -> Vec<Link<B, JetNode<B>>> {
     let link = |(at, x): (usize, &JetNode<B>)| {
         let x = (x.dims() == node.dims()).then(|| x.clone())?;
         match (&op, at) {
-            (&Elementwise::Scalar(op, scalar), _) => Link::of_scalar(x, op, scalar, node.dtype()),
+            (&Elementwise::Scalar(op, scalar), _) => Link::of_scalar(x, op, scalar),
             (&Elementwise::Binary(op), _) => {
                 Link::of_tensor(x, op, node.dims(), || operands[1 - at].held())
             }

@@ -13,7 +13,7 @@ use burn_jet_kernels::{
 use crate::{
     Family,
     graph::{
-        Inner, Jet, JetTensor, Load, check, is_ours, rounded,
+        Inner, Jet, JetTensor, Load, check, is_ours,
         rows::{Extent, Rows},
     },
     runtime::element,
@@ -153,7 +153,7 @@ fn backward<B: Inner>(
     for slope in slopes {
         value = match slope {
             Lead::Scalar(op, scalar) => {
-                let scalar = load.expression.constant(rounded(scalar, dtype));
+                let scalar = load.expression.constant(scalar.elem());
                 load.expression.binary(op, value, scalar)
             }
             Lead::Tensor(op, tensor) => {
