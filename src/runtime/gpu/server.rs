@@ -254,7 +254,11 @@ impl<R: Runtime> ServerCommunication for Server<R> {
         _: StreamId,
         to: DeviceId,
     ) -> Result<(), ServerError> {
-        self.call(|below, stream| below.send(source, dtype, stream, to))
+        // It reads on another stream, and the next kernel may write over the source.
+        self.call(|below, stream| {
+            below.send(source, dtype, stream, to)?;
+            below.sync_collective(stream)
+        })
     }
 
     fn recv(
