@@ -48,7 +48,7 @@ pub(super) trait Driver<R: Runtime>: Send {
         arguments: KernelArguments,
     ) -> Result<(), String>;
 
-    /// Launches what it has held back.
+    /// Launches what it has held back. If that fails, the device is lost, and each later call fails too.
     fn release(&mut self) -> Result<(), String>;
 
     /// Gives `memory` its bytes, while the program has asked for this `mode`.

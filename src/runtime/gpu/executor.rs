@@ -218,7 +218,8 @@ impl<R: Runtime> Executor<R> {
         let read = match self.take_cause() {
             Some(Cause::Own(cause)) => Err(cause),
             Some(Cause::Operand(_)) => Err("an operand has failed".into()),
-            None => self.attempt(|below, stream| Ok(below.read(parts, stream))),
+            None => (self.driver.as_mut().map_or(Ok(()), |it| it.release()))
+                .and_then(|()| self.attempt(|below, stream| Ok(below.read(parts, stream)))),
         };
         read.unwrap_or_else(|cause| Box::pin(async { Err(error(cause)) }))
     }

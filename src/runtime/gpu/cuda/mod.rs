@@ -60,6 +60,8 @@ struct Cuda {
     held: Option<(usize, Function)>,
     calls: Calls,
     buffers: Vec<Binding>,
+    /// Why the driver refused calls that had been held back. Their results count as written, so none can be trusted since.
+    lost: Option<String>,
     /// A bit for each multiple of [`ALIGNMENT`] that cubecl keeps a list of buffers for.
     listed: u64,
     staged: (usize, usize),
@@ -68,6 +70,8 @@ struct Cuda {
 enum Kernel {
     Compiling(Arc<OnceLock<Result<Binary, String>>>),
     Loaded(Function),
+    /// The driver has taken a launch of it, so its calls may be held back.
+    Proven(Function),
 }
 
 /// The driver of an open `device`, if it is a CUDA one that can have it.
@@ -87,6 +91,7 @@ pub(super) fn open<R: Runtime>(device: DeviceId, id: StreamId) -> Option<Box<dyn
             held: None,
             calls: Calls::default(),
             buffers: Vec::new(),
+            lost: None,
             listed: 0,
             staged: (0, 0),
         })
@@ -103,7 +108,7 @@ impl Cuda {
     /// The kernel of this number, once it has compiled.
     fn function(&mut self, number: usize) -> Result<Function, String> {
         let function = match &self.kernels[number].0 {
-            Kernel::Loaded(function) => return Ok(*function),
+            Kernel::Loaded(function) | Kernel::Proven(function) => return Ok(*function),
             Kernel::Compiling(binary) => Function::load(binary.wait().as_ref()?)?,
         };
         self.kernels[number].0 = Kernel::Loaded(function);
@@ -129,7 +134,6 @@ impl Cuda {
         cubes: u32,
         arguments: KernelArguments,
     ) -> Result<(), String> {
-        let is_first = matches!(self.kernels[kernel].0, Kernel::Compiling(_));
         let function = self.function(kernel)?;
         let buffers = (arguments.buffers.iter()).map(|buffer| self.memory(below, buffer.clone()));
         let buffers = buffers.collect::<Result<SmallVec<[_; 16]>, _>>()?;
@@ -140,7 +144,23 @@ impl Cuda {
         self.held = Some((kernel, function));
         (self.calls).push(cubes, &buffers, function.writes, &arguments.info.data);
         self.buffers.extend(arguments.buffers);
-        if is_first { self.release() } else { Ok(()) }
+        if let Kernel::Loaded(_) = self.kernels[kernel].0 {
+            self.launch_held()?;
+            self.kernels[kernel].0 = Kernel::Proven(function);
+        }
+        Ok(())
+    }
+
+    fn launch_held(&mut self) -> Result<(), String> {
+        let Some((_, function)) = self.held.take() else {
+            return Ok(());
+        };
+        // SAFETY: that is the one parameter of the shared form, and the caller of `launch` has vouched for each call.
+        let launched = self.calls.take(|cubes, words| unsafe {
+            function.launch(self.stream, (cubes, 1, 1), &[words.as_ptr().cast()])
+        });
+        self.buffers.clear();
+        launched
     }
 
     /// The address of a copy of `words`, which lasts until the next allocation.
@@ -196,7 +216,7 @@ impl Driver<CudaRuntime> for Cuda {
     fn is_ready(&self, kernel: usize) -> bool {
         match &self.kernels[kernel].0 {
             Kernel::Compiling(binary) => binary.get().is_some(),
-            Kernel::Loaded(_) => true,
+            Kernel::Loaded(_) | Kernel::Proven(_) => true,
         }
     }
 
@@ -239,15 +259,10 @@ impl Driver<CudaRuntime> for Cuda {
     }
 
     fn release(&mut self) -> Result<(), String> {
-        let Some((_, function)) = self.held.take() else {
-            return Ok(());
-        };
-        // SAFETY: that is the one parameter of the shared form, and the caller of `launch` has vouched for each call.
-        let launched = self.calls.take(|cubes, words| unsafe {
-            function.launch(self.stream, (cubes, 1, 1), &[words.as_ptr().cast()])
-        });
-        self.buffers.clear();
-        launched
+        if let Err(cause) = self.launch_held() {
+            self.lost = Some(format!("the device is lost: {cause}"));
+        }
+        self.lost.clone().map_or(Ok(()), Err)
     }
 
     // For each buffer that cubecl cuts from a page, it passes over all the others there three times.

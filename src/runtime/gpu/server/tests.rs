@@ -44,6 +44,7 @@ struct Noting {
     notes: Arc<Mutex<Vec<String>>>,
     ready: Arc<AtomicUsize>,
     kernels: usize,
+    is_lost: bool,
 }
 
 impl Driver<WgpuRuntime> for Noting {
@@ -87,7 +88,10 @@ impl Driver<WgpuRuntime> for Noting {
     }
 
     fn release(&mut self) -> Result<(), String> {
-        Ok(())
+        match self.is_lost {
+            true => Err("a held launch was refused".into()),
+            false => Ok(()),
+        }
     }
 
     fn allocate(
@@ -132,4 +136,20 @@ fn later_kernels_compile_while_the_steps_keep_their_order() {
 
     (0..MOST_STEPS as u64).for_each(|size| call(&mut server, size));
     assert!(server.backlog.len() <= MOST_STEPS && notes().contains("launch 3,"));
+}
+
+#[test]
+fn nothing_is_read_once_a_held_launch_has_been_refused() {
+    for is_lost in [false, true] {
+        let driver = Box::new(Noting {
+            is_lost,
+            ..Noting::default()
+        });
+        let device = WgpuDevice::default();
+        let (below, stream) = (DeviceHandle::new(device.to_id()), StreamId::current());
+        let mut server = Server::new(below, Some(driver), "test", stream);
+        let error = cubecl::future::block_on(server.read(Vec::new(), stream)).err();
+        let is_refused = error.map(|error| error.to_string().contains("a held launch was refused"));
+        assert_eq!(is_refused, is_lost.then_some(true));
+    }
 }
