@@ -1,7 +1,8 @@
-"""Draws ratios as bar charts. Only `draw` needs matplotlib."""
+"""Draws ratios as bar charts, and loss curves. Only the drawing needs matplotlib."""
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 from markdown_report import TITLES
 
@@ -9,19 +10,35 @@ COLOURS = {"stock": "#d9822b", "pytorch": "#3b78b5", "torch_compile": "#7a9e4f"}
 
 # For each label and rival, that rival's time over burn-jet's.
 Bars = dict[str, dict[str, float]]
+# For each case and peer, the loss at each step.
+Curves = dict[str, dict[str, list[float]]]
 
 
-def digest(bars: Bars) -> str:
-    """A chart's file holds it, and so tells whether it shows these bars."""
+def digest(data: Bars | Curves) -> str:
+    """A chart's file holds it, and so tells whether it shows these data."""
     text = [
-        f"{label} {rival} {x:.2f}" for label in bars for rival, x in sorted(bars[label].items())
+        f"{label} {peer} {x if isinstance(x, list) else format(x, '.2f')}"
+        for label, found in data.items()
+        for peer, x in sorted(found.items())
     ]
     return hashlib.sha256("\n".join(text).encode()).hexdigest()[:16]
 
 
-def draw(bars: Bars, path: Path) -> None:
+def draw_curves(curves: Curves, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 5.5), layout="constrained")
+    for axes, (case, losses) in zip(figure.subplots(2, 2).flat, curves.items(), strict=True):
+        axes.plot(losses["pytorch"], color=COLOURS["pytorch"], linewidth=2, label=TITLES["pytorch"])
+        axes.plot(losses["jet"], color="black", linewidth=0.6, label=TITLES["jet"])
+        axes.set_title(case, fontsize=9)
+        axes.set(xlabel="step", ylabel="loss")
+        axes.legend(fontsize=8, frameon=False)
+    save(figure, curves, path)
+
+
+def draw_bars(bars: Bars, path: Path) -> None:
     """A bar to the left of 1 is a loss."""
-    import matplotlib
     from matplotlib.figure import Figure
 
     rivals = [peer for peer in COLOURS if any(peer in found for found in bars.values())]
@@ -49,6 +66,12 @@ def draw(bars: Bars, path: Path) -> None:
     axes.invert_yaxis()
     figure.legend(loc="upper left", fontsize=8, ncols=len(rivals), frameon=False)
     figure.get_layout_engine().set(rect=(0, 0, 1, 1 - 0.2 / figure.get_figheight()))
-    # The same bars give the same bytes.
+    save(figure, bars, path)
+
+
+def save(figure: Any, data: Bars | Curves, path: Path) -> None:
+    import matplotlib
+
+    # The same data give the same bytes.
     matplotlib.rcParams.update({"svg.hashsalt": "burn-jet", "svg.fonttype": "none"})
-    figure.savefig(path, metadata={"Date": None, "Identifier": digest(bars)})
+    figure.savefig(path, metadata={"Date": None, "Identifier": digest(data)})

@@ -5,7 +5,9 @@ A page marks a table with `<!-- generated: NAME -->` and `<!-- end -->`; section
 
 import argparse
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import plot
 import sections
@@ -22,6 +24,7 @@ from table import (
     write_rows,
 )
 
+Data = TypeVar("Data", plot.Bars, plot.Curves)
 MARKED = re.compile(r"<!-- generated: (.+?) -->\n.*?<!-- end -->", re.DOTALL)
 
 
@@ -68,12 +71,17 @@ def main() -> None:
             stale.append(page)
             if not options.check:
                 page.write_text(fresh)
-    for name, bars in sections.plots().items():
+
+    def refresh(name: str, data: Data, draw: Callable[[Data, Path], None]) -> None:
         path = ROOT / f"docs/plots/{name}.svg"
-        if not path.exists() or plot.digest(bars) not in path.read_text():
+        if not path.exists() or plot.digest(data) not in path.read_text():
             stale.append(path)
             if not options.check:
-                plot.draw(bars, path)
+                draw(data, path)
+
+    for name, bars in sections.plots().items():
+        refresh(name, bars, plot.draw_bars)
+    refresh("curves", sections.curves(), plot.draw_curves)
 
     names = ", ".join(str(path.relative_to(ROOT)) for path in stale)
     if stale and options.check:

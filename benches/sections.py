@@ -15,7 +15,7 @@ from markdown_report import (
     summarise,
     table,
 )
-from plot import Bars
+from plot import Bars, Curves
 from table import BENCHES, Case, Row, case_of, read_rows
 
 RESULTS = BENCHES / "results"
@@ -27,8 +27,14 @@ HEADLINES = {
     "softmax of bf16 [32768, 4096]": "softmax:bf16:32768,4096",
     "cross-entropy and its gradient, f32 [2048, 50257]": "ce_train:f32:2048,50257",
     "conv2d of f16 [64, 256, 14, 14], 256 filters of 3\u00d73": "conv:f16:64,256,14,14",
-    "a training step of ResNet-18, f32, batch 64": "resnet18_train:f32",
-    "a training step of a 6-layer transformer": "transformer_train",
+}
+MODELS = {
+    "A transformer of 6 layers, a training step on 16\u00d7512 tokens": "transformer_train:f32",
+    "ResNet-50, a training step on 64 images": "resnet50_train:f32",
+    "The same in bf16": "resnet50_train:bf16",
+    "ResNet-50, inference on 64 images": "resnet50_infer:f32:64*",
+    "MobileNetV2, a training step on 64 images": "mobilenet_v2_train:f32",
+    "A U-Net, a training step on 64 images": "unet_train:f32",
 }
 
 
@@ -57,6 +63,16 @@ def headlines() -> str:
     for title, filter_ in HEADLINES.items():
         found = {row["peer"]: row | {"tflops": ""} for row in rows_of("h100", filter_)}
         lines.append([title, *(cell(found.get(peer)) for peer in peers)])
+    return markdown(lines)
+
+
+def models() -> str:
+    rivals = ["stock", "pytorch", "torch_compile"]
+    lines = [["Model", "burn-jet", *(TITLES[peer] for peer in rivals)], ["---", *["---:"] * 4]]
+    for title, filter_ in MODELS.items():
+        (found,) = side_by_side(rows_of("h100", filter_)).values()
+        ratios = [f"{time_of(found[peer]) / time_of(found['jet']):.2f}\u00d7" for peer in rivals]
+        lines.append([title, f"{time_of(found['jet']) / 1e3:.1f} ms", *ratios])
     return markdown(lines)
 
 
@@ -130,6 +146,14 @@ def first_step() -> str:
     return markdown(lines)
 
 
+def curves() -> Curves:
+    found: Curves = {}
+    for row in read_rows(RESULTS / "h200_curves.csv"):
+        for peer in ("jet", "pytorch"):
+            found.setdefault(row["case"], {}).setdefault(peer, []).append(float(row[peer]))
+    return found
+
+
 def other_gpus() -> str:
     names = sorted({path.stem for path in RESULTS.glob("*.csv") if "_" not in path.stem} - {"h100"})
     parts = [f"From `{name}.csv`:\n\n{families(rows_of(name))}\n\n{runs(name)}" for name in names]
@@ -159,6 +183,7 @@ def runs(*files: str) -> str:
 
 TEXTS: dict[str, Callable[[], str]] = {
     "headlines": headlines,
+    "models": models,
     "families": lambda: families(rows_of("h100")),
     "bandwidth": bandwidth,
     "losses to stock": lambda: losses_to_stock(rows_of("h100")),
