@@ -23,6 +23,8 @@ const TOLERANCE: f64 = 5e-3;
 const WARM_UP: Duration = Duration::from_millis(50);
 const TIMED: Duration = Duration::from_millis(300);
 const LEAST_CALLS: usize = 5;
+/// How often a case and the copy take turns. On a shared machine, the memory's speed changes within seconds.
+const ROUNDS: usize = 5;
 
 #[derive(Parser)]
 struct Args {
@@ -109,7 +111,15 @@ fn main() {
             view: fields[3],
             axis: fields[4].parse().ok(),
         };
-        let (ours, result) = measure::<burn_jet::Autodiff<burn_jet::Cpu>>(&case);
+        let ours = || measure::<burn_jet::Autodiff<burn_jet::Cpu>>(&case);
+        let (mut time, result) = ours();
+        let copy = operators::traffic(&case).map(|bytes| {
+            let mut rounds = [(); ROUNDS].map(|()| [ours().0, threaded_copy(bytes)]);
+            rounds.sort_by(|a, b| (a[0] / a[1]).total_cmp(&(b[0] / b[1])));
+            let [own, copy] = rounds[ROUNDS / 2];
+            time = own;
+            copy
+        });
         let peers = (!args.alone).then(|| {
             [
                 measure::<Autodiff<Flex>>(&case),
@@ -123,8 +133,7 @@ fn main() {
             "burn-jet differs from both of burn's backends in {line}"
         );
         let [flex, ndarray] = [0, 1].map(|place| peers.as_ref().map(|peers| peers[place].0));
-        let copy = operators::traffic(&case).map(threaded_copy);
-        let times = [Some(ours), flex, ndarray, copy];
+        let times = [Some(time), flex, ndarray, copy];
         let times = times.map(|time| time.map_or(String::new(), |time| format!("{time:.2}")));
         println!("{line}\t{}", times.join("\t"));
     }
