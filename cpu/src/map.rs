@@ -103,10 +103,20 @@ fn store<A: Arithmetic>(
 ) -> Result<()> {
     threads::share(space.tiles()[0], program.cost(), |claims| {
         let mut machine = Machine::<A>::new(program, tensors)?;
-        machine.stream = Stream::for_map(&tensors[first], space, first);
-        for place in claims {
+        let mut stream = Stream::of(&tensors[first], space, first);
+        machine.is_streamed = stream.is_some();
+        let (mut claims, mut next) = (claims.peekable(), Tile::default());
+        while let Some(place) = claims.next() {
             machine.run([place, 0])?;
-            (first..tensors.len()).for_each(|tensor| machine.store(tensor - first, tensor));
+            if let Some(stream) = &mut stream
+                && let Some(&place) = claims.peek()
+            {
+                space.locate([place, 0], &mut next);
+                stream.expect(&tensors[..first], space, &next);
+            }
+            for tensor in first..tensors.len() {
+                machine.store(tensor - first, tensor, stream.as_mut());
+            }
         }
         Ok(())
     })
@@ -179,7 +189,7 @@ fn copy_into(from: &Tensor, to: &Tensor, order: &[usize]) -> Result<()> {
     let dtype = to.dtype();
     threads::share(space.tiles()[0], space.block(), |claims| {
         let mut tile = Tile::default();
-        let stream = Stream::for_copy(to, &space, 1);
+        let mut stream = Stream::of(to, &space, 1);
         let staging = is_staged
             .then(|| Buffer::new(space.block() * dtype.size()))
             .transpose()?;
@@ -197,7 +207,7 @@ fn copy_into(from: &Tensor, to: &Tensor, order: &[usize]) -> Result<()> {
                     transfer::copy(dtype, source, block, size);
                     source = block;
                 }
-                match stream.as_ref().filter(|_| source.is_compact(size)) {
+                match stream.as_mut().filter(|_| source.is_compact(size)) {
                     Some(stream) => stream.write(source.first, target, dtype.size(), size),
                     None => transfer::copy(dtype, source, target, size),
                 }

@@ -33,8 +33,8 @@ pub(crate) struct Machine<'a, A> {
     /// Where each instruction's value lies: in its block, or in a tensor.
     values: Vec<*const A>,
     pub tile: Tile,
-    /// What stores the results, if they go past the caches.
-    pub stream: Option<Stream>,
+    /// Whether a [`Stream`] will store the results, which then stay in their blocks.
+    pub is_streamed: bool,
 }
 
 impl<'a, A: Arithmetic> Machine<'a, A> {
@@ -45,7 +45,7 @@ impl<'a, A: Arithmetic> Machine<'a, A> {
             blocks: Buffer::new((program.slots + 2) * pitch * size_of::<A>())?,
             values: vec![ptr::null(); program.instructions.len()],
             tile: Tile::default(),
-            stream: None,
+            is_streamed: false,
             pitch,
             program,
             tensors,
@@ -76,7 +76,7 @@ impl<'a, A: Arithmetic> Machine<'a, A> {
     }
 
     /// Stores one of the wanted values to its tensor, which this kernel has allocated.
-    pub fn store(&self, wanted: usize, tensor: usize) {
+    pub fn store(&self, wanted: usize, tensor: usize, stream: Option<&mut Stream>) {
         let result = self.program.results[wanted];
         let size = self.size(self.program.instructions[result].varies);
         let (block, to) = (self.value(result), self.place(tensor));
@@ -84,14 +84,14 @@ impl<'a, A: Arithmetic> Machine<'a, A> {
         // SAFETY: the tile lies within the tensor, no other thread has it, and staging has room for it.
         unsafe {
             if dtype != A::DTYPE {
-                from = if to.is_compact(size) && self.stream.is_none() {
+                from = if to.is_compact(size) && stream.is_none() {
                     to.first
                 } else {
                     self.staging()
                 };
                 transfer::narrow(dtype, block, from.cast_mut());
             }
-            match &self.stream {
+            match stream {
                 Some(stream) if to.strides[1] == 1 => stream.write(from, to, dtype.size(), size),
                 _ if from == to.first => {}
                 _ => transfer::copy(dtype, Strided::compact(from, size[1]), to, size),
@@ -138,8 +138,7 @@ impl<'a, A: Arithmetic> Machine<'a, A> {
         {
             return Ok(self.place(tensor).first.cast());
         }
-        let first = match (instruction.target).filter(|own| self.stream.is_none() && is_plain(own))
-        {
+        let first = match (instruction.target).filter(|own| !self.is_streamed && is_plain(own)) {
             Some(tensor) => self.place(tensor).first.cast(),
             None => self.block(instruction.slot),
         };
