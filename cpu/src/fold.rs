@@ -122,11 +122,15 @@ impl Fold {
 /// The first place of an `extreme` of `row`.
 #[inline(always)]
 fn position<A: Number>(row: &[A], extreme: A) -> usize {
+    const RUN: usize = 8 * LANES;
+    let is_it = |value: A| (value == extreme) | value.is_nan();
+    let lacks = |run: &&[A; RUN]| !run.iter().fold(false, |any, &value| any | is_it(value));
+    let start = RUN * row.as_chunks().0.iter().take_while(lacks).count();
     let mut first = u32::MAX;
-    for (place, &value) in (0..row.len() as u32).zip(row) {
-        first = first.min(pick((value == extreme) | value.is_nan(), place, u32::MAX));
+    for (place, &value) in (0..RUN as u32).zip(&row[start..]) {
+        first = first.min(pick(is_it(value), place, u32::MAX));
     }
-    first as usize
+    start + first as usize
 }
 
 #[inline(always)]

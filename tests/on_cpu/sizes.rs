@@ -29,6 +29,7 @@ trials! {
     reductions_take_any_view for [F32, DType::BF16, DType::F64],
     integer_reductions_are_exact_in_any_view,
     the_first_extreme_wins_across_splits,
+    an_extreme_is_found_at_any_place_of_a_row,
     a_long_sum_keeps_its_digits,
     results_too_large_for_the_caches_are_stored_whole,
     softmax_takes_any_view_and_axis for [F32, DType::F16],
@@ -150,6 +151,15 @@ fn integer_reductions_are_exact_in_any_view() {
     });
 }
 
+fn an_extreme_is_found_at_any_place_of_a_row() {
+    const LEN: usize = 300;
+    let places = Vec::from_iter((0..LEN).map(|place| place as f64));
+    for extreme in [5.0, f64::NAN] {
+        let array = Array::from_fn(&[LEN, LEN], |at| if at[1] >= at[0] { extreme } else { 1.0 });
+        assert_eq!(values(floats::<2>(&array, F32).argmax(1)), places);
+    }
+}
+
 fn the_first_extreme_wins_across_splits() {
     const LEN: usize = 200_000;
     for (shape, axis) in [([2, LEN], 1), ([LEN, 2], 0)] {
@@ -196,6 +206,9 @@ fn results_too_large_for_the_caches_are_stored_whole() {
     pool.unwrap().install(|| {
         let turned = || x.clone().transpose();
         check(x.clone() + 1, |i, j| at(i, j) + 1);
+        check(x.clone().flip([1]) + 1, |i, j| at(i, SIDE - 1 - j) + 1);
+        let first_row = x.clone().narrow(0, 0, 1);
+        check(x.clone().flip([0]) - first_row, |i, _| at(SIDE - 1 - i, 0));
         check(x.clone().max_pair(turned()), |i, j| at(i, j).max(at(j, i)));
         check((x.clone() + 2).cast(DType::F64), |i, j| at(i, j) + 2);
         check(turned().reshape([1, SIDE * SIDE]), |_, j| {
