@@ -7,7 +7,6 @@ use super::{
     Claim, Fallback, Name, Router,
     call::{KernelCall, element},
     job::Job,
-    products::WITH_TENSOR_CORES,
 };
 use crate::{Family, graph::Node};
 
@@ -48,7 +47,7 @@ impl Router<'_> {
         }
         let plan = kernel::plan(&problem, Pass::Output, self.limits, self.config.tf32);
         let plan = plan.ok_or(Fallback::Missing("such large heads on this device"))?;
-        self.defer_if(self.limits.any_tensor_cores, WITH_TENSOR_CORES)?;
+        self.defer_for_tensor_cores(self.limits.any_tensor_cores)?;
         self.defer_if(!plan.pays(&problem), "a few queries without tensor cores")?;
         let (job, inputs) = (Job::Attention(problem, plan), node.inputs.clone());
         Ok(KernelCall::plain(

@@ -10,8 +10,6 @@ use crate::{Family, graph::Node};
 /// With so few channels, burn gains nothing from tensor cores: on an H100 through Vulkan, ResNet's
 /// first layer takes it three times as long in f16.
 const STEM: usize = 4;
-const THEIR_CORES: &str =
-    "tensor cores, which it takes only on CUDA and with the plugin's feature `cuda`";
 
 impl Router<'_> {
     pub(super) fn conv2d(
@@ -68,7 +66,7 @@ impl Router<'_> {
             _ => self.limits.any_tensor_cores && !(pass == Pass::Output && input[1] <= STEM),
         };
         let dense = matches!(plan, Plan::Gemm { .. });
-        self.defer_if(theirs && dense && !self.limits.tensor_cores, THEIR_CORES)?;
+        self.defer_for_tensor_cores(theirs && dense)?;
 
         let operands = match pass {
             Pass::Output => inputs.clone(),

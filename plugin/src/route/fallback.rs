@@ -76,4 +76,12 @@ impl Router<'_> {
             false => Ok(()),
         }
     }
+
+    /// Leaves a call to burn if it has tensor cores for that, and we have none.
+    pub(super) fn defer_for_tensor_cores(&self, burn_has_them: bool) -> Result<(), Fallback> {
+        self.defer_if(
+            burn_has_them && !self.limits.tensor_cores,
+            "tensor cores, which it takes only on CUDA and with the plugin's feature `cuda`",
+        )
+    }
 }

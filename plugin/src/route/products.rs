@@ -15,9 +15,6 @@ use crate::{
     graph::{Kind, Node, is_kernel_float},
 };
 
-/// Our matmul and attention have yet to run on such a device under cubecl 0.11.
-pub(super) const WITH_TENSOR_CORES: &str = "a device with tensor cores";
-
 /// A kernel, and the tensors that it reads before those of its epilogue.
 pub(super) type Multiplication = Result<(Product, Vec<TensorIr>), Fallback>;
 
@@ -72,7 +69,7 @@ impl Router<'_> {
             name,
             &Vec::from_iter(node.inputs.iter().chain(&node.outputs)),
         )?;
-        self.defer_if(self.limits.any_tensor_cores, WITH_TENSOR_CORES)?;
+        self.defer_for_tensor_cores(self.limits.any_tensor_cores)?;
         let tf32 = self.config.tf32;
         Ok((Product::Matmul { tf32 }, node.inputs.clone()))
     }

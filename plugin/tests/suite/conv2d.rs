@@ -5,7 +5,7 @@ use burn_jet_plugin::Config;
 
 use super::{
     compare::Tolerance,
-    harness::{FLOATS, assert_panics, device_limits, routed},
+    harness::{FLOATS, assert_panics, has_foreign_tensor_cores, routed},
     tensors::{floats, leaf, random, read},
 };
 use crate::reference::{Array, Convolution, fold};
@@ -133,8 +133,7 @@ fn a_long_weight_gradient_is_summed_in_f32(dtype: DType) {
 }
 
 fn cores_that_we_cannot_use_are_left_to_burn_but_for_a_stem(dtype: DType) {
-    let limits = device_limits();
-    let dense = match limits.any_tensor_cores && !limits.tensor_cores {
+    let dense = match has_foreign_tensor_cores() {
         true => "conv2d: burn: ours is not known to be faster",
         false => "conv2d: jet: implicit GEMM",
     };

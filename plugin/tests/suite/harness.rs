@@ -53,6 +53,12 @@ pub fn device_limits() -> Limits {
     Limits::of(&client())
 }
 
+/// Whether the device has tensor cores that only burn's kernels can use.
+pub fn has_foreign_tensor_cores() -> bool {
+    let limits = device_limits();
+    limits.any_tensor_cores && !limits.tensor_cores
+}
+
 /// The result of `action`, whose calls must be these in the report's order. Each is given by the
 /// start of `operator: route`.
 #[track_caller]

@@ -11,7 +11,7 @@ use burn_jet_plugin::{Config, Family, report};
 
 use super::{
     compare::Tolerance,
-    harness::{device, device_limits},
+    harness::{device, has_foreign_tensor_cores},
     tensors::{ints, leaf, list, random, read},
 };
 
@@ -80,14 +80,7 @@ fn a_cnn_gets_the_loss_and_the_gradients_that_burn_gives() {
         ) = step(Config::default());
         assert_eq!(none, [0; 7]);
         assert_eq!(rows, if smoothing.is_some() { [1, 0] } else { [0, 1] });
-        assert_eq!(
-            products,
-            if device_limits().any_tensor_cores {
-                0
-            } else {
-                3
-            }
-        );
+        assert_eq!(products, if has_foreign_tensor_cores() { 0 } else { 3 });
         assert!(reductions > 0 && convolutions == 6 && pools == 2 && scatters > 0);
         for (found, expected) in found.iter().zip(&expected) {
             Tolerance::of(F32)

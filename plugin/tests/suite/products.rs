@@ -16,7 +16,7 @@ use burn_jet_plugin::{Config, Family};
 
 use super::{
     compare::Tolerance,
-    harness::{FLOATS, device, device_limits, routed},
+    harness::{FLOATS, device, has_foreign_tensor_cores, routed},
     tensors::{floats, leaf, random, read},
 };
 use crate::reference::{Array, Convolution, erf, fold};
@@ -31,7 +31,7 @@ trials! {
     a_convolution_is_rounded_before_a_cast for [F16],
     a_linear_layer_has_its_gradients,
     a_convolution_takes_its_norm_residual_and_activation_on_store,
-    a_device_with_tensor_cores_is_left_to_burn,
+    cores_that_we_cannot_use_are_left_to_burn,
     a_disabled_family_and_doubles_go_to_burn for [F64],
 }
 
@@ -177,9 +177,9 @@ fn a_convolution_takes_its_norm_residual_and_activation_on_store() {
     Tolerance::of_sum(F32, 72, 2.0).check(&found, &block(&block(&x)));
 }
 
-fn a_device_with_tensor_cores_is_left_to_burn() {
+fn cores_that_we_cannot_use_are_left_to_burn() {
     let [a, b] = drawn([&[4, 9], &[9, 6]], F32);
-    let route = match device_limits().any_tensor_cores {
+    let route = match has_foreign_tensor_cores() {
         true => "matmul: burn: ours is not known to be faster",
         false => "matmul: jet",
     };
