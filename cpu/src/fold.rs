@@ -2,7 +2,10 @@
 
 use std::array;
 
-use crate::number::{Number, pick};
+use crate::{
+    number::{Number, pick},
+    prefetch::{Cache, LINE, prefetch},
+};
 
 /// How two values combine. A NaN wins an extreme.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -152,14 +155,10 @@ fn beside<A: Number, const N: usize>(
 
 /// Asks for as many bytes as `values` has, half a page further on. The processor's own guesses stop at each page's end.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 fn fetch_ahead<T>(values: &T) {
-    #[cfg(target_arch = "x86_64")]
-    for line in (0..size_of::<T>()).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        let ahead = std::ptr::from_ref(values).wrapping_byte_add(2048 + line);
-        // SAFETY: every x86-64 has the instruction, which faults at no address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(ahead.cast()) }
+    let ahead = std::ptr::from_ref(values).cast::<u8>().wrapping_add(2048);
+    for line in (0..size_of::<T>()).step_by(LINE) {
+        prefetch(ahead.wrapping_add(line), Cache::First);
     }
 }
 

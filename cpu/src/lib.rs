@@ -18,6 +18,7 @@ mod map;
 mod matmul;
 mod memory;
 mod pool;
+mod prefetch;
 mod reduce;
 mod rows;
 mod sort;

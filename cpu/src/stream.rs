@@ -9,13 +9,13 @@ use smallvec::SmallVec;
 
 use crate::{
     Tensor,
+    prefetch::{Cache, LINE, prefetch},
     space::{Space, Tile},
     transfer::Strided,
 };
 
 /// The bytes of a result that its reader would not find in a cache anyway.
 const LEAST: usize = 32 << 20;
-const LINE: usize = 64;
 /// The lines that are written between two requests for operands. With 1 or 2, the loop itself is the limit.
 const BURST: usize = 8;
 
@@ -122,24 +122,13 @@ impl Lines {
         self.left -= count;
         let (mut run, mut next) = (self.run, self.next);
         for _ in 0..count {
-            fetch_line(run.wrapping_add(next * LINE));
+            prefetch(run.wrapping_add(next * LINE), Cache::Second);
             next += 1;
             if next == self.per_run {
                 (run, next) = (run.wrapping_offset(self.pitch), 0);
             }
         }
         (self.run, self.next) = (run, next);
-    }
-}
-
-#[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn fetch_line(at: *const u8) {
-    // SAFETY: every x86-64 has the instruction, which faults at no address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(at.cast())
     }
 }
 
