@@ -149,9 +149,13 @@ impl<R: Runtime> Executor<R> {
 
     /// Has the driver launch what it has held back. Each kernel's first launch is made at once, so only a lost device fails here.
     pub fn release(&mut self) {
-        if let Some(Err(cause)) = self.driver.as_mut().map(|it| it.release()) {
+        if let Err(cause) = self.try_release() {
             self.keep(Failure::new("an earlier launch", cause));
         }
+    }
+
+    fn try_release(&mut self) -> Result<(), String> {
+        self.driver.as_mut().map_or(Ok(()), |it| it.release())
     }
 
     /// Calls cubecl's server, which lives on this thread too, after every launch so far.
@@ -218,7 +222,7 @@ impl<R: Runtime> Executor<R> {
         let read = match self.take_cause() {
             Some(Cause::Own(cause)) => Err(cause),
             Some(Cause::Operand(_)) => Err("an operand has failed".into()),
-            None => (self.driver.as_mut().map_or(Ok(()), |it| it.release()))
+            None => (self.try_release())
                 .and_then(|()| self.attempt(|below, stream| Ok(below.read(parts, stream)))),
         };
         read.unwrap_or_else(|cause| Box::pin(async { Err(error(cause)) }))
