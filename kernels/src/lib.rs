@@ -18,7 +18,6 @@ pub mod batch_norm;
 pub(crate) mod collective;
 pub(crate) mod compat;
 pub mod conv2d;
-#[cfg(not(cubecl_0_11))]
 pub(crate) mod cuda;
 pub(crate) mod device;
 pub(crate) mod error;

@@ -3,7 +3,6 @@
 mod append;
 mod attention;
 mod conv_layers;
-mod conv_wgmma;
 pub mod device;
 mod dtypes;
 mod extension;
@@ -28,7 +27,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         plans::batch_norm::trials(),
         plans::conv2d::trials(),
         plans::conv2d::tensor_core_trials(),
-        conv_wgmma::trials(),
+        plans::conv_wgmma::trials(),
         conv_layers::trials(),
         plans::matmul::trials(),
         plans::attention::trials(),

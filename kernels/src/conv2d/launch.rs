@@ -159,7 +159,6 @@ pub fn launch<R: Runtime>(
             true => direct::weight_gradient(&call, operands, block, [teams, splits])?,
             false => direct::target(&call, operands, block, [teams, splits])?,
         },
-        #[cfg(not(cubecl_0_11))]
         Plan::Wgmma {
             tile,
             turned,

@@ -15,7 +15,6 @@ mod tiles;
 mod window;
 
 pub use direct::Block;
-#[cfg(not(cubecl_0_11))]
 pub use gemm::hopper::wgmma_plans;
 pub use launch::{After, Output, launch};
 pub use plan::{Plan, plan};

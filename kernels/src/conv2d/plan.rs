@@ -23,7 +23,6 @@ pub enum Plan {
         splits: usize,
     },
     /// The same on Hopper. The tile is a cube's rows and columns, which are the other way round if `turned`.
-    #[cfg(not(cubecl_0_11))]
     Wgmma {
         tile: [usize; 2],
         turned: bool,
@@ -39,7 +38,6 @@ impl fmt::Display for Plan {
                 tensor_cores: true, ..
             } => "implicit GEMM",
             Self::Gemm { .. } => "implicit GEMM in f32 registers",
-            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { .. } => "implicit GEMM by wgmma",
         })
     }
@@ -95,7 +93,6 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
     if is_thin && !tensor_cores && !tiny {
         return direct(problem, limits, tiny);
     }
-    #[cfg(not(cubecl_0_11))]
     if tensor_cores
         && tiles::suits_wgmma(problem)
         && let Some(&plan) = super::wgmma_plans(problem, limits).first()
@@ -149,7 +146,6 @@ impl Plan {
     pub fn splits_mut(&mut self) -> &mut usize {
         match self {
             Self::Direct { splits, .. } | Self::Gemm { splits, .. } => splits,
-            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { splits, .. } => splits,
         }
     }
@@ -194,7 +190,6 @@ impl Plan {
                 Plan,
                 "the device cannot run {self:?}"
             ),
-            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { tile, turned, .. } => ensure!(
                 super::gemm::hopper::configured(problem, limits, tile, turned, splits).is_some(),
                 Plan,
@@ -244,7 +239,6 @@ mod tests {
     }
 
     #[test]
-    #[cfg(not(cubecl_0_11))]
     fn only_large_and_wide_convolutions_are_copied_by_tma() {
         for (images, channels, expected) in [(64, 64, true), (1, 64, false), (64, 40, false)] {
             for pass in PASSES {

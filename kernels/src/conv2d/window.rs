@@ -183,7 +183,6 @@ impl Window {
     }
 }
 
-#[cfg(not(cubecl_0_11))]
 #[cube]
 impl Window {
     /// The phase of each axis, counted in the order of their first positions.

@@ -2,7 +2,10 @@
 
 use cubecl::{ir::ElemType, unexpanded};
 
-use super::{ROUND_TO_BF16, emit};
+use super::{
+    ROUND_TO_BF16,
+    version::{Within, emit, operand},
+};
 use crate::{compat::*, dtype};
 
 /// Declares functions that are a statement each. It may use what follows the `;`, which must be known
@@ -27,10 +30,11 @@ macro_rules! instructions {
 
             #[allow(clippy::too_many_arguments)]
             pub(crate) fn expand$(<$($generic: $bound),*>)?(
-                scope: &mut Scope, $($operand: NativeExpand<$type>,)* $($($known: $known_type),*)?
+                scope: Within, $($operand: operand!($(&$($mut)?)? [$type]),)* $($($known: $known_type),*)?
             ) {
                 let statement: String = $statement;
-                emit(scope, &statement, vec![$(*$operand.expand),*]);
+                let operands = vec![$(super::super::version::Operand::passed($operand, scope)),*];
+                emit(scope, &statement, operands);
             }
         }
     )*};
@@ -48,7 +52,7 @@ fn list(count: usize, item: impl Fn(usize) -> String) -> String {
 
 instructions! {
     fn address_of<T: CubePrimitive>(address: &mut [u32], memory: &[SharedMemory<T>]) =
-        "$0 = (uint32)__cvta_generic_to_shared($1)".into();
+        "$0 = (unsigned)__cvta_generic_to_shared(&$1[0])".into();
 
     /// Two to the power of `x`, on any GPU. CUDA's own takes three instructions more, for subnormal results.
     fn exp2(x: &mut [f32]) = "asm('ex2.approx.ftz.f32 %0, %0;' : '+f'($0))".into();
@@ -147,7 +151,8 @@ instructions! {
         "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes \
          [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};",
         "",
-        "'r'($0), 'l'(&$1), 'r'($2), 'r'($3), 'r'($4), 'r'($5), 'r'($6), 'h'((uint16)$7), 'h'((uint16)$8)",
+        "'r'($0), 'l'(&$1), 'r'($2), 'r'($3), 'r'($4), 'r'($5), 'r'($6), \
+         'h'((unsigned short)$7), 'h'((unsigned short)$8)",
     );
 
     /// Comes before the first of a run of multiplications.

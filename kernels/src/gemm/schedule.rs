@@ -88,7 +88,6 @@ impl Cut {
     }
 
     /// The same with at most so many tiles down a `band`.
-    #[cfg(not(cubecl_0_11))]
     pub fn in_bands(self, band: usize) -> Self {
         Self { band, ..self }
     }

@@ -119,7 +119,6 @@ pub fn launch<R: Runtime>(
         Plan::Tiled { .. } => {
             tiled::launch(&call, plan.tiled(&problem, across, limits), splits, first)
         }
-        #[cfg(not(cubecl_0_11))]
         Plan::Wgmma { .. } => {
             let config = plan.wgmma(&problem, across, splits, limits);
             super::hopper::launch(&call, config.expect("the plan is checked"), splits, first);

@@ -8,9 +8,7 @@
 //!
 //! Each may split the depth. `finish` then adds the splits in their order, and applies the epilogue.
 
-#[cfg(not(cubecl_0_11))]
 mod hopper;
-#[cfg(not(cubecl_0_11))]
 mod hopper_plans;
 mod launch;
 mod plan;
@@ -20,7 +18,6 @@ mod streamed;
 mod tiled;
 mod tiles;
 
-#[cfg(not(cubecl_0_11))]
 pub use hopper_plans::wgmma_plans;
 pub use launch::{Output, launch};
 pub use plan::{Plan, STREAMED_ROWS, Stream, plan, streams};

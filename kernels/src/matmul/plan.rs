@@ -3,7 +3,6 @@
 use std::fmt;
 
 use super::{Problem, product::Product, streamed::IN_FLIGHT, tiles};
-#[cfg(not(cubecl_0_11))]
 use crate::gemm::mainloop::wgmma::WgmmaConfig;
 use crate::{
     Error, Limits,
@@ -29,7 +28,6 @@ pub enum Plan {
         splits: usize,
     },
     /// The tile is a cube's rows and columns.
-    #[cfg(not(cubecl_0_11))]
     Wgmma {
         tile: [usize; 2],
         turned: bool,
@@ -77,7 +75,6 @@ pub fn plan(problem: &Problem, limits: &Limits, tf32: bool) -> Plan {
         } else {
             FEW_ROWS
         };
-    #[cfg(not(cubecl_0_11))]
     if tensor_cores
         && limits.tma
         && !is_tiny
@@ -172,7 +169,6 @@ impl Plan {
                 !tile.tma && self.tiled(problem, across, limits).is_valid(limits),
                 splits,
             ),
-            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { splits, .. } => {
                 let config = self.wgmma(
                     problem,
@@ -207,7 +203,6 @@ impl Plan {
     pub fn splits_mut(&mut self) -> &mut usize {
         match self {
             Self::Streamed { splits, .. } | Self::Tiled { splits, .. } => splits,
-            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { splits, .. } => splits,
         }
     }
@@ -216,20 +211,14 @@ impl Plan {
         match *self {
             Self::Streamed { turned, .. } => turned,
             Self::Tiled { .. } => false,
-            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { turned, .. } => turned,
         }
     }
 
     /// For each operand of the kernel, whether it is read across the depth.
-    #[cfg_attr(
-        cubecl_0_11,
-        allow(unused_variables, reason = "only `wgmma` asks for the type")
-    )]
     pub(super) fn across(&self, problem: &Problem, product: &Product) -> [bool; 2] {
         let [left, right] = [0, 1].map(|side| product.is_across(side));
         match self {
-            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { tile, .. } => {
                 [left && tile[0] >= 64, right && problem.dtype != dtype::F32]
             }
@@ -250,7 +239,6 @@ impl Plan {
             Self::Streamed { .. } => None,
             Self::Tiled { .. } => Some(self.tiled(problem, across, limits).piece)
                 .filter(|&piece| !product.has_vectors(side, across[side], piece)),
-            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { .. } => Some(16 / problem.dtype.size())
                 .filter(|&chunk| !product.has_map(side, across[side], chunk)),
         }
@@ -261,7 +249,6 @@ impl Plan {
         let (depth, splits) = match *self {
             Self::Streamed { stream, splits, .. } => (stream.tile(product.is_across(1))[2], splits),
             Self::Tiled { splits, .. } => (self.tiled(problem, [false; 2], limits).depth(), splits),
-            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { splits, .. } => (WgmmaConfig::depth_of(problem.dtype), splits),
         };
         product.cut([1, 1, depth], splits.max(1)).splits
@@ -293,7 +280,6 @@ impl fmt::Display for Plan {
                 ..
             } => ("mma", splits),
             Self::Tiled { splits, .. } => ("tiles in registers", splits),
-            #[cfg(not(cubecl_0_11))]
             Self::Wgmma { splits, .. } => ("wgmma", splits),
         };
         write!(f, "{name}{}", if splits > 1 { ", split" } else { "" })

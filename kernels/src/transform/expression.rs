@@ -302,7 +302,6 @@ impl Expression {
     }
 
     /// About how many instructions an element takes on a GPU.
-    #[cfg(not(cubecl_0_11))]
     pub(crate) fn instructions(&self) -> usize {
         let each = |step: &Step| match step {
             Step::Constant(_) | Step::Exact(..) | Step::Same(_) => 0,

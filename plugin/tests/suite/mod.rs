@@ -48,6 +48,7 @@ pub fn run() -> ExitCode {
         plans::pool::trials(),
         plans::conv2d::trials(),
         plans::conv2d::tensor_core_trials(),
+        plans::conv_wgmma::trials(),
         plans::matmul::trials(),
         plans::attention::trials(),
         settings::trials(),

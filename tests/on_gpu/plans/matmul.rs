@@ -1,13 +1,11 @@
 //! Forces every plan of a product, on every order of its operands in memory.
 
 use burn::tensor::DType;
-#[cfg(not(plugin))]
-use burn_jet_kernels::matmul::wgmma_plans;
 use burn_jet_kernels::{
     Limits, View,
     gemm::Fused,
     map::Span,
-    matmul::{Operand, Plan, Problem, launch, streams, tiled_plans},
+    matmul::{Operand, Plan, Problem, launch, streams, tiled_plans, wgmma_plans},
     transform::Binary,
 };
 use libtest_mimic::Trial;
@@ -180,13 +178,10 @@ pub fn trials() -> Vec<Trial> {
         ("in_registers", in_registers),
         ("mma", |case| on_tensor_cores(case, MMA, usize::MAX)),
         ("mma_variants", |case| variants_on_tensor_cores(case, MMA)),
-        #[cfg(not(plugin))]
         ("wgmma", |case| on_tensor_cores(case, WGMMA, usize::MAX)),
-        #[cfg(not(plugin))]
         ("wgmma_variants", |case| {
             variants_on_tensor_cores(case, WGMMA)
         }),
-        #[cfg(not(plugin))]
         ("wgmma_over_many_tiles", over_many_tiles),
         ("wide_indices", wide_indices),
     ];
@@ -273,7 +268,6 @@ const MMA: Loop = (
     |problem, limits| tiled_plans(problem, limits, true),
 );
 
-#[cfg(not(plugin))]
 const WGMMA: Loop = (
     |limits| limits.tma.then_some(()).ok_or("the device has no wgmma"),
     wgmma_plans,
@@ -308,7 +302,6 @@ fn cooperatively(cases: impl IntoIterator<Item = Case>, count: usize) -> Skippab
 }
 
 /// On two multiprocessors, each cube goes round its stages and its hand-over many times.
-#[cfg(not(plugin))]
 fn over_many_tiles(case: Case) -> Skippable {
     WGMMA.0(&limits())?;
     let limits = Limits {
@@ -332,7 +325,6 @@ fn wide_indices(case: Case) -> Skippable {
         let kinds = [
             streams(problem, &limits()),
             tiled_plans(problem, &limits(), limits().tensor_cores),
-            #[cfg(not(plugin))]
             wgmma_plans(problem, &limits()),
         ];
         kinds.map(|plans| first(1, plans)).concat()

@@ -4,6 +4,7 @@
 pub mod attention;
 pub mod batch_norm;
 pub mod conv2d;
+pub mod conv_wgmma;
 pub mod index;
 pub mod map;
 pub mod matmul;

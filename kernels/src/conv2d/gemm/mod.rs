@@ -11,7 +11,6 @@
 //! These are loaders and stores for [the GEMM core](crate::gemm). The source is read once for each
 //! tap.
 
-#[cfg(not(cubecl_0_11))]
 pub(super) mod hopper;
 mod launch;
 mod target;

@@ -63,7 +63,7 @@ pub(crate) fn request(
             stage.panel(side, panel, config),
             map,
             stage.full,
-            corner,
+            &*corner,
             rank,
         );
     }

@@ -6,7 +6,6 @@ pub(crate) mod multiply;
 pub(crate) mod pipeline;
 pub(crate) mod tma;
 pub(crate) mod transfer;
-#[cfg(not(cubecl_0_11))]
 pub(crate) mod wgmma;
 
 #[cfg(not(cubecl_0_11))]

@@ -7,5 +7,4 @@ pub(super) use self::{
     maps::{gradients, has_strides, patches, takes},
     weights::tma_weights,
 };
-#[cfg(not(cubecl_0_11))]
 pub(super) use maps::{origin, reaches};

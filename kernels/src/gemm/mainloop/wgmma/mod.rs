@@ -24,4 +24,6 @@ use moments::Moments;
 use multiply::multiply_group;
 pub(crate) use ring::{Ring, RingShape, Stage};
 pub(crate) use roles::{Producer, corner, take_roles};
-pub(crate) use tile::{GROUP_ROWS, LINE, WgmmaConfig};
+#[cfg(not(cubecl_0_11))]
+pub(crate) use tile::GROUP_ROWS;
+pub(crate) use tile::{LINE, WgmmaConfig};

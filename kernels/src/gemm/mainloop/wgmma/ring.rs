@@ -118,6 +118,7 @@ impl Ring {
     }
 
     /// The same, after which it moves on to the next.
+    #[cfg_attr(cubecl_0_11, allow(dead_code, reason = "attention alone calls it"))]
     pub fn take(&mut self) -> Stage {
         let stage = self.filled();
         self.advance();

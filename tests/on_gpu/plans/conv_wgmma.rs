@@ -8,7 +8,7 @@ use burn_jet_kernels::{
 };
 use libtest_mimic::Trial;
 
-use super::plans::{
+use super::{
     batch_norm::moments,
     conv2d::{Case, PASSES, in_whole_panels},
     layout, read, upload,
