@@ -53,17 +53,23 @@ pub fn listen() {
     tracing_subscriber::registry().with(Peak).init();
 }
 
-/// The most bytes that one call has in use beyond those before it, its outputs included.
+/// The most bytes that one call has in use beyond those before it, its outputs included. The call
+/// is borrowed, since its inputs must outlive it: else a result could take their place.
 pub fn peak_beyond_inputs<R: CubeRuntime, T>(
-    call: impl FnOnce() -> T,
+    call: &mut impl FnMut() -> T,
     sync: impl Fn() -> Result<()>,
 ) -> Result<u64> {
     sync()?;
-    let before = Checked::<R>::client(&Default::default()).memory_usage()?;
+    let client = Checked::<R>::client(&Default::default());
+    let before = client.memory_usage()?;
     PEAK.store(0, SeqCst);
     IS_ON.store(true, SeqCst);
     let _outputs = call();
-    let synced = sync();
+    // What a custom operation allocates is not traced, but shows in the next trace.
+    let synced = sync().and_then(|()| {
+        let _byte = client.empty(1);
+        sync()
+    });
     IS_ON.store(false, SeqCst);
     synced?;
     ensure!(PEAK.load(SeqCst) > 0, "no allocation was traced");

@@ -117,7 +117,7 @@ impl<B: AutodiffBackend, R: CubeRuntime> Bench for Runner<'_, B, R> {
             Work::Model => {}
         }
         if self.flags.backend == Peer::Jet {
-            let bytes = memory::peak_beyond_inputs::<R, _>(call, sync)?;
+            let bytes = memory::peak_beyond_inputs::<R, _>(&mut call, sync)?;
             row.allocated_mib = Some(rounded(bytes as f64 / f64::from(1 << 20), 2));
         }
         Ok(())
