@@ -5,14 +5,14 @@ use burn_jet_plugin::Config;
 
 use super::{
     compare::Tolerance,
-    harness::{FLOATS, assert_panics, routed},
+    harness::{FLOATS, assert_panics, device_limits, routed},
     tensors::{floats, ints, random, read},
 };
 use crate::reference::Array;
 
 trials! {
     every_option_follows_the_formula for FLOATS,
-    a_few_queries_go_to_burn_and_agree,
+    a_few_queries_go_to_burn_unless_we_have_tensor_cores,
     a_softcap_of_zero_is_named,
 }
 
@@ -73,10 +73,12 @@ fn every_option_follows_the_formula(dtype: DType) {
     }
 }
 
-fn a_few_queries_go_to_burn_and_agree() {
-    let [found, expected] = routed(&["attention: burn: ours is not known to be faster"], || {
-        both([1, 50], F32, Default::default(), false)
-    });
+fn a_few_queries_go_to_burn_unless_we_have_tensor_cores() {
+    let route = match device_limits().tensor_cores {
+        true => "attention: jet: mma",
+        false => "attention: burn: ours is not known to be faster",
+    };
+    let [found, expected] = routed(&[route], || both([1, 50], F32, Default::default(), false));
     Tolerance::of_rounded_sum(F32, F16, 4, 1.0).check(&found, &expected);
 }
 

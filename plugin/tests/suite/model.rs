@@ -11,9 +11,10 @@ use burn_jet_plugin::{Config, Family, report};
 
 use super::{
     compare::Tolerance,
-    harness::{device, has_foreign_tensor_cores},
+    harness::{device, device_limits, has_foreign_tensor_cores},
     tensors::{ints, leaf, list, random, read},
 };
+use crate::reference::fold;
 
 trials! {
     a_cnn_gets_the_loss_and_the_gradients_that_burn_gives,
@@ -83,8 +84,13 @@ fn a_cnn_gets_the_loss_and_the_gradients_that_burn_gives() {
         assert_eq!(products, if has_foreign_tensor_cores() { 0 } else { 3 });
         assert!(reductions > 0 && convolutions == 6 && pools == 2 && scatters > 0);
         for (found, expected) in found.iter().zip(&expected) {
+            // Where it can, burn rounds the operands of even these tiny products to TF32.
+            let absolute = match device_limits().any_tf32_cores {
+                true => 2e-3 * fold::max_abs(&expected.values),
+                false => 1e-6,
+            };
             Tolerance::of(F32)
-                .or_within(1e-6)
+                .or_within(absolute)
                 .check_case(found, expected, smoothing);
         }
     }
