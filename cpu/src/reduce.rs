@@ -23,6 +23,7 @@ use crate::{
     map::{Reading, arranged},
     number::Cast,
     space::{Axis, Space},
+    tensor::stride,
     threads,
     transfer::{self, Strided},
 };
@@ -33,6 +34,8 @@ const LONGEST_SPLIT: usize = 256;
 const ENOUGH_OUTPUT_TILES: usize = 64;
 /// The fewest terms of a split's result, which is written and read once more.
 const LEAST_TERMS: usize = 128;
+/// The fewest terms that pay for a copy of their total.
+const FLIPPED_TERMS: usize = 8;
 
 /// The reduction of `axes`, then `epilogue` of that, in `dtype`. The result keeps those axes with length 1.
 pub fn reduce(
@@ -57,11 +60,21 @@ pub fn reduce(
         Reduction::Min | Reduction::All => Fold::Min,
     };
     let (order, elements) = (source.order(), source.shape.iter().product());
-    let totals = Reading::from(source)
+    let inner = order[order.len() - 1];
+    let is_turned = is_read_backwards(&source, inner, axes);
+    if is_turned {
+        for tensor in &mut source.tensors {
+            *tensor = tensor.flipped(&source.shape, inner);
+        }
+    }
+    let mut totals = Reading::from(source)
         .totals(&[value], fold, axes)?
         .remove(0);
     if reduction == Reduction::Mean {
         with_number!(totals.dtype(), A => divide::<A>(&totals, elements));
+    }
+    if is_turned {
+        totals = totals.flipped(totals.shape(), inner);
     }
     if epilogue.is_identity() {
         return arranged(&totals, dtype, &order);
@@ -71,6 +84,17 @@ pub fn reduce(
         ..Source::plain(totals)
     };
     Ok(map(source, &[(epilogue.result(), dtype)], &order)?.remove(0))
+}
+
+/// Whether the `inner` axis is kept, and flipped in every tensor that has it. Then it is quicker to read that
+/// forwards, which the processor foresees, and to flip the result.
+fn is_read_backwards(source: &Source, inner: usize, reduced: &[usize]) -> bool {
+    let steps = || (source.tensors.iter()).map(|own| stride(own.layout(), &source.shape, inner));
+    let terms: usize = reduced.iter().map(|&axis| source.shape[axis]).product();
+    !reduced.contains(&inner)
+        && terms >= FLIPPED_TERMS
+        && steps().all(|step| step <= 0)
+        && steps().any(|step| step < 0)
 }
 
 /// Makes means of the `sums` of so many `elements` in all, which this kernel has allocated.

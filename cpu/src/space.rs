@@ -155,6 +155,11 @@ impl Space {
         self.axes[1..].iter().all(|axis| axis.strides[tensor] == 0)
     }
 
+    /// Whether tiles read different parts of a tensor.
+    pub fn moves(&self, tensor: usize) -> bool {
+        (self.axes.iter()).any(|axis| axis.tiles > 1 && axis.strides[tensor] != 0)
+    }
+
     /// The most elements in a tile.
     pub fn block(&self) -> usize {
         self.across().tile * self.down().tile

@@ -36,7 +36,7 @@ impl Stream {
 
     /// Has the next write ask for this `tile` of the `inputs`, which come first in `space`.
     pub fn expect(&mut self, inputs: &[Tensor], space: &Space, tile: &Tile) {
-        let moving = (0..inputs.len()).filter(|&own| !space.is_fixed(own));
+        let moving = (0..inputs.len()).filter(|&own| space.moves(own));
         self.ahead.clear();
         self.ahead.extend(moving.filter_map(|own| {
             let first = Strided {

@@ -113,6 +113,18 @@ impl Tensor {
         self.view(0, &layout.shape, &layout.strides)
     }
 
+    /// The same elements, backwards along an `axis` of the `shape` that it broadcasts to.
+    pub(crate) fn flipped(&self, shape: &[usize], axis: usize) -> Self {
+        let (step, mut strides) = (
+            stride(&self.layout, shape, axis),
+            self.layout.strides.clone(),
+        );
+        if step != 0 {
+            strides[axis + self.shape().len() - shape.len()] = -step as usize;
+        }
+        self.view(step * (shape[axis] as isize - 1), self.shape(), &strides)
+    }
+
     /// The same elements under a `shape` that takes no copy.
     pub fn reshaped(&self, shape: &[usize]) -> Self {
         let layout = self.layout.reshaped(shape).expect("the strides allow it");

@@ -35,6 +35,7 @@ trials! {
     every_bool_reduction_is_ours,
     any_view_gives_what_its_copy_gives for FLOATS,
     any_view_matches_ndarray,
+    columns_of_flipped_operands_keep_their_places,
     odd_columns_can_be_used_further for FLOATS,
     a_chain_of_axes_reads_its_input_once,
     a_chain_whose_middle_is_held_or_differs_runs_as_written,
@@ -228,6 +229,30 @@ fn any_view_matches_ndarray() {
         let actual = along(view.of::<Jet, Float>(&input, DType::F32), number, axis);
         Tolerance::of(DType::F32).check(&actual, &expected);
     });
+}
+
+fn columns_of_flipped_operands_keep_their_places() {
+    let [table, row] =
+        [[3, 9, 37], [1, 1, 37]].map(|shape| random(&shape, -1.0, 1.0, DType::F32, 6));
+    let flipped = |x: &Array| Array::from_fn(&x.shape, |at| x.at(&[at[0], at[1], 36 - at[2]]));
+    for is_row_flipped in [true, false] {
+        let gains = if is_row_flipped {
+            flipped(&row)
+        } else {
+            row.clone()
+        };
+        let turned = flipped(&table);
+        let products = Array::from_fn(&table.shape, |at| turned.at(at) * gains.values[at[2]]);
+        let [x, gain] = [&table, &row].map(|it| floats::<3>(it, DType::F32));
+        let gain = if is_row_flipped { gain.flip([2]) } else { gain };
+        let terms = || x.clone().flip([2]) * gain.clone();
+        let tolerance = Tolerance::of_sum(DType::F32, 27, 1.0);
+        tolerance.check(&read(terms().sum_dim(1)), &products.reduce(&[1], fold::sum));
+        tolerance.check(
+            &read(terms().mean_dims(&[0, 1]) * 2),
+            &products.reduce(&[0, 1], fold::mean).map(|mean| 2.0 * mean),
+        );
+    }
 }
 
 /// On CUDA these rows are pitched, and the result is cut from a wider one.
