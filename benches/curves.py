@@ -8,7 +8,6 @@ import csv
 import gzip
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from torch.nn import functional
 
 import pytorch_models
 import pytorch_step_models
+from loss_gaps import WINDOW, gaps
 from process import STACK
 from pytorch_steps import ADAMW
 from table import Case
@@ -35,8 +35,7 @@ CASES = [
 ]
 # That of operators/curve.rs.
 LEARNING_RATE = 3e-4
-# The means of so many steps may differ by this share. Rounding alone parts single steps by more.
-WINDOW = 50
+# The means of a window may differ by this share.
 TOLERANCE = 0.05
 
 
@@ -137,13 +136,10 @@ def main() -> int:
             own, weights = ours(case, inputs, targets, options.binary.resolve())
             both = own, theirs(case, inputs, targets, weights, options.device)
             writer.writerows([case, f"{a:.4f}", f"{b:.4f}"] for a, b in zip(*both, strict=True))
-            means = (
-                [statistics.mean(losses[first : first + WINDOW]) for losses in both]
-                for first in range(0, options.steps, WINDOW)
-            )
-            gaps = [abs(a / b - 1) for a, b in means]
-            print(f"{case}: means of {WINDOW} steps differ by {' '.join(f'{x:.1%}' for x in gaps)}")
-            parted |= not all(gap <= TOLERANCE for gap in gaps)
+            found = gaps(*both)
+            shares = " ".join(f"{gap:.1%}" for gap in found)
+            print(f"{case}: means of {WINDOW} steps differ by {shares}")
+            parted |= not all(gap <= TOLERANCE for gap in found)
     return int(parted)
 
 

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 import cpu_tables
 from families import family
+from loss_gaps import gaps
 from markdown_report import (
     TITLES,
     cell,
     families,
     markdown,
+    ratio,
     ratios_by_family,
     side_by_side,
     summarise,
@@ -29,12 +31,15 @@ HEADLINES = {
     "conv2d of f16 [64, 256, 14, 14], 256 filters of 3\u00d73": "conv:f16:64,256,14,14",
 }
 MODELS = {
-    "A transformer of 6 layers, a training step on 16\u00d7512 tokens": "transformer_train:f32",
-    "ResNet-50, a training step on 64 images": "resnet50_train:f32",
-    "The same in bf16": "resnet50_train:bf16",
-    "ResNet-50, inference on 64 images": "resnet50_infer:f32:64*",
-    "MobileNetV2, a training step on 64 images": "mobilenet_v2_train:f32",
-    "A U-Net, a training step on 64 images": "unet_train:f32",
+    "GPT-2 small, a training step on 8\u00d71024 tokens": "gpt_train:bf16",
+    "A Llama of 8 layers, a training step on 2\u00d72048 tokens": "llama_train:bf16",
+    "A Llama of 22 layers, decoding a token": "llama_decode:bf16",
+    "BERT-base, a training step on 32\u00d7128 tokens": "bert_train:bf16",
+    "ViT-B, a training step on 32 images": "vit_train:bf16",
+    "Four blocks of a diffusion model, a training step on 16 images": "diffusion_train:bf16",
+    "ResNet-50, a training step on 64 images": "resnet50_train:bf16",
+    "ResNet-50, inference on 64 images": "resnet50_infer:bf16:64*",
+    "MobileNetV2, a training step on 64 images": "mobilenet_v2_train:bf16",
 }
 
 
@@ -67,12 +72,13 @@ def headlines() -> str:
 
 
 def models() -> str:
-    rivals = ["stock", "pytorch", "torch_compile"]
+    rivals = ["pytorch", "torch_compile", "stock"]
     lines = [["Model", "burn-jet", *(TITLES[peer] for peer in rivals)], ["---", *["---:"] * 4]]
     for title, filter_ in MODELS.items():
         (found,) = side_by_side(rows_of("h100", filter_)).values()
-        ratios = [f"{time_of(found[peer]) / time_of(found['jet']):.2f}\u00d7" for peer in rivals]
-        lines.append([title, f"{time_of(found['jet']) / 1e3:.1f} ms", *ratios])
+        ratios = [ratio(found.get(peer), found["jet"]) for peer in rivals]
+        times = [it and f"{it}\u00d7" for it in ratios]
+        lines.append([title, f"{time_of(found['jet']) / 1e3:.1f} ms", *times])
     return markdown(lines)
 
 
@@ -86,9 +92,9 @@ def losses_to_stock(rows: Sequence[Row]) -> str:
     pairs = side_by_side(row for row in rows if row["peer"] in ("jet", "stock"))
     lost = {case: found for case, found in pairs.items() if loses(found)}
     ratios = [
-        ratio
+        own
         for (_, rival), found in ratios_by_family(rows).items()
-        for ratio in found.values()
+        for own in found.values()
         if rival == "stock"
     ]
     text = (
@@ -114,11 +120,11 @@ def bandwidth() -> str:
 
 
 def memory() -> str:
-    others = side_by_side(rows_of("h100", "models"))
     lines = [["Case", "burn-jet", "PyTorch"], ["---", "---:", "---:"]]
-    for ours in rows_of("h100_peak_memory"):
-        both = ours, others[case_of(ours)]["pytorch"]
-        lines.append([str(case_of(ours)), *(f"{float(row['allocated_mib']):.0f}" for row in both)])
+    for case, found in side_by_side(rows_of("h100", "models", "steps")).items():
+        if family(case) == "training steps":
+            both = (float(found[peer]["allocated_mib"]) for peer in ("jet", "pytorch"))
+            lines.append([str(case), *(f"{mib:.0f}" for mib in both)])
     return markdown(lines)
 
 
@@ -138,20 +144,27 @@ def growth() -> str:
 
 
 def first_step() -> str:
-    seconds: dict[str, dict[str, float]] = {}
+    seconds: dict[str, list[str]] = {}
     for row in rows_of("h100_first_step"):
-        seconds.setdefault(row["dtype"], {})[row["cache"]] = float(row["first_call_ms"]) / 1e3
-    lines = [["dtype", "Cold", "With its kernels cached"], ["---", "---:", "---:"]]
-    lines += [[dtype, f"{s['cold']:.1f} s", f"{s['kept']:.2f} s"] for dtype, s in seconds.items()]
-    return markdown(lines)
+        seconds.setdefault(row["op"], []).append(f"{float(row['first_call_ms']) / 1e3:.2f}")
+    lines = [["Case", "f32, cold", "f32, cached", "bf16, cold", "bf16, cached"]]
+    lines.append(["---", *["---:"] * 4])
+    return markdown(lines + [[op, *times] for op, times in seconds.items()])
 
 
 def curves() -> Curves:
     found: Curves = {}
-    for row in read_rows(RESULTS / "h200_curves.csv"):
+    for row in read_rows(RESULTS / "h100_curves.csv"):
         for peer in ("jet", "pytorch"):
             found.setdefault(row["case"], {}).setdefault(peer, []).append(float(row[peer]))
     return found
+
+
+def curve_gaps() -> str:
+    lines = [["Case", "The largest difference"], ["---", "---:"]]
+    for case, losses in curves().items():
+        lines.append([case, f"{max(gaps(losses['jet'], losses['pytorch'])):.1%}"])
+    return markdown(lines)
 
 
 def other_gpus() -> str:
@@ -187,7 +200,10 @@ TEXTS: dict[str, Callable[[], str]] = {
     "families": lambda: families(rows_of("h100")),
     "bandwidth": bandwidth,
     "losses to stock": lambda: losses_to_stock(rows_of("h100")),
+    "steps": lambda: cases(rows_of("h100", "steps")),
+    "norms": lambda: cases(rows_of("h100", "norms")),
     "memory": memory,
+    "curves": curve_gaps,
     "latency": lambda: cases(rows_of("h100", "latency")),
     "indexing": lambda: cases(rows_of("h100", *INDEXING)),
     "growth": growth,
@@ -198,6 +214,7 @@ TEXTS: dict[str, Callable[[], str]] = {
     "faults": lambda: faults("h100", "h100_layers", "h100_vulkan"),
     "runs": lambda: runs("h100", "h100_layers", "h100_vulkan"),
     "CPU means": lambda: cpu_tables.means(read_rows(cpu_tables.path(2))),
+    "CPU means on 16": lambda: cpu_tables.means(read_rows(cpu_tables.path(16))),
     "CPU cases": lambda: cpu_tables.cases(read_rows(cpu_tables.path(2))),
     "plugin families": lambda: families(rows_of("h100_plugin")),
     "plugin losses": lambda: losses_to_stock(rows_of("h100_plugin")),
@@ -215,8 +232,8 @@ def plots() -> dict[str, Bars]:
     def by_case(rows: Sequence[Row]) -> Bars:
         bars: Bars = {str(case_of(row)): {} for row in rows}
         for (_, rival), ratios in ratios_by_family(rows).items():
-            for case, ratio in ratios.items():
-                bars[str(case)][rival] = ratio
+            for case, own in ratios.items():
+                bars[str(case)][rival] = own
         return {label: found for label, found in bars.items() if found}
 
     return {
