@@ -1,12 +1,14 @@
 //! What each case calls. `benches/cases.tsv` describes the ops.
 
 mod models;
+mod networks;
 mod operators;
 mod products;
 
 use anyhow::{Result, bail, ensure};
 use burn::tensor::{DType, Device, Distribution, Int, Tensor, TensorData, kind::Basic};
 
+use self::networks::{MobileNetV2, ResNet};
 use crate::cases::Case;
 
 /// Holds a result, and reads it.
@@ -92,8 +94,12 @@ pub fn build(case: &Case, device: &Device, widens: bool) -> Result<Workload> {
         widens,
         trains,
     };
-    match op.trim_end_matches("_train") {
-        "resnet18" | "resnet18_infer" => models::resnet18(case, &inputs),
+    let device = &inputs.device;
+    match op.trim_end_matches("_train").trim_end_matches("_infer") {
+        "resnet18" => models::classifier(ResNet::new([2; 4], 1, device), case, &inputs),
+        "resnet50" => models::classifier(ResNet::new([3, 4, 6, 3], 4, device), case, &inputs),
+        "mobilenet_v2" => models::classifier(MobileNetV2::new(device), case, &inputs),
+        "unet" => models::unet(case, &inputs),
         "transformer" => models::transformer(case, &inputs),
         op @ ("product_nn" | "product_nt" | "product_tn") => products::matmul(op, case, &inputs),
         "linear_gelu" => products::linear_gelu(case, &inputs),
