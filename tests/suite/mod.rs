@@ -16,10 +16,12 @@ mod delegation;
 mod elementwise;
 mod gradients;
 mod graphs;
+mod group_norm;
 pub mod harness;
 mod indexing;
 mod layout;
 mod matmul;
+mod norm_layers;
 mod norms;
 mod operators;
 mod ops_bce;
@@ -39,6 +41,7 @@ mod threads;
 pub mod training;
 mod transforms;
 mod unported;
+mod variance;
 pub mod waiting;
 
 use std::process::ExitCode;
@@ -71,6 +74,8 @@ pub fn run() -> ExitCode {
         reduce_edges::trials(),
         transforms::trials(),
         norms::trials(),
+        group_norm::trials(),
+        variance::trials(),
         softmax::trials(),
         attention::trials(),
         cross_entropy::trials(),
