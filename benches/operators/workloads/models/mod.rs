@@ -1,5 +1,6 @@
 //! Whole convolutional networks: one forward pass, or one step of SGD.
 
+mod blocks;
 mod networks;
 mod reference;
 

@@ -16,6 +16,8 @@ use burn::{
     },
 };
 
+use super::blocks::{self, Residual};
+
 pub const CLASSES: usize = 1000;
 
 /// What the networks do with their activations.
@@ -183,52 +185,21 @@ impl<B: Backend> Network<B> {
     }
 
     fn resnet(depths: [usize; 4], expansion: usize, device: &B::Device) -> Self {
-        let layer = |channels, kernel, stride| Layer::new(channels, kernel, stride, device);
-        let (mut blocks, mut from) = (Vec::new(), 64);
-        for (stage, depth) in depths.into_iter().enumerate() {
-            let (width, to) = (64 << stage, (64 << stage) * expansion);
-            for block in 0..depth {
-                let stride = if stage > 0 && block == 0 { 2 } else { 1 };
-                let layers = match expansion {
-                    1 => vec![layer([from, to], 3, stride), layer([to, to], 3, 1)],
-                    _ => vec![
-                        layer([from, width], 1, 1),
-                        layer([width, width], 3, stride),
-                        layer([width, to], 1, 1),
-                    ],
-                };
-                let shortcut = (from != to).then(|| layer([from, to], 1, stride));
-                blocks.push(Block { layers, shortcut });
-                from = to;
-            }
-        }
-        Self::classifier(Kind::Residual, layer([3, 64], 7, 2), blocks, from, device)
+        let layer = |(channels, window)| Layer::grouped(channels, window, device);
+        let block = |(layers, shortcut): Residual| Block {
+            layers: layers.into_iter().map(layer).collect(),
+            shortcut: shortcut.map(layer),
+        };
+        let (blocks, features) = blocks::resnet(depths, expansion);
+        let blocks = blocks.into_iter().map(block).collect();
+        let stem = Layer::new([3, 64], 7, 2, device);
+        Self::classifier(Kind::Residual, stem, blocks, features, device)
     }
 
     fn mobilenet(device: &B::Device) -> Self {
-        // The expansion, the channels, the blocks, and the stride of the first.
-        const STAGES: [[usize; 4]; 7] = [
-            [1, 16, 1, 1],
-            [6, 24, 2, 2],
-            [6, 32, 3, 2],
-            [6, 64, 4, 2],
-            [6, 96, 3, 1],
-            [6, 160, 3, 2],
-            [6, 320, 1, 1],
-        ];
-        let pointwise = |channels| Layer::new(channels, 1, 1, device);
-        let (mut blocks, mut from) = (Vec::new(), 32);
-        for [expansion, to, depth, stride] in STAGES {
-            for block in 0..depth {
-                let (wide, stride) = (from * expansion, if block == 0 { stride } else { 1 });
-                let mut layers = Vec::from_iter((expansion > 1).then(|| pointwise([from, wide])));
-                layers.push(Layer::grouped([wide; 2], [3, stride, wide], device));
-                layers.push(pointwise([wide, to]));
-                blocks.push(Block::plain(layers));
-                from = to;
-            }
-        }
-        blocks.push(Block::plain(vec![pointwise([from, 1280])]));
+        let layer = |(channels, window)| Layer::grouped(channels, window, device);
+        let block = |layers: Vec<_>| Block::plain(layers.into_iter().map(layer).collect());
+        let blocks = blocks::mobilenet().into_iter().map(block).collect();
         let stem = Layer::new([3, 32], 3, 2, device);
         Self::classifier(Kind::Mobile, stem, blocks, 1280, device)
     }

@@ -1,5 +1,7 @@
 //! What each case calls. `benches/cases.tsv` describes the ops.
 
+#[path = "../../../../benches/operators/workloads/models/blocks.rs"]
+mod blocks;
 mod models;
 mod networks;
 mod operators;

@@ -14,6 +14,8 @@ use burn::{
     },
 };
 
+use super::blocks::{self, Residual};
+
 pub const CLASSES: usize = 1000;
 
 type Images = Tensor<4>;
@@ -75,30 +77,16 @@ pub struct ResNet {
 }
 
 impl ResNet {
-    /// With an `expansion` of over 1, the blocks are bottlenecks.
     pub fn new(depths: [usize; 4], expansion: usize, device: &Device) -> Self {
-        let layer = |channels, size, stride| Layer::new(channels, [size, stride, 1], device);
-        let (mut blocks, mut from) = (Vec::new(), 64);
-        for (stage, depth) in depths.into_iter().enumerate() {
-            let (width, to) = (64 << stage, expansion * (64 << stage));
-            for block in 0..depth {
-                let stride = if stage > 0 && block == 0 { 2 } else { 1 };
-                let layers = match expansion {
-                    1 => vec![layer([from, to], 3, stride), layer([to, to], 3, 1)],
-                    _ => vec![
-                        layer([from, width], 1, 1),
-                        layer([width, width], 3, stride),
-                        layer([width, to], 1, 1),
-                    ],
-                };
-                blocks.push((layers, (from != to).then(|| layer([from, to], 1, stride))));
-                from = to;
-            }
-        }
+        let layer = |(channels, window)| Layer::new(channels, window, device);
+        let block = |(layers, shortcut): Residual| {
+            (layers.into_iter().map(layer).collect(), shortcut.map(layer))
+        };
+        let (blocks, features) = blocks::resnet(depths, expansion);
         Self {
-            stem: layer([3, 64], 7, 2),
-            blocks,
-            head: LinearConfig::new(from, CLASSES).init(device),
+            stem: layer(([3, 64], [7, 2, 1])),
+            blocks: blocks.into_iter().map(block).collect(),
+            head: LinearConfig::new(features, CLASSES).init(device),
         }
     }
 }
@@ -122,34 +110,12 @@ pub struct MobileNetV2 {
 }
 
 impl MobileNetV2 {
-    /// The expansion, the channels, the blocks, and the stride of the first.
-    const STAGES: [[usize; 4]; 7] = [
-        [1, 16, 1, 1],
-        [6, 24, 2, 2],
-        [6, 32, 3, 2],
-        [6, 64, 4, 2],
-        [6, 96, 3, 1],
-        [6, 160, 3, 2],
-        [6, 320, 1, 1],
-    ];
-
     pub fn new(device: &Device) -> Self {
-        let pointwise = |channels| Layer::new(channels, [1; 3], device);
-        let (mut blocks, mut from) = (Vec::new(), 32);
-        for [expansion, to, depth, stride] in Self::STAGES {
-            for block in 0..depth {
-                let (wide, stride) = (expansion * from, if block == 0 { stride } else { 1 });
-                let mut layers = Vec::from_iter((expansion > 1).then(|| pointwise([from, wide])));
-                layers.push(Layer::new([wide; 2], [3, stride, wide], device));
-                layers.push(pointwise([wide, to]));
-                blocks.push(layers);
-                from = to;
-            }
-        }
-        blocks.push(vec![pointwise([from, 1280])]);
+        let layer = |(channels, window)| Layer::new(channels, window, device);
+        let block = |layers: Vec<_>| layers.into_iter().map(layer).collect();
         Self {
-            stem: Layer::new([3, 32], [3, 2, 1], device),
-            blocks,
+            stem: layer(([3, 32], [3, 2, 1])),
+            blocks: blocks::mobilenet().into_iter().map(block).collect(),
             head: LinearConfig::new(1280, CLASSES).init(device),
         }
     }
