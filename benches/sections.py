@@ -144,12 +144,15 @@ def growth() -> str:
 
 
 def first_step() -> str:
-    seconds: dict[str, list[str]] = {}
+    columns = [(dtype, cache) for dtype in ("f32", "bf16") for cache in ("cold", "kept")]
+    seconds: dict[str, dict[tuple[str, str], float]] = {}
     for row in rows_of("h100_first_step"):
-        seconds.setdefault(row["op"], []).append(f"{float(row['first_call_ms']) / 1e3:.2f}")
+        column = row["dtype"], row["cache"]
+        seconds.setdefault(row["op"], {})[column] = float(row["first_call_ms"]) / 1e3
     lines = [["Case", "f32, cold", "f32, cached", "bf16, cold", "bf16, cached"]]
     lines.append(["---", *["---:"] * 4])
-    return markdown(lines + [[op, *times] for op, times in seconds.items()])
+    lines += [[op, *(f"{own[column]:.2f}" for column in columns)] for op, own in seconds.items()]
+    return markdown(lines)
 
 
 def curves() -> Curves:
