@@ -28,7 +28,7 @@ def plugin_on_cuda(kind: str, name: str, *arguments: str) -> Path:
     def link(flag: str) -> Path:
         target = ["--manifest-path=plugin/Cargo.toml", f"--{kind}={name}", f"--profile={kind}"]
         flags = ["--features=cuda,burn/cuda", "--config=env.DOCS_RS='1'", *arguments]
-        return programs("rustc", *target, *flags, "--", f"-Clink-arg={flag}")[name]
+        return programs("rustc", *target, *flags, "--", "-Cstrip=none", f"-Clink-arg={flag}")[name]
 
     draft = link("-Wl,--unresolved-symbols=ignore-all")
     missing = subprocess.check_output(["nm", "--undefined-only", draft], text=True)

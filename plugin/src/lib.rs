@@ -32,6 +32,7 @@ mod pending;
 mod report;
 mod route;
 mod strides;
+mod weights;
 mod wide;
 
 pub use config::{Config, ConfigError, Family};

@@ -267,34 +267,7 @@ impl Job for Joining {
             let output = append::launch(client, limits, [first, second], self.axis)?;
             return Ok(Launch::new(vec![output], "both at once"));
         }
-        let Layout {
-            dtype, mut shape, ..
-        } = inputs[0].layout.clone();
-        shape[self.axis] = inputs.iter().map(|view| view.layout.shape[self.axis]).sum();
-        let output = View::empty(
-            client,
-            Layout::with_innermost(dtype, &shape, self.innermost),
-        );
-        let (mut first, mut copies) = (0, 0);
-        for View { handle, layout } in inputs {
-            let len = layout.shape[self.axis];
-            let part = Layout {
-                shape: layout.shape.clone(),
-                ..output.layout.clone()
-            };
-            let problem = map::Problem::new(Source::plain(layout), part)?.stored_from(first);
-            let plan = map::plan(&problem, limits);
-            map::launch_into(
-                client,
-                limits,
-                &problem,
-                &plan,
-                &[handle],
-                std::slice::from_ref(&output.handle),
-            )?;
-            first += len * output.layout.strides[self.axis];
-            copies += usize::from(matches!(plan, map::Plan::Tiled { .. }));
-        }
+        let (output, copies) = map::join(client, limits, &inputs, self.axis, self.innermost)?;
         Ok(Launch::new(vec![output], "part by part").with_copies(copies))
     }
 

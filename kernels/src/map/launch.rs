@@ -1,3 +1,5 @@
+use std::slice::from_ref;
+
 use cubecl::server::Handle;
 
 use super::{
@@ -44,6 +46,36 @@ pub fn copy<R: Runtime>(
         launch(client, limits, &problem, &plan, &[view.handle])?.remove(0),
         plan,
     ))
+}
+
+/// The `parts` one after another along `axis`, in a tensor with this `innermost` axis. Returns that, and how many
+/// of them lay in another order.
+pub fn join<R: Runtime>(
+    client: &ComputeClient<R>,
+    limits: &Limits,
+    parts: &[View],
+    axis: usize,
+    innermost: usize,
+) -> Result<(View, usize), Error> {
+    let Layout {
+        dtype, mut shape, ..
+    } = parts[0].layout.clone();
+    shape[axis] = parts.iter().map(|part| part.layout.shape[axis]).sum();
+    let output = View::empty(client, Layout::with_innermost(dtype, &shape, innermost));
+    let (mut first, mut turned) = (0, 0);
+    for View { handle, layout } in parts {
+        let place = Layout {
+            shape: layout.shape.clone(),
+            ..output.layout.clone()
+        };
+        let problem = Problem::new(Source::plain(layout.clone()), place)?.stored_from(first);
+        let plan = super::plan(&problem, limits);
+        let (handles, targets) = (from_ref(handle), from_ref(&output.handle));
+        launch_into(client, limits, &problem, &plan, handles, targets)?;
+        first += layout.shape[axis] * output.layout.strides[axis];
+        turned += usize::from(matches!(plan, Plan::Tiled { .. }));
+    }
+    Ok((output, turned))
 }
 
 /// As [`launch`], into memory that the caller has.

@@ -7,7 +7,7 @@ mod problem;
 mod straight;
 mod tiled;
 
-pub use launch::{copy, launch, launch_into};
+pub use launch::{copy, join, launch, launch_into};
 pub use plan::{Plan, plan};
 pub use problem::Problem;
 #[cfg(not(cubecl_0_11))]

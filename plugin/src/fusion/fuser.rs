@@ -13,7 +13,10 @@ use super::{
     needs::Need,
     run::Run,
 };
-use crate::graph::{Kind, Progress, Slopes};
+use crate::{
+    graph::{Kind, Progress, Slopes},
+    weights,
+};
 
 /// Above any that burn's fusers give, which is about 300 for each operation.
 const SCORE: u64 = 1 << 32;
@@ -109,7 +112,9 @@ impl OperationFuser<CubeOptimization> for Fuser {
         CubeOptimization::new(Run::new(&self.device, operations))
     }
 
+    // burn calls it after whatever it has run, which is our only news of a tensor that is dropped.
     fn reset(&mut self) {
+        weights::release();
         *self = Self::new(&self.device);
     }
 

@@ -2,17 +2,16 @@
 
 use burn_backend::{DType, tensor::IndexingUpdateOp};
 use burn_ir::{
-    AttentionOptionsIr, BaseOperationIr as Base, BoolOperationIr, Conv2dOptionsIr,
-    FloatOperationIr as Float, IntOperationIr, ModuleOperationIr as Module,
-    NumericOperationIr as Numeric, OperationIr, ScalarIr,
+    AttentionOptionsIr, BaseOperationIr as Base, BoolOperationIr, FloatOperationIr as Float,
+    IntOperationIr, ModuleOperationIr as Module, NumericOperationIr as Numeric, OperationIr,
+    ScalarIr,
 };
 use burn_jet_kernels::{
-    conv2d::Pass,
     index::{Form, scatter::Update},
     transform::{Binary, Unary},
 };
 
-use super::Pooling;
+use super::{Convolution, Pooling};
 use crate::operator::Operator;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -20,13 +19,15 @@ pub(crate) enum Kind {
     Link(Link),
     /// Along these axes, or all of them.
     Reduce(Operator, Option<Vec<usize>>, Wanted),
-    Conv2d(Pass, Conv2dOptionsIr),
+    Convolution(Convolution),
     BiasGradient,
     Matmul,
     Attention(AttentionOptionsIr),
     Lookup(Form),
     Scatter(Form, Update),
     Pool(Pooling),
+    /// A concatenation of floats along this axis.
+    Cat(usize),
     Drop,
     /// It computes nothing.
     View(View),
@@ -103,14 +104,17 @@ impl Kind {
 
     /// Whether its kernel can apply the elementwise work after it on store.
     pub fn is_host(&self) -> bool {
-        matches!(self, Self::Matmul | Self::Conv2d(Pass::Output, _))
+        match self {
+            Self::Convolution(convolution) => convolution.is_forward(),
+            _ => *self == Self::Matmul,
+        }
     }
 
     /// Whether we have a kernel for it alone.
     pub fn is_ours(&self) -> bool {
         !matches!(
             self,
-            Self::Link(_) | Self::Drop | Self::View(_) | Self::Other
+            Self::Link(_) | Self::Cat(_) | Self::Drop | Self::View(_) | Self::Other
         )
     }
 }
@@ -167,6 +171,7 @@ fn of_base(operation: &Base, floats: bool) -> Kind {
         Base::SelectAssign(op) => scatter(Form::Slices(op.dim), op.update),
         Base::ScatterNd(op) => scatter(Form::Points, op.reduction),
         _ if !floats => Kind::Other,
+        Base::Cat(op) => Kind::Cat(op.dim),
         Base::Equal(_) => Kind::Link(Link::Binary(Binary::Equal)),
         Base::EqualElem(op) => Kind::Link(Link::Scalar(Binary::Equal, op.rhs)),
         Base::MaskFill(op) => Kind::Link(Link::MaskFill(op.value)),
@@ -244,11 +249,10 @@ fn function(operation: &Float) -> Option<Link> {
 
 fn of_module(operation: &Module) -> Kind {
     match operation {
-        Module::Conv2d(op) => Kind::Conv2d(Pass::Output, op.options.clone()),
-        Module::Conv2dXBackward(op) => Kind::Conv2d(Pass::InputGradient, op.options.clone()),
-        Module::Conv2dWeightBackward(op) => Kind::Conv2d(Pass::WeightGradient, op.options.clone()),
-        Module::Conv2dBiasBackward(_) => Kind::BiasGradient,
+        Module::Conv1dBiasBackward(_) | Module::Conv2dBiasBackward(_) => Kind::BiasGradient,
         Module::Attention(op) => Kind::Attention(op.options.clone()),
-        _ => Pooling::of(operation).map_or(Kind::Other, Kind::Pool),
+        _ => (Convolution::of(operation).map(Kind::Convolution))
+            .or_else(|| Pooling::of(operation).map(Kind::Pool))
+            .unwrap_or(Kind::Other),
     }
 }

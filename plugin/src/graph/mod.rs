@@ -4,6 +4,7 @@
 //! lengths and scalars of one call.
 
 mod chains;
+mod convolution;
 mod kind;
 mod pooling;
 mod progress;
@@ -17,6 +18,7 @@ use burn_fusion::stream::{Context, ScalarId};
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
 
 pub(crate) use chains::Softmax;
+pub(crate) use convolution::Convolution;
 pub(crate) use kind::{Kind, Link, View, Wanted, is_kernel_float};
 pub(crate) use pooling::Pooling;
 pub(crate) use progress::Progress;
@@ -27,6 +29,8 @@ use crate::{operator::Operator, wide};
 pub(crate) struct Node {
     pub kind: Kind,
     fusable: bool,
+    /// The place of the latest product from which links alone lead to it. A product has its own.
+    pub host: Option<usize>,
     pub inputs: Vec<TensorIr>,
     pub outputs: Vec<TensorIr>,
 }
@@ -76,10 +80,11 @@ impl Graph {
         let node = |operation: &OperationIr| Node {
             kind: Kind::of(operation),
             fusable: fusable(operation),
+            host: None,
             inputs: operation.inputs().cloned().collect(),
             outputs: operation.outputs().cloned().collect(),
         };
-        let nodes = Vec::from_iter(operations.iter().map(node));
+        let mut nodes = Vec::from_iter(operations.iter().map(node));
         let (mut producers, mut lengths, mut scalars) = (HashMap::new(), Vec::new(), Vec::new());
         for (place, node) in nodes.iter().enumerate() {
             producers.extend(node.outputs.iter().map(|tensor| (tensor.id, place)));
@@ -88,6 +93,14 @@ impl Graph {
             if let Kind::Link(link) = node.kind {
                 scalars.extend(link.scalars().map(ScalarIr::elem::<u64>));
             }
+        }
+        for place in 0..nodes.len() {
+            let Node { kind, inputs, .. } = &nodes[place];
+            let before = inputs.iter().filter_map(|input| producers.get(&input.id));
+            nodes[place].host = match kind {
+                Kind::Link(_) => before.filter_map(|&at: &usize| nodes[at].host).max(),
+                _ => kind.is_host().then_some(place),
+            };
         }
         lengths.sort_unstable();
         lengths.dedup();

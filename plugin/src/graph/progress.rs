@@ -14,7 +14,7 @@ pub(crate) struct Progress {
     softmax: Stage,
     /// A reduction's result and what was made of it, while each operation since has read one of them.
     reduced: Vec<TensorId>,
-    /// Whether nothing but elementwise work has come since a product that can apply that on store.
+    /// Whether nothing but elementwise work and concatenations have come since a product that can apply work on store.
     follows_host: bool,
     /// The result of the latest operation, if that was a swap that may lead to a row for each channel.
     swapped: Option<TensorId>,
@@ -47,7 +47,7 @@ impl Progress {
         match kind {
             Kind::Drop | Kind::View(_) => ends_swap || self.is_under_way(),
             _ => {
-                let is_hosted = self.follows_host && matches!(kind, Kind::Link(_));
+                let is_hosted = self.follows_host && matches!(kind, Kind::Link(_) | Kind::Cat(_));
                 self.follows_host = is_hosted || kind.is_host();
                 is_hosted | self.advance_softmax(kind) | self.advance_reduction(operation, kind)
             }

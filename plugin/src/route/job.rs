@@ -13,6 +13,8 @@ use burn_jet_kernels::{
 };
 use cubecl::{client::Client, ir::ElemType, server::Handle};
 
+use crate::weights;
+
 pub(super) enum Job {
     Reduce {
         reduction: Reduction,
@@ -48,11 +50,19 @@ pub(super) enum Job {
     PoolGradient(Box<pool::Problem>),
     /// To this shape.
     Reshape(Vec<usize>),
+    /// Along this axis.
+    Cat(usize),
 }
 
 pub(super) enum Product {
-    Matmul { tf32: bool },
-    Conv2d(Box<conv2d::Problem>, conv2d::Plan),
+    Matmul {
+        tf32: bool,
+    },
+    Conv2d {
+        problem: Box<conv2d::Problem>,
+        plan: conv2d::Plan,
+        keeps_weights: bool,
+    },
 }
 
 /// The elements of each row that are the result.
@@ -67,7 +77,8 @@ pub(super) enum Kernel {
     Reduce(reduce::Problem, reduce::Plan),
     Rows(rows::Problem, rows::Plan),
     Matmul(matmul::Problem, matmul::Plan),
-    Conv2d(conv2d::Problem, conv2d::Plan, Fused),
+    /// With whether the weights need a reordering, which is to be kept.
+    Conv2d(conv2d::Problem, conv2d::Plan, Fused, bool),
     Attention(attention::Problem, attention::Plan),
     Lookup(Form, f32),
     /// With the layout of the updated table.
@@ -78,6 +89,7 @@ pub(super) enum Kernel {
     View(Layout),
     /// A compact copy, under this shape.
     Copy(Vec<usize>),
+    Cat(usize),
 }
 
 fn handles(inputs: &[View]) -> Vec<Handle> {
@@ -133,14 +145,27 @@ impl Job {
                 operands,
                 input,
             } => {
-                let fused = Fused {
+                let mut fused = Fused {
                     outputs: vec![(source.expression.result(), source.dtype)],
                     tensors: source.tensors[operands..].to_vec(),
                     expression: source.expression,
                     product: input,
                 };
                 match *product {
-                    Product::Conv2d(ref problem, plan) => Kernel::Conv2d(**problem, plan, fused),
+                    Product::Conv2d {
+                        ref problem,
+                        plan,
+                        keeps_weights,
+                    } => {
+                        let mut weights = inputs[1].layout.clone();
+                        fused
+                            .tensors
+                            .iter_mut()
+                            .chain([&mut weights])
+                            .for_each(conv2d::add_height);
+                        let keeps = keeps_weights && problem.reorders(&weights, limits);
+                        Kernel::Conv2d(**problem, plan, fused, keeps)
+                    }
                     Product::Matmul { tf32 } => {
                         let [a, b] = [0, 1].map(|at| matmul::Operand::new(&inputs[at], &[]));
                         let problem = matmul::Problem::new([a?, b?], fused)?;
@@ -166,6 +191,7 @@ impl Job {
                 Some(layout) => Kernel::View(layout),
                 None => Kernel::Copy(shape.clone()),
             },
+            Self::Cat(axis) => Kernel::Cat(axis),
         })
     }
 }
@@ -189,13 +215,22 @@ impl Kernel {
             Self::Matmul(problem, plan) => {
                 matmul::launch(&client, limits, problem, plan, &handles(inputs))?.values
             }
-            Self::Conv2d(problem, plan, fused) => {
+            Self::Conv2d(problem, plan, fused, keeps_weights) => {
                 let (own, others) = inputs.split_at(inputs.len() - fused.tensors.len());
                 let after = conv2d::After {
                     tensors: &handles(others),
                     ..conv2d::After::only(own.get(2), fused)
                 };
-                conv2d::launch(&client, limits, problem, plan, [&own[0], &own[1]], after)?.values
+                let mut operands = [0, 1].map(|at| own[at].clone());
+                operands
+                    .iter_mut()
+                    .for_each(|it| conv2d::add_height(&mut it.layout));
+                if *keeps_weights
+                    && let Some(kept) = weights::reordered(client, limits, problem, &operands[1])?
+                {
+                    operands[1] = kept;
+                }
+                conv2d::launch(&client, limits, problem, plan, operands.each_ref(), after)?.values
             }
             Self::Attention(problem, plan) => {
                 attention::forward(&client, limits, problem, plan, inputs)?.values
@@ -244,6 +279,7 @@ impl Kernel {
                 let layout = Layout::row_major(*dtype, shape);
                 vec![View { layout, ..copy }]
             }
+            Self::Cat(axis) => vec![map::join(&client, limits, inputs, *axis, 1)?.0],
         })
     }
 }
@@ -255,11 +291,11 @@ impl fmt::Display for Kernel {
             Self::Reduce(_, plan) => plan.fmt(f),
             Self::Rows(_, plan) => plan.fmt(f),
             Self::Matmul(_, plan) => plan.fmt(f),
-            Self::Conv2d(_, plan, _) => plan.fmt(f),
+            Self::Conv2d(_, plan, ..) => plan.fmt(f),
             Self::Attention(_, plan) => plan.fmt(f),
             Self::Lookup(..) => f.write_str("checked"),
             Self::Scatter(_, plan, _) => plan.fmt(f),
-            Self::Pool(..) | Self::PoolGradient(_) => f.write_str("channels-last"),
+            Self::Pool(..) | Self::PoolGradient(_) | Self::Cat(_) => f.write_str("channels-last"),
             Self::View(_) => f.write_str("a view"),
             Self::Copy(_) => f.write_str("a copy"),
         }

@@ -8,6 +8,7 @@ use std::{
 use burn_backend::DType;
 use burn_ir::{TensorId, TensorIr};
 use burn_jet_kernels::{
+    batch_norm::Channel,
     patterns,
     transform::{Binary, Expression, Unary, Value},
 };
@@ -45,7 +46,8 @@ pub(super) struct Reader<'a> {
 impl Router<'_> {
     /// The load of `input`, with the operations behind it whose results nothing else needs.
     pub(super) fn load(&self, input: &TensorIr, reader: &Reader) -> Load {
-        let operations = |depth| self.absorbable(slice::from_ref(input), reader, depth, |_| false);
+        let is_link = |at: usize| matches!(self.graph.nodes[at].kind, Kind::Link(_));
+        let operations = |depth| self.absorbable(slice::from_ref(input), reader, depth, is_link);
         self.deepest(input, operations)
             .unwrap_or_else(|| Load::stored(input))
     }
@@ -56,6 +58,19 @@ impl Router<'_> {
         root: usize,
         means: impl Fn(usize) -> bool,
     ) -> Option<Load> {
+        self.load_of(root, |at| {
+            matches!(self.graph.nodes[at].kind, Kind::Link(_)) || means(at)
+        })
+    }
+
+    /// The result at `root`, with links alone, of those that are `allowed`.
+    pub(super) fn load_among(&self, root: usize, allowed: impl Fn(usize) -> bool) -> Option<Load> {
+        self.load_of(root, |at| {
+            matches!(self.graph.nodes[at].kind, Kind::Link(_)) && allowed(at)
+        })
+    }
+
+    fn load_of(&self, root: usize, allowed: impl Fn(usize) -> bool) -> Option<Load> {
         let node = &self.graph.nodes[root];
         let reader = Reader {
             root,
@@ -63,7 +78,7 @@ impl Router<'_> {
             exact: false,
         };
         self.deepest(&node.outputs[0], |depth| {
-            let mut operations = self.absorbable(&node.inputs, &reader, depth, &means);
+            let mut operations = self.absorbable(&node.inputs, &reader, depth, &allowed);
             operations.insert(root);
             operations
         })
@@ -95,13 +110,13 @@ impl Router<'_> {
         inputs: &[TensorIr],
         reader: &Reader,
         depth: usize,
-        means: impl Fn(usize) -> bool,
+        allowed: impl Fn(usize) -> bool,
     ) -> BTreeSet<usize> {
         let (graph, nodes) = (self.graph, &self.graph.nodes);
         let suits = |&place: &usize| {
             let (node, output) = (&nodes[place], &nodes[place].outputs[0]);
-            let Kind::Link(link) = node.kind else {
-                return means(place);
+            let (true, &Kind::Link(link)) = (allowed(place), &node.kind) else {
+                return allowed(place);
             };
             // Our `log1p` is the more accurate, and burn computes functions of halves in halves.
             let differs = link == Link::Unary(Unary::Log1p)
@@ -175,7 +190,7 @@ impl Load {
     }
 
     /// Whether it stands for every operation between `ends` and `tensor`.
-    fn spans(&self, graph: &Filled, tensor: &TensorIr, ends: [&TensorIr; 2]) -> bool {
+    fn spans(&self, graph: &Filled, tensor: &TensorIr, ends: &[&TensorIr]) -> bool {
         let spanned = |input| self.spans(graph, input, ends);
         ends.iter().any(|end| end.id == tensor.id)
             || self
@@ -195,6 +210,7 @@ impl Load {
             Some(place) if tensor.dtype.is_float() && !slope::stays_wide(graph, tensor) => {
                 let value = self
                     .loss(graph, tensor)
+                    .or_else(|| self.batch_norm(graph, tensor))
                     .unwrap_or_else(|| self.link(graph, place));
                 self.expression.round(value, element(tensor.dtype))
             }
@@ -206,7 +222,7 @@ impl Load {
 
     fn loss(&mut self, graph: &Filled, tensor: &TensorIr) -> Option<Value> {
         let chain = patterns::Graph::bce(&graph, &tensor);
-        let (formula, ends) = chain.filter(|(_, ends)| self.spans(graph, tensor, *ends))?;
+        let (formula, ends) = chain.filter(|(_, ends)| self.spans(graph, tensor, ends))?;
         self.loss = Some(if formula.logits {
             "bce_with_logits"
         } else {
@@ -214,6 +230,28 @@ impl Load {
         });
         let [input, target] = ends.map(|end| self.visit(graph, end));
         Some(formula.forward(&mut self.expression, input, target, None))
+    }
+
+    /// It divides once for each channel, where the steps do for each element.
+    fn batch_norm(&mut self, graph: &Filled, tensor: &TensorIr) -> Option<Value> {
+        let (ends, epsilon) = patterns::Graph::batch_norm(&graph, &tensor)?;
+        let mut channels = graph.shape(tensor);
+        let others = channels
+            .iter_mut()
+            .enumerate()
+            .filter(|(axis, _)| *axis != 1);
+        others.for_each(|(_, len)| *len = 1);
+        let suits = ends[0].shape == tensor.shape
+            && channels.len() > 2
+            && ends[1..].iter().all(|end| graph.shape(end) == channels)
+            && ends[1..]
+                .iter()
+                .all(|end| self.absorbed(graph, end).is_none());
+        (suits && self.spans(graph, tensor, &ends)).then(|| {
+            let [x, mean, variance, gain, shift] = ends.map(|end| self.visit(graph, end));
+            let e = &mut self.expression;
+            Channel::new(e, [mean, variance], epsilon as f32).forward(e, x, [gain, shift])
+        })
     }
 
     fn link(&mut self, graph: &Filled, place: usize) -> Value {

@@ -134,7 +134,8 @@ impl Router<'_> {
                 .variance(place, taken)
                 .unwrap_or_else(|| self.reduce(place, *operator, axes, *wanted, taken)),
             Kind::BiasGradient => self.bias_gradient(place),
-            Kind::Conv2d(..) | Kind::Matmul => self.product(place)?,
+            Kind::Convolution(_) | Kind::Matmul => self.product(place)?,
+            Kind::Cat(axis) => self.cat(place, *axis)?,
             Kind::Attention(options) => self.attention(place, options.clone().into()),
             Kind::Lookup(form) => self
                 .cross_entropy(place, *form)

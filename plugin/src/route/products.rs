@@ -29,12 +29,19 @@ impl Router<'_> {
 
     /// The product behind the elementwise work that ends at `root`, if nothing else needs its result.
     pub(super) fn hosted(&self, root: usize) -> Option<Claim> {
+        let nodes = &self.graph.nodes;
+        let (latest, result) = (nodes[root].host?, &nodes[root].outputs[0]);
+        is_kernel_float(result.dtype).then_some(())?;
+        // Two products with a norm each, as in a residual block, have more tensors than one kernel reads.
+        let is_own = |at: usize| nodes[at].host.is_none_or(|host| host == latest);
+        (self.hosting(root, self.load_among(root, |_| true)?))
+            .or_else(|| self.hosting(root, self.load_among(root, is_own)?))
+    }
+
+    /// The product among the tensors of `load` that can apply it on store.
+    fn hosting(&self, root: usize, load: Load) -> Option<Claim> {
         let (graph, result) = (self.graph, &self.graph.nodes[root].outputs[0]);
         let may_host = |node: &Node| node.kind.is_host() && node.outputs[0].shape == result.shape;
-        if !is_kernel_float(result.dtype) || !graph.nodes[..root].iter().any(may_host) {
-            return None;
-        }
-        let load = self.load_with_means(root, |_| false)?;
         load.tensors.iter().enumerate().find_map(|(input, tensor)| {
             let place = graph.producer(tensor)?;
             let among = |at| at == place || load.operations.contains(&at);
@@ -55,7 +62,10 @@ impl Router<'_> {
     fn multiplication(&self, place: usize) -> Option<(Name, Multiplication)> {
         let node = &self.graph.nodes[place];
         match &node.kind {
-            Kind::Conv2d(pass, options) => Some(self.conv2d(node, *pass, options)),
+            Kind::Convolution(call) => {
+                let name = (Family::Conv2d, call.name);
+                Some((name, self.convolve(name, node, call)))
+            }
             Kind::Matmul => {
                 let name = (Family::Matmul, "matmul");
                 Some((name, self.matmul(name, node)))

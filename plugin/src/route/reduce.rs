@@ -106,7 +106,9 @@ impl Router<'_> {
         let (gradient, name) = (&node.inputs[2], (Family::Reduce, "sum"));
         let job = Job::Reduce {
             reduction: Operator::Sum.facts().1,
-            axes: vec![0, 2, 3],
+            axes: (0..gradient.shape.len())
+                .filter(|&axis| axis != 1)
+                .collect(),
             result: element(gradient.dtype),
             indexed: false,
             on_store: None,

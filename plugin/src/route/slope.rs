@@ -53,7 +53,7 @@ impl Router<'_> {
         let result = &self.graph.nodes[root].outputs[0];
         let name = (Family::Reduce, "div_backward");
         (stays_wide(self.graph, result) && self.admit(name, &[result]).is_ok()).then_some(())?;
-        let load = self.load_with_means(root, |_| false)?;
+        let load = self.load_among(root, |_| true)?;
         let mut stored = result.clone();
         if goes_on(self.graph, result) {
             stored.dtype = DType::F32;

@@ -15,6 +15,7 @@ mod conv2d;
 mod divisors;
 mod harness;
 mod indexing;
+mod layers;
 mod losses;
 mod model;
 mod norms;
@@ -59,6 +60,7 @@ pub fn run() -> ExitCode {
         losses::trials(),
         conv2d::trials(),
         products::trials(),
+        layers::trials(),
         attention::trials(),
         indexing::trials(),
         pooling::trials(),

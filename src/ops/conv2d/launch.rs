@@ -4,9 +4,9 @@ use std::slice;
 
 use burn_backend::{DType, Shape};
 use burn_jet_kernels::{
-    Error, Layout, Limits, View,
+    Error, Limits, View,
     batch_norm::{self, Terms},
-    conv2d::{self as kernel, After, Pass, Problem},
+    conv2d::{self as kernel, After, Pass, Problem, add_height},
     gemm::Fused,
     transform::{Expression, Source},
 };
@@ -126,14 +126,6 @@ impl<B: Inner> Anchor<B> for Convolving {
 impl<B: Inner> Host<B> for Convolving {
     fn compute_with(&self, tensors: Vec<JetTensor<B>>, on_store: OnStore) -> Vec<JetTensor<B>> {
         self.launch(tensors, on_store.kinds(), Some(on_store))
-    }
-}
-
-/// Makes a tensor of one dimension an image of a single row.
-fn add_height(layout: &mut Layout) {
-    if layout.shape.len() == 3 {
-        layout.shape.insert(2, 1);
-        layout.strides.insert(2, 0);
     }
 }
 

@@ -10,7 +10,7 @@ use burn_backend::{
 };
 use burn_jet_kernels::{
     Error,
-    conv2d::{Options, Pass, Problem},
+    conv2d::{Options, Pass, Problem, four, pair},
 };
 use launch::Convolving;
 #[cfg(feature = "autodiff")]
@@ -38,7 +38,7 @@ impl Convolution {
         [input, weight]: [&JetTensor<B>; 2],
         options: &ConvOptions<N>,
     ) -> Self {
-        let options = in_two_dimensions(
+        let options = Options::of_rank(
             options.stride,
             options.padding,
             options.dilation,
@@ -66,7 +66,7 @@ impl Convolution {
             element(weight.dtype()),
             four(input),
             four(weight.dims()),
-            in_two_dimensions(
+            Options::of_rank(
                 options.stride,
                 options.padding,
                 options.dilation,
@@ -190,32 +190,6 @@ pub(crate) fn bias_gradient<B: Inner>(mut gradient: JetTensor<B>) -> JetTensor<B
         gradient = Jet::<B>::float_sum_dim(gradient, axis);
     }
     Jet::<B>::float_reshape(gradient, channels)
-}
-
-fn in_two_dimensions<const N: usize>(
-    stride: [usize; N],
-    padding: [usize; N],
-    dilation: [usize; N],
-    groups: usize,
-) -> Options {
-    Options {
-        stride: pair(stride, 1),
-        padding: pair(padding, 0),
-        dilation: pair(dilation, 1),
-        groups,
-    }
-}
-
-/// The height and the width, with `height` for one dimension.
-fn pair<const N: usize>(values: [usize; N], height: usize) -> [usize; 2] {
-    [if N == 1 { height } else { values[0] }, values[N - 1]]
-}
-
-fn four(shape: &[usize]) -> [usize; 4] {
-    match *shape {
-        [a, b, width] => [a, b, 1, width],
-        _ => shape.try_into().expect("three or four axes"),
-    }
 }
 
 fn in_rank(shape @ [a, b, _, width]: [usize; 4], rank: usize) -> Shape {
