@@ -9,6 +9,7 @@ use burn_cubecl::{
 use burn_fusion::stream::Context;
 use burn_ir::OperationIr;
 use burn_jet_kernels::Limits;
+use cubecl::client::Client;
 
 use super::{
     burns::{Stretch, is_elementwise},
@@ -29,6 +30,7 @@ pub(super) type Unfused<'a> = &'a dyn Fn(usize) -> Box<dyn FallbackOperation>;
 
 pub(crate) struct Run {
     device: CubeDevice,
+    client: Client,
     limits: Limits,
     operations: Vec<OperationIr>,
     graph: Graph,
@@ -42,6 +44,7 @@ impl Run {
     pub(super) fn new(device: &CubeDevice, operations: Vec<OperationIr>) -> Self {
         Self {
             device: device.clone(),
+            client: device.client(),
             limits: Limits::of(&&device.client()),
             graph: Graph::new(&operations, |operation| is_elementwise(device, operation)),
             needs: Vec::from_iter(
@@ -82,7 +85,7 @@ impl FusedOperation for Run {
         for step in &mut schedule.steps {
             match step {
                 Step::Ours(call, spent) => {
-                    call.launch(context, &self.limits);
+                    call.launch(context, (&self.device, &self.client), &self.limits);
                     for id in &*spent {
                         context.handles.remove_handle(context.tensors[id].id);
                     }

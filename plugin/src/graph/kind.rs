@@ -40,6 +40,8 @@ pub(crate) enum View {
     Swap,
     /// A reshape of such floats to a matrix.
     Matrix,
+    /// Any other reshape.
+    Reshape,
     Other,
 }
 
@@ -161,9 +163,8 @@ fn of_base(operation: &Base, floats: bool) -> Kind {
         Base::Reshape(op) if floats && op.input.shape.len() > 2 && op.out.shape.len() == 2 => {
             Kind::View(View::Matrix)
         }
-        Base::Reshape(_) | Base::SwapDims(_) | Base::Permute(_) | Base::Expand(_) => {
-            Kind::View(View::Other)
-        }
+        Base::Reshape(_) => Kind::View(View::Reshape),
+        Base::SwapDims(_) | Base::Permute(_) | Base::Expand(_) => Kind::View(View::Other),
         Base::Gather(op) => Kind::Lookup(Form::Elements(op.dim)),
         Base::Select(op) => Kind::Lookup(Form::Slices(op.dim)),
         Base::GatherNd(_) => Kind::Lookup(Form::Points),

@@ -153,7 +153,11 @@ impl Graph {
 
     /// The place of the operation that makes `tensor`, if that is in the run.
     pub fn producer(&self, tensor: &TensorIr) -> Option<usize> {
-        self.producers.get(&tensor.id).copied()
+        self.producer_of(tensor.id)
+    }
+
+    pub fn producer_of(&self, id: TensorId) -> Option<usize> {
+        self.producers.get(&id).copied()
     }
 
     /// The places of the operations that read `tensor`. A drop does not.

@@ -1,7 +1,7 @@
 //! One launch of a kernel of ours, which learns its strides and plans when its inputs exist.
 
-use burn_backend::{DType, Shape, cubecl::dtype_to_elem_type};
-use burn_cubecl::{CubeBackend, fusion::CubeFusionHandle, kernel::untile};
+use burn_backend::{DType, cubecl::dtype_to_elem_type};
+use burn_cubecl::{CubeBackend, CubeDevice, fusion::CubeFusionHandle, kernel::untile};
 use burn_fusion::stream::Context;
 use burn_ir::{BackendIr, TensorHandle, TensorId, TensorIr, TensorStatus};
 use burn_jet_kernels::{
@@ -25,12 +25,19 @@ pub(crate) struct KernelCall {
     expression: Expression,
     operations: usize,
     job: Job,
-    /// Each with whether we read its copy in f32, if it has one.
-    inputs: Vec<(TensorId, bool)>,
+    inputs: Vec<Input>,
     /// The tensor, if any, that each of the kernel's results is.
     outputs: Vec<Option<TensorId>>,
     /// For the latest launch.
     planned: Option<Planned>,
+}
+
+struct Input {
+    id: TensorId,
+    /// Whether we read its copy in f32, if it has one.
+    takes_copy: bool,
+    /// Where that is not its own.
+    shape: Option<Vec<usize>>,
 }
 
 struct Planned {
@@ -71,7 +78,11 @@ impl KernelCall {
         };
         let inputs = load.tensors.iter().enumerate();
         let inputs = inputs
-            .map(|(at, x)| (x.id, at >= operands && is_step_operand(x)))
+            .map(|(at, x)| Input {
+                id: x.id,
+                takes_copy: at >= operands && is_step_operand(x),
+                shape: None,
+            })
             .collect();
         Self {
             name,
@@ -103,28 +114,44 @@ impl KernelCall {
         Self::new(graph, name, (first, first.dtype), load, job, outputs)
     }
 
+    /// Replaces each input for which `source` gives another tensor, and the shape under which to read that.
+    pub(super) fn redirect(
+        &mut self,
+        mut source: impl FnMut(TensorId) -> Option<(TensorId, Vec<usize>)>,
+    ) {
+        // A scatter may take its table for itself.
+        if matches!(self.job, Job::Scatter { .. }) {
+            return;
+        }
+        for input in &mut self.inputs {
+            if let Some((id, shape)) = source(input.id) {
+                *input = Input {
+                    id,
+                    takes_copy: false,
+                    shape: Some(shape),
+                };
+            }
+        }
+    }
+
     /// burn makes a panic here the error of every tensor that the run writes.
-    pub fn launch(&mut self, context: &mut Context<CubeFusionHandle>, limits: &Limits) {
+    pub fn launch(
+        &mut self,
+        context: &mut Context<CubeFusionHandle>,
+        (device, client): (&CubeDevice, &Client),
+        limits: &Limits,
+    ) {
         let (_, operator) = self.name;
-        let inputs = Vec::from_iter(self.inputs.iter().map(|&input| read(context, input)));
+        let inputs = Vec::from_iter(self.inputs.iter().map(|input| input.read(context)));
         if let Job::Scatter {
             takes_table: true, ..
         } = self.job
         {
             context
                 .handles
-                .remove_handle(context.tensors[&self.inputs[0].0].id);
+                .remove_handle(context.tensors[&self.inputs[0].id].id);
         }
-        let (client, device) = (inputs[0].0.client.clone(), inputs[0].0.device.clone());
-        let views = inputs.into_iter().map(|(tensor, shape)| View {
-            handle: tensor.handle,
-            layout: Layout {
-                dtype: element(tensor.dtype),
-                shape: shape.to_vec(),
-                strides: tensor.strides.to_vec(),
-            },
-        });
-        let launched = self.run(&client, limits, &Vec::from_iter(views));
+        let launched = self.run(client, limits, &inputs);
         let results = launched.unwrap_or_else(|error| panic!("burn-jet: {operator}: {error}"));
 
         for (view, id) in results.into_iter().zip(&self.outputs) {
@@ -205,21 +232,40 @@ impl Planned {
     }
 }
 
-/// A tensor of the run, and its shape.
-fn read(
-    context: &mut Context<CubeFusionHandle>,
-    (id, takes_copy): (TensorId, bool),
-) -> (CubeFusionHandle, Shape) {
-    let tensor = &context.tensors[&id];
-    let copy = takes_copy.then(|| wide::copy_of(tensor)).flatten();
-    let mut handle = copy.unwrap_or_else(|| {
-        context
-            .handles
-            .get_handle(&tensor.id, &TensorStatus::ReadOnly)
-    });
-    if handle.tiles.is_some() {
-        let shape = tensor.shape.clone();
-        handle = untile(CubeBackend::float_tensor(TensorHandle { handle, shape })).into();
+impl Input {
+    fn read(&self, context: &mut Context<CubeFusionHandle>) -> View {
+        let tensor = &context.tensors[&self.id];
+        let view = |handle: &CubeFusionHandle| {
+            let (shape, strides) = match &self.shape {
+                Some(shape) => (
+                    shape.clone(),
+                    strides::usual(&tensor.shape, &handle.strides, shape),
+                ),
+                None => (tensor.shape.to_vec(), handle.strides.to_vec()),
+            };
+            let dtype = element(handle.dtype);
+            View {
+                handle: handle.handle.clone(),
+                layout: Layout {
+                    dtype,
+                    shape,
+                    strides,
+                },
+            }
+        };
+        if let Some(copy) = self.takes_copy.then(|| wide::copy_of(tensor)).flatten() {
+            return view(&copy);
+        }
+        match context.handles.get_handle_ref(&tensor.id) {
+            Some(handle) if handle.tiles.is_none() => view(handle),
+            // Where the tensor has failed, this panics with the cause.
+            _ => {
+                let handle = context
+                    .handles
+                    .get_handle(&tensor.id, &TensorStatus::ReadOnly);
+                let shape = tensor.shape.clone();
+                view(&untile(CubeBackend::float_tensor(TensorHandle { handle, shape })).into())
+            }
+        }
     }
-    (handle, tensor.shape.clone())
 }

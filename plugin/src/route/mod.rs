@@ -12,6 +12,7 @@ mod norm;
 mod pool;
 mod products;
 mod reduce;
+mod reshapes;
 mod slope;
 mod softmax;
 
@@ -148,6 +149,7 @@ impl Router<'_> {
                 .or_else(|| self.hosted(place))?,
             _ => return None,
         };
+        self.read_through_reshapes(place, &mut claim);
         // The call still reads what these would free. burn frees it at the end of the run.
         let nodes = &self.graph.nodes;
         let inputs = claim.absorbed.iter().flat_map(|&at| &nodes[at].inputs);
