@@ -62,12 +62,12 @@ impl Router<'_> {
         let burn_fuses =
             wanted != Wanted::Both && axes.as_ref().is_some_and(|axes| axes.len() == 1);
         let admitted = self.admit(name, &[input]).and_then(|()| {
-            let is_wide = |&at: &usize| stays_wide(self.graph, &self.graph.nodes[at].outputs[0]);
-            let stored = burn_fuses
-                && self.is_stored_for(place, &load)
-                && !load.operations.iter().any(is_wide);
+            let stored = burn_fuses && self.is_stored_for(place, &load) && !self.is_wide(&load);
             self.defer_if(stored, "an input that burn computes on load")
         });
+        if operator != Operator::MaxAbs && self.is_cheaper_stored(place, &load) {
+            load = Load::stored(input);
+        }
         let after = match wanted {
             Wanted::Values => self.links_after(place, taken),
             _ => BTreeSet::new(),
@@ -133,6 +133,32 @@ impl Router<'_> {
             (suits && is_free).then_some(reader)
         };
         successors(next(&place), next).take(MOST_ON_STORE).collect()
+    }
+
+    fn is_wide(&self, load: &Load) -> bool {
+        let mut results = load
+            .operations
+            .iter()
+            .map(|&at| &self.graph.nodes[at].outputs[0]);
+        results.any(|result| stays_wide(self.graph, result))
+    }
+
+    /// Whether burn has at hand so many of the tensors of `load`, as it stores what a backward pass keeps, that
+    /// to store the reduction's input too and read that moves fewer bytes.
+    fn is_cheaper_stored(&self, place: usize, load: &Load) -> bool {
+        let (graph, input) = (self.graph, &self.graph.nodes[place].inputs[0]);
+        let is_burns = |at: usize| {
+            at < place && !load.operations.contains(&at) && graph.nodes[at].computes_elementwise()
+        };
+        let at_hand = load.tensors.iter().filter(|tensor| {
+            let mut places = graph.readers(tensor).chain(graph.producer(tensor));
+            tensor.shape == input.shape && places.any(is_burns)
+        });
+        let bytes: usize = at_hand.map(|tensor| tensor.dtype.size()).sum();
+        bytes > 2 * input.dtype.size()
+            && input.dtype == DType::F32
+            && load.loss.is_none()
+            && !self.is_wide(load)
     }
 
     /// Whether the input of the reduction at `place` would be written for our kernel alone.
