@@ -1,6 +1,6 @@
 //! burn-jet's kernels for [burn](https://burn.dev) 0.22. After [`install`], an unchanged model
-//! runs its reductions, softmax, cross-entropy losses, conv2d, pooling and indexing on them, and on a
-//! device without tensor cores its matmul and attention.
+//! runs its reductions, softmax, cross-entropy losses, convolutions, matmul, attention, pooling and indexing on them.
+//! They take tensor cores on CUDA, with the feature `cuda`.
 //!
 //! ```
 //! use burn::tensor::{Device, Tensor, activation::softmax};

@@ -7,13 +7,16 @@ use burn_cubecl::fusion::CubeFusionHandle;
 use burn_fusion::stream::Context;
 use burn_ir::TensorId;
 
+pub(crate) fn of_long_axes(lengths: &[usize], strides: &[usize]) -> impl Iterator<Item = usize> {
+    let axes = lengths.iter().zip(strides);
+    axes.filter(|(len, _)| **len != 1)
+        .map(|(_, stride)| *stride)
+}
+
 /// The `strides` of a tensor with `lengths`, under a `shape` that may differ in axes of length 1.
 /// Each of those gets the stride that it has in a compact tensor.
 pub(crate) fn usual(lengths: &[usize], strides: &[usize], shape: &[usize]) -> Vec<usize> {
-    let axes = lengths.iter().zip(strides);
-    let mut long = axes
-        .filter(|(len, _)| **len != 1)
-        .map(|(_, stride)| *stride);
+    let mut long = of_long_axes(lengths, strides);
     let stride = |(axis, &len)| match len {
         1 => shape[axis + 1..].iter().product(),
         _ => long.next().expect("the same long axes"),

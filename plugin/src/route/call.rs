@@ -1,9 +1,9 @@
 //! One launch of a kernel of ours, which learns its strides and plans when its inputs exist.
 
 use burn_backend::{DType, cubecl::dtype_to_elem_type};
-use burn_cubecl::{CubeBackend, CubeDevice, fusion::CubeFusionHandle, kernel::untile};
+use burn_cubecl::{CubeDevice, fusion::CubeFusionHandle};
 use burn_fusion::stream::Context;
-use burn_ir::{BackendIr, TensorHandle, TensorId, TensorIr, TensorStatus};
+use burn_ir::{TensorId, TensorIr};
 use burn_jet_kernels::{
     Error, Layout, Limits, View,
     transform::{Expression, Source},
@@ -12,6 +12,7 @@ use cubecl::{client::Client, ir::ElemType};
 
 use super::{
     Name,
+    input::Input,
     job::{Job, Kernel},
     load::Load,
 };
@@ -30,19 +31,12 @@ pub(crate) struct KernelCall {
     outputs: Vec<Option<TensorId>>,
     /// For the latest launch.
     planned: Option<Planned>,
-}
-
-struct Input {
-    id: TensorId,
-    /// Whether we read its copy in f32, if it has one.
-    takes_copy: bool,
-    /// Where that is not its own.
-    shape: Option<Vec<usize>>,
+    layouts: Vec<Layout>,
 }
 
 struct Planned {
-    /// The layout of each input, and the bytes of its buffer.
-    inputs: Vec<(Layout, u64)>,
+    /// The bytes of each input's buffer.
+    bytes: Vec<u64>,
     kernel: Kernel,
     counter: Counter,
 }
@@ -97,6 +91,7 @@ impl KernelCall {
                 .map(|tensor| tensor.map(|tensor| tensor.id))
                 .collect(),
             planned: None,
+            layouts: Vec::new(),
         }
     }
 
@@ -142,7 +137,18 @@ impl KernelCall {
         limits: &Limits,
     ) {
         let (_, operator) = self.name;
-        let inputs = Vec::from_iter(self.inputs.iter().map(|input| input.read(context)));
+        let (mut known, mut inputs) = (
+            self.layouts.drain(..),
+            Vec::with_capacity(self.inputs.len()),
+        );
+        for (at, input) in self.inputs.iter().enumerate() {
+            let (view, is_known) = input.read(context, known.next());
+            let bytes = view.handle.size_in_used();
+            self.planned
+                .take_if(|planned| !is_known || planned.bytes[at] != bytes);
+            inputs.push(view);
+        }
+        drop(known);
         if let Job::Scatter {
             takes_table: true, ..
         } = self.job
@@ -152,6 +158,8 @@ impl KernelCall {
                 .remove_handle(context.tensors[&self.inputs[0].id].id);
         }
         let launched = self.run(client, limits, &inputs);
+        self.layouts
+            .extend(inputs.into_iter().map(|view| view.layout));
         let results = launched.unwrap_or_else(|error| panic!("burn-jet: {operator}: {error}"));
 
         for (view, id) in results.into_iter().zip(&self.outputs) {
@@ -198,9 +206,11 @@ impl KernelCall {
         {
             route += ", arithmetic on store";
         }
-        let stored = |view: &View| (view.layout.clone(), view.handle.size_in_used());
         Ok(Planned {
-            inputs: inputs.iter().map(stored).collect(),
+            bytes: inputs
+                .iter()
+                .map(|view| view.handle.size_in_used())
+                .collect(),
             kernel,
             counter: Counter::of(self.name.0, self.name.1, Route::Kernel(route)),
         })
@@ -212,60 +222,12 @@ impl KernelCall {
         limits: &Limits,
         inputs: &[View],
     ) -> Result<Vec<View>, Error> {
-        let planned = match self.planned.take() {
-            Some(planned) if planned.suits(inputs) => planned,
-            _ => self.plan(limits, inputs)?,
+        let planned = match self.planned {
+            Some(ref planned) => planned,
+            None => self.planned.insert(self.plan(limits, inputs)?),
         };
-        let planned = self.planned.insert(planned);
         let results = planned.kernel.launch(client, limits, inputs)?;
         planned.counter.count();
         Ok(results)
-    }
-}
-
-impl Planned {
-    fn suits(&self, inputs: &[View]) -> bool {
-        let mut pairs = self.inputs.iter().zip(inputs);
-        pairs.all(|((layout, bytes), view)| {
-            *layout == view.layout && *bytes == view.handle.size_in_used()
-        })
-    }
-}
-
-impl Input {
-    fn read(&self, context: &mut Context<CubeFusionHandle>) -> View {
-        let tensor = &context.tensors[&self.id];
-        let view = |handle: &CubeFusionHandle| {
-            let (shape, strides) = match &self.shape {
-                Some(shape) => (
-                    shape.clone(),
-                    strides::usual(&tensor.shape, &handle.strides, shape),
-                ),
-                None => (tensor.shape.to_vec(), handle.strides.to_vec()),
-            };
-            let dtype = element(handle.dtype);
-            View {
-                handle: handle.handle.clone(),
-                layout: Layout {
-                    dtype,
-                    shape,
-                    strides,
-                },
-            }
-        };
-        if let Some(copy) = self.takes_copy.then(|| wide::copy_of(tensor)).flatten() {
-            return view(&copy);
-        }
-        match context.handles.get_handle_ref(&tensor.id) {
-            Some(handle) if handle.tiles.is_none() => view(handle),
-            // Where the tensor has failed, this panics with the cause.
-            _ => {
-                let handle = context
-                    .handles
-                    .get_handle(&tensor.id, &TensorStatus::ReadOnly);
-                let shape = tensor.shape.clone();
-                view(&untile(CubeBackend::float_tensor(TensorHandle { handle, shape })).into())
-            }
-        }
     }
 }

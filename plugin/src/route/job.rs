@@ -1,6 +1,6 @@
 //! The kernels that a call can take, before and after its inputs' strides are known.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use burn_jet_kernels::{
     Error, Layout, Limits, View, attention, conv2d,
@@ -221,16 +221,24 @@ impl Kernel {
                     tensors: &handles(others),
                     ..conv2d::After::only(own.get(2), fused)
                 };
-                let mut operands = [0, 1].map(|at| own[at].clone());
-                operands
-                    .iter_mut()
-                    .for_each(|it| conv2d::add_height(&mut it.layout));
+                let mut operands = [0, 1].map(|at| Cow::Borrowed(&own[at]));
+                for operand in operands.iter_mut().filter(|it| it.layout.shape.len() == 3) {
+                    conv2d::add_height(&mut operand.to_mut().layout);
+                }
                 if *keeps_weights
                     && let Some(kept) = weights::reordered(client, limits, problem, &operands[1])?
                 {
-                    operands[1] = kept;
+                    operands[1] = Cow::Owned(kept);
                 }
-                conv2d::launch(&client, limits, problem, plan, operands.each_ref(), after)?.values
+                conv2d::launch(
+                    &client,
+                    limits,
+                    problem,
+                    plan,
+                    [&operands[0], &operands[1]],
+                    after,
+                )?
+                .values
             }
             Self::Attention(problem, plan) => {
                 attention::forward(&client, limits, problem, plan, inputs)?.values

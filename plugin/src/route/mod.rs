@@ -6,6 +6,7 @@ mod channels;
 mod conv2d;
 mod fallback;
 mod index;
+mod input;
 mod job;
 mod load;
 mod norm;

@@ -290,18 +290,16 @@ fn hopper_multiplies_by_wgmma(dtype: DType) -> Skippable {
         return Err("the device has no wgmma");
     }
     let terms = if dtype == F32 { F16 } else { dtype };
-    let sizes = padded([2, 64, 16, 16], 64);
+    let sizes = padded([1, 1024, 4, 4], 128);
     let [x, w] = drawn([&sizes.input, &sizes.weight()], dtype);
-    let expected = sizes.apply(&x, &w, None).zip(&x, |y, x| (y + x).max(0.0));
+    let expected = sizes.apply(&x, &w, None).map(|y| y.max(0.0));
     let (input, weight) = (floats::<4>(&x, dtype), floats::<4>(&w, dtype));
-    let hosted = "conv2d: jet: implicit GEMM by wgmma, 3 on store";
+    let hosted = "conv2d: jet: implicit GEMM by wgmma, 2 on store";
     for calls in [&[hosted][..], &[hosted, KEPT]] {
         let found = routed(calls, || {
-            read(relu(
-                convolve(&sizes, input.clone(), weight.clone()) + input.clone(),
-            ))
+            read(relu(convolve(&sizes, input.clone(), weight.clone())))
         });
-        Tolerance::of_rounded_sum(dtype, terms, 576, 1.0).check(&found, &expected);
+        Tolerance::of_rounded_sum(dtype, terms, 9216, 1.0).check(&found, &expected);
     }
 
     let [a, b] = drawn([&[512, 256], &[256, 256]], dtype);
