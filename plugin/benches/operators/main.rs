@@ -77,14 +77,14 @@ impl Bench for Runner<'_> {
         let outputs = flags.first_call(&mut call, sync, row)?;
 
         let outputs = read(outputs)?;
-        let mut samples = Samples::of(&outputs);
+        let mut samples = Samples::of(&outputs, case);
         let bytes = outputs.into_iter().map(|data| data.as_bytes().len());
         let outputs_that_fit = (flags.memory << 20) / bytes.sum::<usize>();
         let seconds = timing::median_seconds(call, sync, outputs_that_fit, None, flags.batch_ms)?;
         row.time_us = Some(rounded(seconds * 1e6, 2));
         if flags.backend == Peer::Stock && samples::is_coarse(case) {
             device.seed(0);
-            samples = Samples::of(&read(workloads::build(case, device, true)?())?);
+            samples = Samples::of(&read(workloads::build(case, device, true)?())?, case);
         }
         (row.status, row.note) = match samples.judge(case, flags)? {
             None => (Status::Ok, String::new()),

@@ -14,21 +14,27 @@ use crate::{
 const COUNT: usize = 64;
 
 /// Whether stock burn must compute the case's reference in f32. In halves, it sums the weight
-/// gradient of a grouped convolution, and squares the sum of a softmax.
+/// gradient of a grouped convolution, squares the sum of a softmax, and rounds each step of a batch norm.
 pub fn is_coarse(case: &Case) -> bool {
     let is_grouped = case.op == "conv_train" && !case.params.ends_with(",1");
-    case.dtype != "f32" && (is_grouped || case.op == "softmax_train")
+    case.dtype != "f32" && (is_grouped || case.op == "softmax_train" || is_network(case))
+}
+
+fn is_network(case: &Case) -> bool {
+    case.set == "models"
 }
 
 /// Of each output, with how far they may differ as a share of stock burn's largest.
 pub struct Samples(Vec<(Vec<f64>, f64)>);
 
 impl Samples {
-    pub fn of(outputs: &[TensorData]) -> Self {
+    pub fn of(outputs: &[TensorData], case: &Case) -> Self {
         let sample = |data: &TensorData| {
             let step = data.num_elements().div_ceil(COUNT) | 1;
             let tolerance = match data.dtype() {
                 DType::F16 | DType::BF16 => 0.03,
+                // Each layer rounds to TF32, on both sides.
+                DType::F32 if is_network(case) => 0.01,
                 DType::F32 => 0.002,
                 _ => 0.0,
             };

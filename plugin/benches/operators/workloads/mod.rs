@@ -39,10 +39,14 @@ struct Inputs {
 impl Inputs {
     fn uniform<const D: usize>(&self, shape: [usize; D], low: f64, high: f64) -> Tensor<D> {
         let values = Distribution::Uniform(low, high);
-        let drawn = Tensor::<D>::random(shape, values, (&self.device, self.dtype));
+        self.typed(Tensor::random(shape, values, (&self.device, self.dtype)))
+    }
+
+    fn typed<const D: usize>(&self, values: Tensor<D>) -> Tensor<D> {
+        let rounded = values.cast(self.dtype);
         match self.widens {
-            true => drawn.cast(DType::F32),
-            false => drawn,
+            true => rounded.cast(DType::F32),
+            false => rounded,
         }
     }
 

@@ -92,18 +92,18 @@ pub(super) fn transformer(case: &Case, inputs: &Inputs) -> Result<Workload> {
 
 /// Parameters are drawn on first use. This uses them before any clock starts, and gives them the case's dtype.
 fn drawn<M: Module>(network: M, inputs: &Inputs) -> M {
-    struct Cast(DType);
+    struct Cast<'a>(&'a Inputs);
 
-    impl ModuleMapper for Cast {
+    impl ModuleMapper for Cast<'_> {
         fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
             param.map(|value| {
                 let is_trained = value.is_require_grad();
-                value.cast(self.0).detach().set_require_grad(is_trained)
+                self.0.typed(value).detach().set_require_grad(is_trained)
             })
         }
     }
 
-    network.map(&mut Cast(inputs.dtype)).fork(&inputs.device)
+    network.map(&mut Cast(inputs)).fork(&inputs.device)
 }
 
 fn cross_entropy(targets: Tensor<1, Int>) -> impl Fn(Tensor<2>) -> Tensor<1> {
