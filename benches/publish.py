@@ -39,11 +39,12 @@ def add(path: Path) -> None:
         row.get("commit") and row.get("date") and row["status"] != "unchecked" for row in rows
     ):
         raise SystemExit(f"{path} has a row without a commit, a date or a check")
-    is_plugin = any("burn 0.22" in row["versions"] for row in rows)
+    versions = " ".join({row["versions"] for row in rows})
+    plugin = "_plugin" if "ptx_sm" in versions else "_plugin_vulkan"
     suffixes = {case.set: "_layers" for case in load_cases(LAYERS)} | {"wgpu": "_vulkan"}
     files: dict[Path, list[Row]] = {}
     for row in rows:
-        suffix = "_plugin" if is_plugin else suffixes.get(row["set"], "")
+        suffix = plugin if "burn 0.22" in versions else suffixes.get(row["set"], "")
         files.setdefault(RESULTS / f"{model[0].lower()}{suffix}.csv", []).append(row)
     table = published_cases() + load_cases(LAYERS) + load_cases(BENCHES / "wgpu.tsv")
     for file, new in files.items():

@@ -23,6 +23,8 @@ from table import BENCHES, Case, Row, case_of, read_rows
 RESULTS = BENCHES / "results"
 INDEXING = ("interpolate", "pool", "index")
 NOTHING = "Not measured yet."
+PLUGIN_FILES = ("h100_plugin", "h100_plugin_backend", "h100_plugin_vulkan")
+ON_0_22 = {"jet": "the plugin", "stock": "stock burn 0.22"}
 HEADLINES = {
     "`sum` of 2^26 f32": "sum_all:f32:67108864",
     "`max` of 2^26 f32": "max_all:f32:67108864",
@@ -62,23 +64,40 @@ def cases(rows: Sequence[Row]) -> str:
     return table(side_by_side(rows), routes=False, mean=False) if rows else NOTHING
 
 
+def on_both_burns(filter_: str) -> dict[str, Row]:
+    """The rows of one case, by their titles."""
+    found = {TITLES[row["peer"]]: row for row in rows_of("h100", filter_)}
+    return found | {ON_0_22[row["peer"]]: row for row in rows_of("h100_plugin", filter_)}
+
+
 def headlines() -> str:
-    peers = ["jet", "stock", "pytorch"]
-    lines = [["Case", *(TITLES[peer] for peer in peers)], ["---", *["---:"] * len(peers)]]
+    peers = [*(TITLES[peer] for peer in ("jet", "stock", "pytorch")), *ON_0_22.values()]
+    lines = [["Case", *peers], ["---", *["---:"] * len(peers)]]
     for title, filter_ in HEADLINES.items():
-        found = {row["peer"]: row | {"tflops": ""} for row in rows_of("h100", filter_)}
+        found = {peer: row | {"tflops": ""} for peer, row in on_both_burns(filter_).items()}
         lines.append([title, *(cell(found.get(peer)) for peer in peers)])
     return markdown(lines)
 
 
 def models() -> str:
-    rivals = ["pytorch", "torch_compile", "stock"]
-    lines = [["Model", "burn-jet", *(TITLES[peer] for peer in rivals)], ["---", *["---:"] * 4]]
+    others = [*(TITLES[peer] for peer in ("pytorch", "torch_compile", "stock")), *ON_0_22.values()]
+    lines = [["Model", "burn-jet", *others], ["---", *["---:"] * (1 + len(others))]]
     for title, filter_ in MODELS.items():
-        (found,) = side_by_side(rows_of("h100", filter_)).values()
-        ratios = [ratio(found.get(peer), found["jet"]) for peer in rivals]
+        found = on_both_burns(filter_)
+        ours = found[TITLES["jet"]]
+        ratios = [ratio(found.get(peer), ours) for peer in others]
         times = [it and f"{it}\u00d7" for it in ratios]
-        lines.append([title, f"{time_of(found['jet']) / 1e3:.1f} ms", *times])
+        lines.append([title, f"{time_of(ours) / 1e3:.1f} ms", *times])
+    return markdown(lines)
+
+
+def plugin_models() -> str:
+    backend = {case_of(row): row for row in rows_of("h100_plugin_backend")}
+    titles = ["The plugin", "Stock burn", "The backend", "Stock / plugin", "Plugin / backend"]
+    lines = [["Case", *titles], ["---", *["---:"] * len(titles)]]
+    for case, found in side_by_side(rows_of("h100_plugin", "models", "transformer_train")).items():
+        rows = ours, stock, own = found["jet"], found.get("stock"), backend.get(case)
+        lines.append([str(case), *map(cell, rows), ratio(stock, ours), ratio(ours, own)])
     return markdown(lines)
 
 
@@ -221,7 +240,9 @@ TEXTS: dict[str, Callable[[], str]] = {
     "CPU cases": lambda: cpu_tables.cases(read_rows(cpu_tables.path(2))),
     "plugin families": lambda: families(rows_of("h100_plugin")),
     "plugin losses": lambda: losses_to_stock(rows_of("h100_plugin")),
-    "plugin runs": lambda: f"{runs('h100_plugin')}\n\n{faults('h100_plugin')}",
+    "plugin models": plugin_models,
+    "plugin through Vulkan": lambda: losses_to_stock(rows_of("h100_plugin_vulkan")),
+    "plugin runs": lambda: f"{runs(*PLUGIN_FILES)}\n\n{faults(*PLUGIN_FILES)}",
 }
 
 
