@@ -20,6 +20,7 @@ trials! {
     binary_cross_entropy_is_one_kernel,
     each_log_is_clamped,
     binary_cross_entropy_trains,
+    terms_of_many_kept_tensors_are_stored,
     another_floor_is_not_the_loss,
 }
 
@@ -152,6 +153,18 @@ fn binary_cross_entropy_trains() {
         true,
     );
     tolerance.check(&found, &list(&[0.25, -0.25, 0.125, -0.125]));
+}
+
+fn terms_of_many_kept_tensors_are_stored() {
+    let x = random(&[100], -1.0, 1.0, F32, 3);
+    let (input, before) = (floats::<1>(&x, F32), burn_jet_plugin::report());
+    let kept = [1.0, 2.0, 3.0].map(|shift| input.clone() + shift);
+    let [a, b, c] = kept.clone();
+    let found = read((a * b + c).mean());
+    let calls = burn_jet_plugin::report().since(&before);
+    assert_eq!(calls.rows()[0].route.to_string(), "jet: rows");
+    let terms = x.map(|x| (x + 1.0) * (x + 2.0) + x + 3.0);
+    Tolerance::of(F32).check(&found, &terms.reduce_all(fold::mean));
 }
 
 /// burn reuses one claimed run for both floors.

@@ -27,6 +27,7 @@ trials! {
     a_linear_layer_takes_its_activation_and_residual_on_store for FLOATS,
     a_product_that_the_program_keeps_is_stored,
     an_operand_that_is_overwritten_meanwhile_is_read_first,
+    a_reshaped_bias_may_be_kept_or_overwritten_meanwhile,
     an_operand_in_halves_may_be_a_divisor_on_store for [F16],
     a_convolution_is_rounded_before_a_cast for [F16],
     a_linear_layer_has_its_gradients,
@@ -101,6 +102,31 @@ fn an_operand_that_is_overwritten_meanwhile_is_read_first() {
     let (halved, tolerance) = (product * 0.5, Tolerance::of_sum(F32, 8, 2.0));
     tolerance.check(&read(halved), &a.matmul(&b).map(|x| x * 0.5));
     tolerance.check(&read(changed), &a.map(|x| x + 100.0));
+}
+
+fn a_reshaped_bias_may_be_kept_or_overwritten_meanwhile() {
+    ours();
+    let [a, b, c] = drawn([&[8, 8], &[8, 8], &[8]], F32);
+    let (as_row, tolerance) = (
+        Array::new(&[1, 8], c.values.clone()),
+        Tolerance::of_sum(F32, 8, 2.0),
+    );
+    for (keeps, overwrites) in [(true, false), (false, true), (false, false)] {
+        let (left, right, bias) = (floats::<2>(&a, F32), floats(&b, F32), floats::<1>(&c, F32));
+        let product = left.matmul(right);
+        let row = bias.clone().reshape([1, 8]);
+        let kept = keeps.then(|| row.clone());
+        let changed = overwrites.then(|| bias + 100.0);
+        tolerance.check(
+            &read(product + row),
+            &a.matmul(&b).zip(&as_row, |y, c| y + c),
+        );
+        kept.into_iter()
+            .for_each(|row| tolerance.check(&read(row), &as_row));
+        changed
+            .into_iter()
+            .for_each(|it| tolerance.check(&read(it), &c.map(|c| c + 100.0)));
+    }
 }
 
 /// Such a square also has a copy in f32.
