@@ -14,10 +14,11 @@ use crate::{
 const COUNT: usize = 64;
 
 /// Whether stock burn must compute the case's reference in f32. In halves, it sums the weight
-/// gradient of a grouped convolution, squares the sum of a softmax, and rounds each step of a batch norm.
+/// gradient of a grouped convolution, squares the sum of a softmax, and rounds each step of a norm.
 pub fn is_coarse(case: &Case) -> bool {
     let is_grouped = case.op == "conv_train" && !case.params.ends_with(",1");
-    case.dtype != "f32" && (is_grouped || case.op == "softmax_train" || is_network(case))
+    let is_of_rows = case.op == "softmax_train" || case.op.ends_with("_norm_train");
+    case.dtype != "f32" && (is_grouped || is_of_rows || is_network(case))
 }
 
 fn is_network(case: &Case) -> bool {

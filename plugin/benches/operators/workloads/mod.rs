@@ -4,6 +4,7 @@
 mod blocks;
 mod models;
 mod networks;
+mod norms;
 mod operators;
 mod products;
 

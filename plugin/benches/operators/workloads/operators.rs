@@ -1,29 +1,24 @@
-//! The cases of one operator, loss or norm.
+//! The cases of one operator or loss.
 
 use anyhow::{Result, bail};
 use burn::{
-    nn::{
-        GroupNormConfig, RmsNormConfig,
-        loss::{BinaryCrossEntropyLossConfig, CrossEntropyLossConfig},
-    },
+    nn::loss::{BinaryCrossEntropyLossConfig, CrossEntropyLossConfig},
     tensor::{
         Float, Int, Tensor,
         activation::{log_softmax, softmax},
         kind::Ordered,
-        module::{conv2d, layer_norm},
+        module::conv2d,
         ops::ConvOptions,
     },
 };
 
-use super::{Inputs, Workload, output, single};
+use super::{Inputs, Workload, norms, output, single};
 use crate::cases::Case;
 
 pub(super) fn build(op: &str, case: &Case, inputs: &Inputs) -> Result<Workload> {
     match (op, case.sizes()?.len()) {
         ("conv", _) => convolution(case, inputs),
-        ("ce" | "ce_smoothed" | "bce" | "bce_logits" | "mse" | "layer_norm", _) => {
-            of_rows(op, case, inputs)
-        }
+        ("ce" | "ce_smoothed" | "bce" | "bce_logits" | "mse", _) => of_rows(op, case, inputs),
         (_, 1) => of_rank::<1>(op, case, inputs),
         (_, 2) => of_rank::<2>(op, case, inputs),
         (_, 3) => of_rank::<3>(op, case, inputs),
@@ -32,6 +27,9 @@ pub(super) fn build(op: &str, case: &Case, inputs: &Inputs) -> Result<Workload> 
 }
 
 fn of_rank<const D: usize>(op: &str, case: &Case, inputs: &Inputs) -> Result<Workload> {
+    if let "layer_norm" | "rms_norm" | "group_norm" | "group_norm_channels_last" = op {
+        return norms::build::<D>(op, case, inputs);
+    }
     let shape = case.dims::<D>()?;
     let (low, high) = match op {
         "prod_dim" => (0.98, 1.02),
@@ -78,15 +76,6 @@ fn of_rank<const D: usize>(op: &str, case: &Case, inputs: &Inputs) -> Result<Wor
             let shared = std::array::from_fn(|axis| if axis == 1 { 1 } else { shape[axis] });
             let mask = inputs.uniform(shared, 0.0, 1.0).lower_elem(0.25);
             single(move || softmax((x.clone() / 8).mask_fill(mask.clone(), -1e4), D - 1))
-        }
-        "rms_norm" => {
-            let norm = RmsNormConfig::new(shape[D - 1]).init(&inputs.device);
-            single(move || norm.forward(x.clone()))
-        }
-        "group_norm" => {
-            let [groups] = case.params()?;
-            let norm = GroupNormConfig::new(groups, shape[1]).init(&inputs.device);
-            single(move || norm.forward(x.clone()))
         }
         _ => ordered::<D, Float>(op, case, x)?,
     })
@@ -142,10 +131,6 @@ fn of_rows(op: &str, case: &Case, inputs: &Inputs) -> Result<Workload> {
         "mse" => {
             let targets = inputs.uniform(shape, -1.0, 1.0);
             inputs.loss([x], move |[x]| (x - targets.clone()).square().mean())
-        }
-        "layer_norm" => {
-            let [scale, shift] = [(); 2].map(|()| inputs.uniform([columns], -1.0, 1.0));
-            single(move || layer_norm(x.clone(), scale.clone(), Some(shift.clone()), 1e-5))
         }
         _ => {
             let config = BinaryCrossEntropyLossConfig::new().with_logits(op == "bce_logits");

@@ -7,14 +7,30 @@ use super::{Inputs, Workload, single};
 use crate::cases::Case;
 
 pub(super) fn matmul(op: &str, case: &Case, inputs: &Inputs) -> Result<Workload> {
-    let [rows, depth, columns] = case.dims()?;
-    let operand = |[height, width]: [usize; 2], is_transposed| match is_transposed {
-        true => inputs.uniform([width, height], -1.0, 1.0).transpose(),
-        false => inputs.uniform([height, width], -1.0, 1.0),
+    Ok(match case.sizes()?[..] {
+        [batch, rows, depth, columns] => {
+            product(op, [batch, rows, depth], [batch, depth, columns], inputs)
+        }
+        _ => {
+            let [rows, depth, columns] = case.dims()?;
+            product(op, [rows, depth], [depth, columns], inputs)
+        }
+    })
+}
+
+fn product<const D: usize>(op: &str, a: [usize; D], b: [usize; D], inputs: &Inputs) -> Workload {
+    let operand = |mut shape: [usize; D], is_transposed| match is_transposed {
+        true => {
+            shape.swap(D - 2, D - 1);
+            inputs.uniform(shape, -1.0, 1.0).transpose()
+        }
+        false => inputs.uniform(shape, -1.0, 1.0),
     };
-    let a = operand([rows, depth], op == "product_tn");
-    let b = operand([depth, columns], op == "product_nt");
-    Ok(single(move || a.clone().matmul(b.clone())))
+    let (a, b) = (
+        operand(a, op == "product_tn"),
+        operand(b, op == "product_nt"),
+    );
+    single(move || a.clone().matmul(b.clone()))
 }
 
 pub(super) fn linear_gelu(case: &Case, inputs: &Inputs) -> Result<Workload> {
