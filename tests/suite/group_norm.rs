@@ -16,7 +16,7 @@ use super::{
     norm_layers::{F32, Layer, SHAPE, check_each, compare, names, operands, trained},
     tensors::read,
 };
-use crate::Jet;
+use crate::{Jet, reference::Array};
 
 trials! {
     group_norm_keeps_channels_last for FLOATS,
@@ -39,6 +39,27 @@ pub fn group_norm<B: Backend>(groups: usize, parameters: [Tensor<B, 1>; 2]) -> G
     [norm.gamma, norm.beta] =
         parameters.map(|own| Some(Param::initialized(Default::default(), own.narrow(0, 0, 6))));
     norm
+}
+
+/// Checks what [`trained`] gave under our autodiff, and in f32 the same layer under the others.
+#[track_caller]
+fn check_training(
+    actual: &[Array],
+    (balanced, split): (Layer<Balanced>, Layer<Split>),
+    expected: &[Array],
+    dtype: DType,
+    case: usize,
+) {
+    compare(&actual[..2], &expected[..2], dtype, case);
+    // A parameter's gradient sums 60 products, each of which is rounded.
+    let tolerance = Tolerance::of_rounded_sum(dtype, dtype, 60, 2.0);
+    for at in 2..4 {
+        tolerance.check_case(&actual[at], &expected[at], (case, at));
+    }
+    if dtype == F32 {
+        compare(&trained(balanced, F32), expected, F32, case);
+        compare(&trained(split, F32), expected, F32, case);
+    }
 }
 
 fn group_norm_takes_in_its_parameters(dtype: DType) {
@@ -74,20 +95,8 @@ fn group_norm_takes_in_its_parameters(dtype: DType) {
         let (actual, calls) = traced(|| trained(layers::<Fused>()[case], dtype));
         let kernels = ["layer_norm", "layer_norm_backward", "sum", "sum", "sum"];
         assert_eq!(names(&calls), kernels, "case {case}");
-        compare(&actual[..2], &expected[..2], dtype, case);
-        for at in 2..4 {
-            let tolerance = Tolerance::of_rounded_sum(dtype, dtype, 60, 2.0);
-            tolerance.check_case(&actual[at], &expected[at], (case, at));
-        }
-        if dtype == F32 {
-            compare(
-                &trained(layers::<Balanced>()[case], F32),
-                &expected,
-                F32,
-                case,
-            );
-            compare(&trained(layers::<Split>()[case], F32), &expected, F32, case);
-        }
+        let others = (layers()[case], layers()[case]);
+        check_training(&actual, others, &expected, dtype, case);
     }
 }
 
@@ -150,24 +159,8 @@ fn group_norm_keeps_channels_last(dtype: DType) {
             .filter(|name| name.contains("norm"));
         let kernels = [&["group_norm"; 5][..], &["group_norm_backward"]].concat();
         assert_eq!(Vec::from_iter(of_groups), kernels);
-        compare(&actual[..2], &expected[..2], dtype, case);
-        // A parameter's gradient sums 60 products, each of which is rounded.
-        for at in 2..4 {
-            Tolerance::of_rounded_sum(dtype, dtype, 60, 2.0).check_case(
-                &actual[at],
-                &expected[at],
-                (case, at),
-            );
-        }
-        if dtype == F32 {
-            compare(
-                &trained(layers::<Balanced>()[case], F32),
-                &expected,
-                F32,
-                case,
-            );
-            compare(&trained(layers::<Split>()[case], F32), &expected, F32, case);
-        }
+        let others = (layers()[case], layers()[case]);
+        check_training(&actual, others, &expected, dtype, case);
     }
 }
 

@@ -1,5 +1,11 @@
 use crate::transform::{Binary, Expression, Value};
 
+/// Whether the input has the shape of the `result`, and the `others` one value for each of its channels.
+pub fn is_by_channel(result: &[usize], [input, others @ ..]: [&[usize]; 5]) -> bool {
+    let channels = (result.iter().enumerate()).map(|(axis, len)| if axis == 1 { len } else { &1 });
+    input == result && others.iter().all(|own| own.iter().eq(channels.clone()))
+}
+
 /// The statistics of an element's channel, in an expression.
 #[derive(Debug, Clone, Copy)]
 pub struct Channel {

@@ -6,6 +6,6 @@ mod kernel;
 mod launch;
 mod plan;
 
-pub use formula::Channel;
+pub use formula::{Channel, is_by_channel};
 pub use launch::{launch, merge};
 pub use plan::{Plan, Problem, Terms, plan};

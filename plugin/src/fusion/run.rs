@@ -42,10 +42,11 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) fn new(device: &CubeDevice, operations: Vec<OperationIr>) -> Self {
+        let client = device.client();
         Self {
             device: device.clone(),
-            client: device.client(),
-            limits: Limits::of(&&device.client()),
+            limits: Limits::of(&&client),
+            client,
             graph: Graph::new(&operations, |operation| is_elementwise(device, operation)),
             needs: Vec::from_iter(
                 operations

@@ -8,7 +8,7 @@ use std::{
 use burn_backend::DType;
 use burn_ir::{TensorId, TensorIr};
 use burn_jet_kernels::{
-    batch_norm::Channel,
+    batch_norm::{Channel, is_by_channel},
     patterns,
     transform::{Binary, Expression, Unary, Value},
 };
@@ -115,8 +115,8 @@ impl Router<'_> {
         let (graph, nodes) = (self.graph, &self.graph.nodes);
         let suits = |&place: &usize| {
             let (node, output) = (&nodes[place], &nodes[place].outputs[0]);
-            let (true, &Kind::Link(link)) = (allowed(place), &node.kind) else {
-                return allowed(place);
+            let Kind::Link(link) = node.kind else {
+                return true;
             };
             // Our `log1p` is the more accurate, and burn computes functions of halves in halves.
             let differs = link == Link::Unary(Unary::Log1p)
@@ -128,7 +128,8 @@ impl Router<'_> {
             let producers = frontier
                 .into_iter()
                 .filter_map(|tensor| graph.producer(tensor));
-            let new = Vec::from_iter(producers.filter(|at| suits(at) && places.insert(*at)));
+            let is_new = |at: &usize| allowed(*at) && suits(at) && places.insert(*at);
+            let new = Vec::from_iter(producers.filter(is_new));
             frontier = new.into_iter().flat_map(|at| &nodes[at].inputs).collect();
         }
         loop {
@@ -235,15 +236,9 @@ impl Load {
     /// It divides once for each channel, where the steps do for each element.
     fn batch_norm(&mut self, graph: &Filled, tensor: &TensorIr) -> Option<Value> {
         let (ends, epsilon) = patterns::Graph::batch_norm(&graph, &tensor)?;
-        let mut channels = graph.shape(tensor);
-        let others = channels
-            .iter_mut()
-            .enumerate()
-            .filter(|(axis, _)| *axis != 1);
-        others.for_each(|(_, len)| *len = 1);
-        let suits = ends[0].shape == tensor.shape
-            && channels.len() > 2
-            && ends[1..].iter().all(|end| graph.shape(end) == channels)
+        let (shape, shapes) = (graph.shape(tensor), ends.map(|end| graph.shape(end)));
+        let suits = shape.len() > 2
+            && is_by_channel(&shape, shapes.each_ref().map(Vec::as_slice))
             && ends[1..]
                 .iter()
                 .all(|end| self.absorbed(graph, end).is_none());

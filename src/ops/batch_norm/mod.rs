@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use burn_backend::TensorMetadata;
 use burn_jet_kernels::{
-    batch_norm::Channel,
+    batch_norm::{Channel, is_by_channel},
     patterns::Graph,
     transform::{Expression, Value},
 };
 
-use crate::graph::{Elementwise, Formula, Inner, Jet, JetNode, JetTensor, Linked, check};
+use crate::graph::{Elementwise, Formula, Inner, Jet, JetTensor, Linked, check};
 
 /// The formula of the input, its moments, the gain and the shift.
 struct Normalised {
@@ -39,16 +39,8 @@ pub(crate) fn complete<B: Inner>(tensor: JetTensor<B>) -> JetTensor<B> {
     let Some((operands, epsilon)) = Jet::<B>::GRAPH.batch_norm(&tensor) else {
         return tensor;
     };
-    let dims = tensor.dims();
-    let is_channels = |own: &JetNode<B>| {
-        let expected =
-            (dims.iter().enumerate()).map(|(axis, &len)| if axis == 1 { len } else { 1 });
-        own.dims().iter().copied().eq(expected)
-    };
-    let suits = check::is_kernel_float(tensor.dtype())
-        && operands[0].dims() == dims
-        && operands[1..].iter().all(is_channels);
-    match suits {
+    let shapes = operands.each_ref().map(|own| &own.dims()[..]);
+    match check::is_kernel_float(tensor.dtype()) && is_by_channel(tensor.dims(), shapes) {
         true => normalised(operands.map(|node| node.held()).into(), epsilon as f32),
         false => tensor,
     }
