@@ -20,7 +20,7 @@ trials! {
     filters_that_groups_do_not_divide_are_named,
 }
 
-fn options(sizes: &Convolution) -> ConvOptions<2> {
+pub(super) fn options(sizes: &Convolution) -> ConvOptions<2> {
     ConvOptions::new(sizes.stride, sizes.padding, sizes.dilation, sizes.groups)
 }
 

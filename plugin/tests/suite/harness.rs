@@ -31,6 +31,11 @@ pub fn trial<T: Outcome>(
     })
 }
 
+/// Has products take our kernels on any device, in full precision.
+pub fn ours() {
+    Config::default().strict(true).tf32(false).install();
+}
+
 pub fn device() -> Device {
     Device::default()
 }

@@ -12,8 +12,9 @@ use burn_jet_plugin::{Config, Family};
 
 use super::{
     compare::Tolerance,
-    harness::{FLOATS, Skippable, device, device_limits, routed},
-    tensors::{floats, leaf, random, read},
+    conv2d::options,
+    harness::{FLOATS, Skippable, device, device_limits, ours, routed},
+    tensors::{drawn, floats, leaf, random, read},
 };
 use crate::reference::{Array, Convolution, fold};
 
@@ -29,14 +30,6 @@ trials! {
     hopper_multiplies_by_wgmma for FLOATS,
 }
 
-fn ours() {
-    Config::default().strict(true).tf32(false).install();
-}
-
-fn drawn<const N: usize>(shapes: [&[usize]; N], dtype: DType) -> [Array; N] {
-    std::array::from_fn(|at| random(shapes[at], -1.0, 1.0, dtype, at as u64))
-}
-
 fn padded(input: [usize; 4], filters: usize) -> Convolution {
     Convolution {
         padding: [1, 1],
@@ -45,8 +38,7 @@ fn padded(input: [usize; 4], filters: usize) -> Convolution {
 }
 
 fn convolve(sizes: &Convolution, x: Tensor<4>, weights: Tensor<4>) -> Tensor<4> {
-    let options = ConvOptions::new(sizes.stride, sizes.padding, sizes.dilation, sizes.groups);
-    conv2d(x, weights, None, options)
+    conv2d(x, weights, None, options(sizes))
 }
 
 /// Images of a single row, as sequences.

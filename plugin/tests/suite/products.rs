@@ -16,8 +16,8 @@ use burn_jet_plugin::{Config, Family};
 
 use super::{
     compare::Tolerance,
-    harness::{FLOATS, device, has_foreign_tensor_cores, routed},
-    tensors::{floats, leaf, random, read},
+    harness::{FLOATS, device, has_foreign_tensor_cores, ours, routed},
+    tensors::{drawn, floats, leaf, random, read},
 };
 use crate::reference::{Array, Convolution, erf, fold};
 
@@ -34,14 +34,6 @@ trials! {
     a_convolution_takes_its_norm_residual_and_activation_on_store,
     cores_that_we_cannot_use_are_left_to_burn,
     a_disabled_family_and_doubles_go_to_burn for [F64],
-}
-
-fn ours() {
-    Config::default().strict(true).tf32(false).install();
-}
-
-fn drawn<const N: usize>(shapes: [&[usize]; N], dtype: DType) -> [Array; N] {
-    std::array::from_fn(|at| random(shapes[at], -1.0, 1.0, dtype, at as u64))
 }
 
 fn views_and_batches_are_multiplied(dtype: DType) {

@@ -10,6 +10,11 @@ pub fn random(shape: &[usize], low: f64, high: f64, dtype: DType, seed: u64) -> 
     Array::random(shape, low, high, seed).map(|value| stored(value, dtype))
 }
 
+/// An array of values in [-1, 1) for each shape.
+pub fn drawn<const N: usize>(shapes: [&[usize]; N], dtype: DType) -> [Array; N] {
+    std::array::from_fn(|at| random(shapes[at], -1.0, 1.0, dtype, at as u64))
+}
+
 fn data(array: &Array, dtype: DType) -> TensorData {
     TensorData::new(array.values.clone(), array.shape.clone()).convert_dtype(dtype)
 }
