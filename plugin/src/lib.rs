@@ -28,6 +28,7 @@ mod install;
 #[cfg_attr(unlinked, path = "../../src/ops/reduce/operator.rs")]
 mod operator;
 mod pending;
+mod replay;
 #[cfg_attr(unlinked, path = "../../src/report.rs")]
 mod report;
 mod route;

@@ -21,39 +21,45 @@ struct Kept {
 }
 
 /// Which elements of the memory a copy holds, and in which order.
-#[derive(PartialEq)]
 struct Form {
     offset: Option<u64>,
     layout: Layout,
     order: (usize, [usize; 5]),
 }
 
-/// The reordered `weights`. The first request gets none, since a training step would keep a copy
+/// The reordered weights. The first request gets none, since a training step would keep a copy
 /// that it never reads again.
 pub(crate) fn reordered(
     client: &Client,
     limits: &Limits,
     problem: &Problem,
-    weights: &View,
+    (handle, layout): (&Handle, &Layout),
 ) -> Result<Option<View>, Error> {
-    let form = Form {
-        offset: weights.handle.offset_start,
-        layout: weights.layout.clone(),
-        order: (problem.pass() as usize, problem.reordered_shape(limits)),
-    };
-    let number = weights.handle.memory.clone().binding().id().value;
+    let offset = handle.offset_start;
+    let order = (problem.pass() as usize, problem.reordered_shape(limits));
+    let number = handle.memory.clone().binding().id().value;
     let mut all = KEPT.lock();
     let kept = all.entry(number).or_insert_with(|| Kept {
-        memory: weights.handle.clone(),
+        memory: handle.clone(),
         copies: Vec::new(),
     });
-    let Some((_, copy)) = kept.copies.iter_mut().find(|known| known.0 == form) else {
-        kept.copies.push((form, None));
+    let suits = |form: &Form| (form.offset, &form.layout, form.order) == (offset, layout, order);
+    let Some((_, copy)) = kept.copies.iter_mut().find(|(form, _)| suits(form)) else {
+        let layout = layout.clone();
+        kept.copies.push((
+            Form {
+                offset,
+                layout,
+                order,
+            },
+            None,
+        ));
         return Ok(None);
     };
     // No pool holds the memory of a copy for which the device had no room.
     if copy.as_ref().is_none_or(|it| it.handle.memory.is_free()) {
-        *copy = Some(reorder(&client, limits, problem, weights)?);
+        let (handle, layout) = (handle.clone(), layout.clone());
+        *copy = Some(reorder(&client, limits, problem, &View { handle, layout })?);
         let route = Route::Kernel("reordered and kept".into());
         Counter::of(Family::Layout, "weights", route).count();
     }

@@ -5,16 +5,17 @@ use burn_cubecl::{CubeDevice, fusion::CubeFusionHandle};
 use burn_fusion::stream::Context;
 use burn_ir::{TensorId, TensorIr};
 use burn_jet_kernels::{
-    Error, Layout, Limits, View,
+    Error, Limits, View,
     transform::{Expression, Source},
 };
 use cubecl::{client::Client, ir::ElemType};
 
 use super::{
     Name,
-    input::Input,
-    job::{Job, Kernel},
+    input::{Input, Stored},
+    job::Job,
     load::Load,
+    planned::Planned,
 };
 use crate::{Route, graph::Filled, report::Counter, strides, wide};
 
@@ -31,14 +32,6 @@ pub(crate) struct KernelCall {
     outputs: Vec<Option<TensorId>>,
     /// For the latest launch.
     planned: Option<Planned>,
-    layouts: Vec<Layout>,
-}
-
-struct Planned {
-    /// The bytes of each input's buffer.
-    bytes: Vec<u64>,
-    kernel: Kernel,
-    counter: Counter,
 }
 
 /// A dtype as the kernels name it.
@@ -91,7 +84,6 @@ impl KernelCall {
                 .map(|tensor| tensor.map(|tensor| tensor.id))
                 .collect(),
             planned: None,
-            layouts: Vec::new(),
         }
     }
 
@@ -137,18 +129,17 @@ impl KernelCall {
         limits: &Limits,
     ) {
         let (_, operator) = self.name;
-        let (mut known, mut inputs) = (
-            self.layouts.drain(..),
-            Vec::with_capacity(self.inputs.len()),
-        );
-        for (at, input) in self.inputs.iter().enumerate() {
-            let (view, is_known) = input.read(context, known.next());
-            let bytes = view.handle.size_in_used();
-            self.planned
-                .take_if(|planned| !is_known || planned.bytes[at] != bytes);
-            inputs.push(view);
-        }
-        drop(known);
+        let fail = |error| -> ! { panic!("burn-jet: {operator}: {error}") };
+        let inputs = Vec::from_iter(self.inputs.iter().map(|input| input.read(context)));
+        let planned = match self.planned {
+            Some(ref mut planned) if planned.suits(&inputs) => planned,
+            _ => {
+                let planned = self.plan(limits, inputs.iter().map(Stored::view).collect());
+                self.planned
+                    .insert(planned.unwrap_or_else(|error| fail(error)))
+            }
+        };
+        let inputs = Vec::from_iter(inputs.into_iter().map(|input| input.handle().clone()));
         if let Job::Scatter {
             takes_table: true, ..
         } = self.job
@@ -157,10 +148,8 @@ impl KernelCall {
                 .handles
                 .remove_handle(context.tensors[&self.inputs[0].id].id);
         }
-        let launched = self.run(client, limits, &inputs);
-        self.layouts
-            .extend(inputs.into_iter().map(|view| view.layout));
-        let results = launched.unwrap_or_else(|error| panic!("burn-jet: {operator}: {error}"));
+        let launched = planned.launch(client, limits, inputs);
+        let results = launched.unwrap_or_else(|error| fail(error));
 
         for (view, id) in results.into_iter().zip(&self.outputs) {
             let Some(tensor) = id.map(|id| &context.tensors[&id]) else {
@@ -184,14 +173,14 @@ impl KernelCall {
         }
     }
 
-    fn plan(&self, limits: &Limits, inputs: &[View]) -> Result<Planned, Error> {
+    fn plan(&self, limits: &Limits, inputs: Vec<View>) -> Result<Planned, Error> {
         let source = Source {
             shape: self.shape.clone(),
             dtype: self.dtype,
             tensors: inputs.iter().map(|view| view.layout.clone()).collect(),
             expression: self.expression.clone(),
         };
-        let kernel = self.job.kernel(source, inputs, limits)?;
+        let kernel = self.job.kernel(source, &inputs, limits)?;
         let mut route = match self.operations {
             0 => kernel.to_string(),
             count if matches!(self.job, Job::Product { .. }) => {
@@ -206,28 +195,7 @@ impl KernelCall {
         {
             route += ", arithmetic on store";
         }
-        Ok(Planned {
-            bytes: inputs
-                .iter()
-                .map(|view| view.handle.size_in_used())
-                .collect(),
-            kernel,
-            counter: Counter::of(self.name.0, self.name.1, Route::Kernel(route)),
-        })
-    }
-
-    fn run(
-        &mut self,
-        client: &Client,
-        limits: &Limits,
-        inputs: &[View],
-    ) -> Result<Vec<View>, Error> {
-        let planned = match self.planned {
-            Some(ref planned) => planned,
-            None => self.planned.insert(self.plan(limits, inputs)?),
-        };
-        let results = planned.kernel.launch(client, limits, inputs)?;
-        planned.counter.count();
-        Ok(results)
+        let counter = Counter::of(self.name.0, self.name.1, Route::Kernel(route));
+        Ok(Planned::new(inputs, kernel, counter))
     }
 }

@@ -6,6 +6,7 @@ use burn_cubecl::{CubeBackend, fusion::CubeFusionHandle, kernel::untile};
 use burn_fusion::stream::Context;
 use burn_ir::{BackendIr, TensorHandle, TensorId};
 use burn_jet_kernels::{Layout, View};
+use cubecl::server::Handle;
 
 use super::call::element;
 use crate::{strides, wide};
@@ -18,40 +19,55 @@ pub(super) struct Input {
     pub shape: Option<Vec<usize>>,
 }
 
+/// An input as it lies in memory.
+pub(super) struct Stored<'a> {
+    buffer: Cow<'a, CubeFusionHandle>,
+    /// Its own shape, and that under which it is read.
+    lengths: &'a [usize],
+    shape: &'a [usize],
+}
+
 impl Input {
-    /// Takes the layout of the latest launch, and gives with the view whether that still holds.
-    pub fn read(&self, context: &Context<CubeFusionHandle>, known: Option<Layout>) -> (View, bool) {
+    pub fn read<'a>(&'a self, context: &'a Context<CubeFusionHandle>) -> Stored<'a> {
         let tensor = &context.tensors[&self.id];
         let copy = self.takes_copy.then(|| wide::copy_of(tensor)).flatten();
-        let mut handle = copy.map(Cow::Owned).unwrap_or_else(|| {
+        let mut buffer = copy.map(Cow::Owned).unwrap_or_else(|| {
             let own = context.handles.get_handle_ref(&tensor.id);
             Cow::Borrowed(own.expect("burn starts no run with an input that has failed"))
         });
-        if handle.tiles.is_some() {
-            let (tiled, shape) = (handle.into_owned(), tensor.shape.clone());
-            let tiled = CubeBackend::float_tensor(TensorHandle {
-                handle: tiled,
-                shape,
-            });
-            handle = Cow::Owned(untile(tiled).into());
+        if buffer.tiles.is_some() {
+            let (handle, shape) = (buffer.into_owned(), tensor.shape.clone());
+            let tiled = CubeBackend::float_tensor(TensorHandle { handle, shape });
+            buffer = Cow::Owned(untile(tiled).into());
         }
+        Stored {
+            buffer,
+            lengths: &tensor.shape,
+            shape: self.shape.as_deref().unwrap_or(&tensor.shape),
+        }
+    }
+}
 
-        let dtype = element(handle.dtype);
-        let holds = |layout: &Layout| {
-            let own = strides::of_long_axes(&tensor.shape, &handle.strides);
-            layout.dtype == dtype && own.eq(strides::of_long_axes(&layout.shape, &layout.strides))
-        };
-        let known = known.filter(holds);
-        let is_known = known.is_some();
-        let layout = known.unwrap_or_else(|| {
-            let shape = self.shape.as_deref().unwrap_or(&tensor.shape);
-            Layout {
-                dtype,
-                shape: shape.to_vec(),
-                strides: strides::usual(&tensor.shape, &handle.strides, shape),
-            }
-        });
-        let handle = handle.handle.clone();
-        (View { handle, layout }, is_known)
+impl Stored<'_> {
+    pub fn handle(&self) -> &Handle {
+        &self.buffer.handle
+    }
+
+    /// Whether its [view](Self::view) would have this `layout`, which is of its shape.
+    pub fn has(&self, layout: &Layout) -> bool {
+        let own = strides::of_long_axes(self.lengths, &self.buffer.strides);
+        layout.dtype == element(self.buffer.dtype)
+            && own.eq(strides::of_long_axes(&layout.shape, &layout.strides))
+    }
+
+    pub fn view(&self) -> View {
+        View {
+            handle: self.handle().clone(),
+            layout: Layout {
+                dtype: element(self.buffer.dtype),
+                shape: self.shape.to_vec(),
+                strides: strides::usual(self.lengths, &self.buffer.strides, self.shape),
+            },
+        }
     }
 }

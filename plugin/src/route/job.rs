@@ -1,6 +1,6 @@
 //! The kernels that a call can take, before and after its inputs' strides are known.
 
-use std::{borrow::Cow, fmt};
+use std::fmt;
 
 use burn_jet_kernels::{
     Error, Layout, Limits, View, attention, conv2d,
@@ -77,8 +77,8 @@ pub(super) enum Kernel {
     Reduce(reduce::Problem, reduce::Plan),
     Rows(rows::Problem, rows::Plan),
     Matmul(matmul::Problem, matmul::Plan),
-    /// With whether the weights need a reordering, which is to be kept.
-    Conv2d(conv2d::Problem, conv2d::Plan, Fused, bool),
+    /// With the layout of weights that need a reordering, which is to be kept.
+    Conv2d(conv2d::Problem, conv2d::Plan, Fused, Option<Layout>),
     Attention(attention::Problem, attention::Plan),
     Lookup(Form, f32),
     /// With the layout of the updated table.
@@ -164,7 +164,7 @@ impl Job {
                             .chain([&mut weights])
                             .for_each(conv2d::add_height);
                         let keeps = keeps_weights && problem.reorders(&weights, limits);
-                        Kernel::Conv2d(**problem, plan, fused, keeps)
+                        Kernel::Conv2d(**problem, plan, fused, keeps.then_some(weights))
                     }
                     Product::Matmul { tf32 } => {
                         let [a, b] = [0, 1].map(|at| matmul::Operand::new(&inputs[at], &[]));
@@ -197,12 +197,38 @@ impl Job {
 }
 
 impl Kernel {
+    /// Puts a convolution's reordered weights among its `inputs` if they are kept, and gives their layout.
+    pub fn keep_weights(
+        &self,
+        client: &Client,
+        limits: &Limits,
+        inputs: &mut [Handle],
+    ) -> Result<Option<Layout>, Error> {
+        let Self::Conv2d(problem, _, _, Some(layout)) = self else {
+            return Ok(None);
+        };
+        let kept = weights::reordered(client, limits, problem, (&inputs[1], layout))?;
+        Ok(kept.map(|view| {
+            inputs[1] = view.handle;
+            view.layout
+        }))
+    }
+
+    /// Whether the sizes of its buffers decide what it launches. A scatter also asks who else holds its table.
+    pub fn always_does_the_same(&self) -> bool {
+        !matches!(self, Self::Scatter(..))
+    }
+
     pub fn launch(
         &self,
         client: &Client,
         limits: &Limits,
-        inputs: &[View],
+        mut inputs: Vec<View>,
     ) -> Result<Vec<View>, Error> {
+        if let Self::Conv2d(..) = self {
+            (inputs[..2].iter_mut()).for_each(|operand| conv2d::add_height(&mut operand.layout));
+        }
+        let inputs = &inputs[..];
         Ok(match self {
             Self::Reduce(problem, plan) => {
                 let output = reduce::launch(&client, limits, problem, plan, &handles(inputs))?;
@@ -215,30 +241,13 @@ impl Kernel {
             Self::Matmul(problem, plan) => {
                 matmul::launch(&client, limits, problem, plan, &handles(inputs))?.values
             }
-            Self::Conv2d(problem, plan, fused, keeps_weights) => {
+            Self::Conv2d(problem, plan, fused, _) => {
                 let (own, others) = inputs.split_at(inputs.len() - fused.tensors.len());
                 let after = conv2d::After {
                     tensors: &handles(others),
                     ..conv2d::After::only(own.get(2), fused)
                 };
-                let mut operands = [0, 1].map(|at| Cow::Borrowed(&own[at]));
-                for operand in operands.iter_mut().filter(|it| it.layout.shape.len() == 3) {
-                    conv2d::add_height(&mut operand.to_mut().layout);
-                }
-                if *keeps_weights
-                    && let Some(kept) = weights::reordered(client, limits, problem, &operands[1])?
-                {
-                    operands[1] = Cow::Owned(kept);
-                }
-                conv2d::launch(
-                    &client,
-                    limits,
-                    problem,
-                    plan,
-                    [&operands[0], &operands[1]],
-                    after,
-                )?
-                .values
+                conv2d::launch(&client, limits, problem, plan, [&own[0], &own[1]], after)?.values
             }
             Self::Attention(problem, plan) => {
                 attention::forward(&client, limits, problem, plan, inputs)?.values

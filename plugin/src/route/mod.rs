@@ -10,6 +10,7 @@ mod input;
 mod job;
 mod load;
 mod norm;
+mod planned;
 mod pool;
 mod products;
 mod reduce;
