@@ -7,6 +7,8 @@
     reason = "the backend's suite uses the rest"
 )]
 mod reference;
+#[path = "../src/replay/mod.rs"]
+mod replay;
 mod suite;
 
 fn main() -> std::process::ExitCode {

@@ -25,6 +25,7 @@ mod pooling;
 mod products;
 mod programs;
 mod reduce;
+mod replays;
 mod settings;
 mod softmax;
 mod tensors;
@@ -64,6 +65,7 @@ pub fn run() -> ExitCode {
         attention::trials(),
         indexing::trials(),
         pooling::trials(),
+        replays::trials(),
         passed_on::trials(),
         model::trials(),
         programs::trials(),
