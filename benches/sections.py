@@ -23,7 +23,13 @@ from table import BENCHES, Case, Row, case_of, read_rows
 RESULTS = BENCHES / "results"
 INDEXING = ("interpolate", "pool", "index")
 NOTHING = "Not measured yet."
-PLUGIN_FILES = ("h100_plugin", "h100_plugin_backend", "h100_plugin_vulkan")
+PLUGIN_FILES = (
+    "h100_plugin",
+    "h100_plugin_backend",
+    "h100_plugin_vulkan",
+    "h200_plugin",
+    "h200_plugin_backend",
+)
 ON_0_22 = {"jet": "the plugin", "stock": "stock burn 0.22"}
 HEADLINES = {
     "`sum` of 2^26 f32": "sum_all:f32:67108864",
@@ -91,11 +97,12 @@ def models() -> str:
     return markdown(lines)
 
 
-def plugin_models() -> str:
-    backend = {case_of(row): row for row in rows_of("h100_plugin_backend")}
+def plugin_models(gpu: str) -> str:
+    backend = {case_of(row): row for row in rows_of(f"{gpu}_plugin_backend")}
     titles = ["The plugin", "Stock burn", "The backend", "Stock / plugin", "Plugin / backend"]
     lines = [["Case", *titles], ["---", *["---:"] * len(titles)]]
-    for case, found in side_by_side(rows_of("h100_plugin", "models", "transformer_train")).items():
+    models = rows_of(f"{gpu}_plugin", "models", "transformer_train")
+    for case, found in side_by_side(models).items():
         rows = ours, stock, own = found["jet"], found.get("stock"), backend.get(case)
         lines.append([str(case), *map(cell, rows), ratio(stock, ours), ratio(ours, own)])
     return markdown(lines)
@@ -240,7 +247,8 @@ TEXTS: dict[str, Callable[[], str]] = {
     "CPU cases": lambda: cpu_tables.cases(read_rows(cpu_tables.path(2))),
     "plugin families": lambda: families(rows_of("h100_plugin")),
     "plugin losses": lambda: losses_to_stock(rows_of("h100_plugin")),
-    "plugin models": plugin_models,
+    "plugin models": lambda: plugin_models("h100"),
+    "plugin models on an H200": lambda: plugin_models("h200"),
     "plugin through Vulkan": lambda: losses_to_stock(rows_of("h100_plugin_vulkan")),
     "plugin runs": lambda: f"{runs(*PLUGIN_FILES)}\n\n{faults(*PLUGIN_FILES)}",
 }
